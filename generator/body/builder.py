@@ -1,0 +1,169 @@
+"""Makes a graph's nodes, and gives each its type.
+
+Types promote as PyTorch's do. A literal takes the type of what it meets, and a number that meets
+nothing of its category takes the kernel's dtype, T.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+from kernloom.generator import tables
+from kernloom.generator.body.graph import BodyError, Node, Op
+from kernloom.generator.body.primitives import FOLDS, OPERATORS, WHERE, Fold, Primitive
+from kernloom.runtime.dtypes import BOOL, DTYPES, F64, I64, Category, DType, TypeTerm, common
+
+TRUTH = TypeTerm(("bool",))
+INDEX = TypeTerm(("I",))
+KERNEL_TYPE = TypeTerm(("T",))
+
+_LARGEST_MULTIPLIED_POWER = 4
+
+
+def category_of(number: float) -> Category:
+    return {bool: Category.BOOL, int: Category.INTEGER, float: Category.FLOAT}[type(number)]
+
+
+class Builder:
+    def __init__(self, accumulators: Mapping[str, str]) -> None:
+        """`accumulators` has an entry for each of the kernel's dtypes."""
+        self._accumulators = accumulators
+        self._nodes: dict[tuple[Any, ...], Node] = {}
+        # The lowest category that each variable may have. `acc=` may name any number type.
+        self._floors = {
+            "T": min(DTYPES[name].category for name in accumulators),
+            "A": Category.INTEGER,
+            "I": Category.INTEGER,
+            **{name: dtype.category for name, dtype in DTYPES.items()},
+        }
+
+    def node(self, op: Op | Primitive | Fold, term: TypeTerm, *args: Node, value: Any = None, varies: bool = False) -> Node:
+        key = (op, term, args, repr(value))
+        if key not in self._nodes:
+            is_fold = isinstance(op, Fold)
+            varies = not is_fold and (varies or any(arg.varies for arg in args))
+            passes = max((arg.passes for arg in args), default=0) + is_fold
+            self._nodes[key] = Node(op, args, term, value, len(self._nodes), varies, passes)
+        return self._nodes[key]
+
+    def literal(self, number: float) -> Node:
+        if isinstance(number, int) and not -(2**63) <= number < 2**64:
+            raise BodyError("an integer does not fit in 64 bits", "write it as a float")
+        return self.node(Op.LITERAL, TypeTerm((), category_of(number)), value=number)
+
+    def apply(self, primitive: Primitive, *args: Node) -> Node:
+        if primitive.on_literals and all(not arg.type.bases for arg in args):
+            try:
+                return self.literal(primitive.on_literals(*(arg.value for arg in args)))
+            except (ArithmeticError, ValueError, TypeError) as error:
+                raise BodyError(f"`{primitive.name}` fails on these constants: {error}", "correct them") from None
+        term = self.join((arg.type for arg in args), primitive.lifts_to)
+        if primitive.function == "power" and (product := self._small_power(args[0], args[1], term)):
+            return product
+        if primitive.refuses_floats:
+            self._refuse_floats(primitive, term)
+        promoted = (self.promote(arg, term) for arg in args)
+        return self.node(primitive, TRUTH if primitive.compares else term, *promoted)
+
+    def truth(self, node: Node) -> Node:
+        if node.op is Op.LITERAL:
+            return self.literal(bool(node.value))
+        return node if node.type == TRUTH else self.node(Op.CAST, TRUTH, node)
+
+    def where(self, condition: Node, yes: Node, no: Node) -> Node:
+        condition = self.truth(condition)
+        if condition.op is Op.LITERAL or yes is no:
+            return yes if condition.value else no
+        term = self.join((yes.type, no.type))
+        return self.node(WHERE, term, condition, self.promote(yes, term), self.promote(no, term))
+
+    def cast(self, node: Node, base: str) -> Node:
+        is_rounded = node.op in (Op.INPUT, Op.CAST) or base == "bool"
+        if node.type == TypeTerm((base,)) and is_rounded and base != "T":
+            return node
+        if not node.type.bases:
+            exact = "f64" if isinstance(node.value, float) else "u64" if node.value >= 2**63 else "i64"
+            node = self.promote(node, TypeTerm((exact,)))
+        return self.node(Op.CAST, TypeTerm((base,)), node)
+
+    def limit(self, name: str, base: str) -> Node:
+        term = TypeTerm((base,))
+        if name == "smallest_normal" and not self.is_float(term):
+            raise BodyError("`smallest_normal` needs a float dtype", "narrow `dtypes` to floats")
+        return self.node(Op.LIMIT, term, value=name)
+
+    def fold(self, name: str, operand: Node) -> Node:
+        fold = FOLDS[name]
+        operand = self.settle(self.truth(operand) if fold.takes_truth else operand)
+        element = self._accumulator_of(operand.type) if fold.accumulates else operand.type
+        result = INDEX if fold.gives_index else self.join([element], fold.lifts_to)
+        return self.node(fold, result, operand, value=element)
+
+    def settle(self, node: Node) -> Node:
+        """Gives a bare literal a type."""
+        return self.promote(node, self.join([node.type]))
+
+    def promote(self, node: Node, term: TypeTerm) -> Node:
+        if node.type == term:
+            return node
+        if node.type.bases:
+            return self.node(Op.PROMOTE, term, node)
+        self.check_fits(node.value, term)
+        return self.node(Op.LITERAL, term, value=node.value)
+
+    def join(self, terms: Iterable[TypeTerm], at_least: int = Category.BOOL) -> TypeTerm:
+        """The simplest term for the promotion of `terms`."""
+        bases: set[str] = set()
+        for term in terms:
+            bases.update(term.bases)
+            at_least = max(at_least, term.at_least)
+        fixed = reduce(common, (DTYPES[base] for base in bases if base in DTYPES), BOOL)
+        variables = {base for base in bases if base not in DTYPES}
+        own_category = max(fixed.category, Category.INTEGER if "I" in variables else Category.BOOL)
+        if variables <= {"I"} and own_category < at_least:
+            variables.add("T")
+        if Category.FLOAT in (at_least, self._floor(bases)):  # integers have no say in a float's type
+            variables.discard("I")
+            fixed = fixed if fixed.is_float else BOOL
+        joined = (*sorted(variables), *([fixed.name] if fixed is not BOOL or not variables else []))
+        return TypeTerm(joined, int(at_least) if self._floor(joined) < at_least else 0)
+
+    def is_float(self, term: TypeTerm) -> bool:
+        return max(self._floor(term.bases), term.at_least) == Category.FLOAT
+
+    def check_fits(self, number: float, term: TypeTerm) -> None:
+        for name, dtype in self._instances(term):
+            if not dtype.is_float and (isinstance(number, float) or not dtype.holds(number)):
+                because = f", which it meets when the inputs are {name}" if term.bases != (dtype.name,) else ""
+                raise BodyError(f"{number} does not fit in {dtype}{because}", "`cast` first, or narrow `dtypes`")
+
+    def _floor(self, bases: Iterable[str]) -> int:
+        return max((self._floors.get(base, Category.BOOL) for base in bases), default=Category.BOOL)
+
+    def _instances(self, term: TypeTerm) -> Iterator[tuple[str, DType]]:
+        """What a term is for each of the kernel's dtypes. An option's dtype may be a float."""
+        for name, accumulator in self._accumulators.items():
+            options = {base: F64 for base in term.bases if base.startswith("?")}
+            yield name, term.resolve({"T": DTYPES[name], "A": DTYPES[accumulator], "I": I64, **options})
+
+    def _refuse_floats(self, primitive: Primitive, term: TypeTerm) -> None:
+        for name, dtype in self._instances(term):
+            if dtype.is_float:
+                raise BodyError(
+                    f"`{primitive.name}` needs integers or bools, but gets {dtype} when the inputs are {name}",
+                    "put comparisons in brackets, `cast` first, or narrow `dtypes`",
+                )
+
+    def _accumulator_of(self, term: TypeTerm) -> TypeTerm:
+        """A for whatever comes from the inputs; the precision table's entry for a fixed dtype."""
+        bases = ["A" if base == "T" else tables.accumulator(base) if base in DTYPES else base for base in term.bases]
+        return self.join([TypeTerm(tuple(bases), term.at_least)], Category.INTEGER)
+
+    def _small_power(self, base: Node, exponent: Node, term: TypeTerm) -> Node | None:
+        """`x ** 2` is a product, which is both faster and more accurate than pow."""
+        if exponent.op is not Op.LITERAL or exponent.value not in range(1, _LARGEST_MULTIPLIED_POWER + 1):
+            return None
+        factors = [self.promote(base, term)] * int(exponent.value)
+        return reduce(lambda a, b: self.apply(OPERATORS["*"], a, b), factors)

@@ -1,0 +1,80 @@
+"""A body as a typed, immutable graph. Equal nodes are one object, made after their arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from kernloom.generator.body.primitives import Fold, Primitive
+from kernloom.runtime.dtypes import TypeTerm
+
+
+class Op(Enum):
+    """The nodes that are neither primitives nor folds, and what their `value` is."""
+
+    INPUT = "its name"
+    LITERAL = "the number"
+    OPTION = "the name of a bool or integer option"
+    CHOSEN = "a word option's name, and the word that it is compared with"
+    PRESENT = "an optional input's name"
+    LIMIT = "the limit's name; the dtype is the node's type"
+    COUNT = "nothing: it is the number of elements in a row"
+    PROMOTE = "nothing: it converts to the node's type without loss of range"
+    CAST = "nothing: it rounds to the node's type, as a store would"
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    op: Op | Primitive | Fold
+    args: tuple[Node, ...]
+    type: TypeTerm  # without bases, a literal that takes the type of what it meets
+    value: Any
+    number: int  # its place in the order of making
+    varies: bool  # from element to element
+    passes: int  # over the row, before it can be computed
+
+
+@dataclass(frozen=True)
+class Body:
+    inputs: Mapping[str, Node]
+    results: tuple[Node, ...]
+    names: Mapping[Node, str]  # what the spec's assignments call them
+    is_float: Callable[[TypeTerm], bool]  # in every call
+
+    @property
+    def nodes(self) -> list[Node]:
+        return reachable(self.results)
+
+    @property
+    def passes(self) -> list[list[Node]]:
+        """The folds of each pass over a row."""
+        folds = [node for node in self.nodes if isinstance(node.op, Fold)]
+        count = max((fold.passes for fold in folds), default=0)
+        return [[fold for fold in folds if fold.passes == number + 1] for number in range(count)]
+
+    def only_compares(self, name: str) -> bool:
+        users = [node for node in self.nodes if self.inputs[name] in node.args]
+        compares = all(isinstance(user.op, Primitive) and user.op.compares for user in users)
+        return bool(users) and compares and self.inputs[name] not in self.results
+
+
+def reachable(roots: Iterable[Node], into_folds: bool = True) -> list[Node]:
+    """The nodes that `roots` depend on, each after its arguments."""
+    seen: set[Node] = set()
+    pending = list(roots)
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            if into_folds or not isinstance(node.op, Fold):
+                pending += node.args
+    return sorted(seen, key=lambda node: node.number)
+
+
+class BodyError(Exception):
+    """A mistake in a body. The parser fills in the line, counted from the body's first."""
+
+    def __init__(self, message: str, suggestion: str) -> None:
+        super().__init__(message)
+        self.message, self.suggestion, self.line = message, suggestion, 0

@@ -1,0 +1,327 @@
+"""Reads a body into a graph. The text is parsed by `ast`, and is never evaluated or pasted."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from itertools import pairwise
+
+from kernloom.generator.body import calls
+from kernloom.generator.body.builder import INDEX, TRUTH, Builder
+from kernloom.generator.body.graph import Body, BodyError, Node, Op
+from kernloom.generator.body.primitives import CONSTANTS, FOLDS, FUNCTIONS, LIMITS, OPERATORS
+from kernloom.generator.body.values import DTypeValue, Maybe, Scope, Unusable, Value, WordOption, as_dtype, as_node
+from kernloom.generator.models import KernelSpec
+from kernloom.runtime.dtypes import DTYPES, SPELLINGS
+from kernloom.runtime.errors import suggest
+
+# Both count the bodies that a body calls.
+MAX_DEPTH = 100
+MAX_STEPS = 10_000
+
+_SYMBOLS: dict[type, str] = {
+    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**"},
+    **{ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>"},
+    **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
+    **{ast.USub: "negative", ast.Invert: "~"},
+}
+_LANGUAGE = "a body has assignments, `if`, `return`, arithmetic, comparisons and calls"
+
+Returned = tuple[Node, ...]
+
+
+def parse(name: str, kernel: KernelSpec, accumulators: Mapping[str, str], library: calls.Library) -> Body:
+    """Raises BodyError. `accumulators` has an entry for each of the kernel's dtypes."""
+    parser = _Parser(Builder(accumulators), may_fold=kernel.pattern == "reduce")
+    inputs, scope = calls.outermost_scope(parser.build, kernel)
+    results = tuple(map(parser.build.settle, parser.run(calls.Callee(name, kernel, library), scope)))
+    return Body(inputs, results, parser.names, parser.build.is_float)
+
+
+def _statements(text: str) -> list[ast.stmt]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text.rstrip().lstrip(" \t")).body
+    except SyntaxError as syntax:
+        error = BodyError(f"invalid syntax: {syntax.msg}", "a body is Python; write one of several lines after `body: |`")
+        error.line = syntax.lineno or 1
+        raise error from None
+    except (RecursionError, MemoryError, ValueError):
+        raise BodyError("the body is nested too deeply, or is not text", "split it with assignments") from None
+
+
+def _shown(node: ast.AST) -> str:
+    """A short quotation. Deep expressions are not printed, which would recurse."""
+    return ast.unparse(node).partition("\n")[0][:60] if sum(1 for _ in ast.walk(node)) < 50 else "..."
+
+
+class _Parser:
+    def __init__(self, build: Builder, may_fold: bool) -> None:
+        self.build = build
+        self.names: dict[Node, str] = {}
+        self._may_fold = may_fold
+        self._callers: list[calls.Callee] = []
+        self._depth = self._steps = 0
+
+    def run(self, callee: calls.Callee, scope: Scope) -> Returned:
+        """The results of a kernel's body: the outermost, or one that it calls."""
+        if any(caller.kernel is callee.kernel for caller in self._callers):
+            raise BodyError(f"`{callee.name}` calls itself", "break the cycle")
+        self._callers.append(callee)
+        statements = _statements(callee.kernel.body)
+        if statements and isinstance(last := statements[-1], ast.Expr):
+            statements[-1] = ast.copy_location(ast.Return(last.value), last)
+        outcome = self._block(statements, scope)
+        if not isinstance(outcome, tuple):
+            raise BodyError("the body does not always give a result", "end it with an expression or `return`")
+        self._callers.pop()
+        return calls.declared_results(self.build, callee.kernel, outcome)
+
+    @contextmanager
+    def _at(self, node: ast.stmt | ast.expr) -> Iterator[None]:
+        self._depth, self._steps = self._depth + 1, self._steps + 1
+        is_outermost = len(self._callers) == 1
+        try:
+            if self._depth > MAX_DEPTH:
+                raise BodyError(f"the body is nested more than {MAX_DEPTH} deep", "split it with assignments")
+            if self._steps > MAX_STEPS:
+                raise BodyError(f"the body has over {MAX_STEPS:,} operations with those that it calls", "simplify it")
+            yield
+        except BodyError as error:
+            if is_outermost and not error.line:
+                error.line = node.lineno
+            raise
+        finally:
+            self._depth -= 1
+
+    # Statements
+
+    def _block(self, statements: Sequence[ast.stmt], scope: Scope) -> Returned | Scope:
+        """What the statements return, or else the scope that they leave."""
+        for position, statement in enumerate(statements):
+            rest = statements[position + 1 :]
+            with self._at(statement):
+                match statement:
+                    case ast.Return(value=ast.expr() as value):
+                        result = self._value(value, scope)
+                        parts = result if isinstance(result, tuple) else (result,)
+                        if not parts:
+                            raise BodyError("`return` needs a value", _LANGUAGE)
+                        return tuple(as_node(part, _shown(value)) for part in parts)
+                    case ast.Assign(targets=targets, value=value):
+                        assigned = self._value(value, scope)
+                        for target in targets:
+                            scope = self._assign(target, assigned, scope)
+                    case ast.AugAssign(target=ast.Name() as target, op=op, value=value):
+                        updated = self._operator(op, scope, target, value)
+                        scope = self._assign(target, updated, scope)
+                    case ast.If() if any(isinstance(node, ast.Return) for node in ast.walk(statement)):
+                        return self._branch(statement, rest, scope)
+                    case ast.If():
+                        outcome = self._branch(statement, (), scope)
+                        assert not isinstance(outcome, tuple)
+                        scope = outcome
+                    case ast.Expr():
+                        raise BodyError(f"`{_shown(statement)}` is not used", "assign it, or `return` it")
+                    case _:
+                        raise BodyError(f"`{_shown(statement)}` is not supported", _LANGUAGE)
+        return scope
+
+    def _assign(self, target: ast.expr, value: Value, scope: Scope) -> Scope:
+        if isinstance(target, ast.Name):
+            if isinstance(value, Node) and value.args:
+                self.names.setdefault(value, target.id)
+            return {**scope, target.id: value}
+        if not (isinstance(target, ast.Tuple) and isinstance(value, tuple) and len(value) == len(target.elts)):
+            raise BodyError(f"cannot assign to `{_shown(target)}`", "assign to as many names as there are values")
+        for element, part in zip(target.elts, value, strict=True):
+            scope = self._assign(element, part, scope)
+        return scope
+
+    def _branch(self, statement: ast.If, rest: Sequence[ast.stmt], scope: Scope) -> Returned | Scope:
+        """Both sides are computed and one is selected; a compile-time condition leaves only that."""
+        condition, if_true, if_false = self._condition(statement.test, scope)
+        sides = [([*statement.body, *rest], if_true), ([*statement.orelse, *rest], if_false)]
+        if condition.op is Op.LITERAL:
+            return self._block(*sides[0 if condition.value else 1])
+        yes, no = (self._block(*side) for side in sides)
+        if isinstance(yes, tuple) and isinstance(no, tuple) and len(yes) == len(no):
+            return tuple(self.build.where(condition, a, b) for a, b in zip(yes, no, strict=True))
+        if isinstance(yes, tuple) or isinstance(no, tuple):
+            raise BodyError("the branches give different numbers of results", "return as many on every path")
+
+        merged = dict(scope)
+        for name in {**yes, **no}:
+            a, b = yes.get(name, Unusable()), no.get(name, Unusable())
+            if name in scope and a is if_true[name] and b is if_false[name]:
+                continue
+            both = isinstance(a, Node) and isinstance(b, Node)
+            merged[name] = self.build.where(condition, as_node(a, name), as_node(b, name)) if both else Unusable()
+        return merged
+
+    # Expressions
+
+    def _node(self, expression: ast.expr, scope: Scope) -> Node:
+        value = self._value(expression, scope)
+        return value if isinstance(value, Node) else as_node(value, _shown(expression))
+
+    def _value(self, expression: ast.expr, scope: Scope) -> Value:
+        with self._at(expression):
+            match expression:
+                case ast.Constant(value=int() | float() as number):
+                    return self.build.literal(number)
+                case ast.Constant(value=str() | None as constant):
+                    return constant
+                case ast.Name(id=name):
+                    return self._lookup(name, scope)
+                case ast.Tuple(elts=elements):
+                    return tuple(self._value(element, scope) for element in elements)
+                case ast.Attribute(value=owner, attr="dtype"):
+                    term = self.build.settle(self._node(owner, scope)).type
+                    if len(term.bases) > 1 or term.at_least:
+                        raise BodyError(f"`{_shown(owner)}` has no single dtype", "take an input's, or name one")
+                    return DTypeValue(term.bases[0])
+                case ast.UnaryOp(op=ast.UAdd(), operand=operand):
+                    return self._node(operand, scope)
+                case ast.BoolOp() | ast.Compare() | ast.UnaryOp(op=ast.Not()):
+                    return self._condition(expression, scope)[0]
+                case ast.UnaryOp(op=op, operand=operand):
+                    return self._operator(op, scope, operand)
+                case ast.BinOp(left=left, op=op, right=right):
+                    return self._operator(op, scope, left, right)
+                case ast.IfExp(test=test, body=yes, orelse=no):
+                    condition, if_true, if_false = self._condition(test, scope)
+                    if condition.op is Op.LITERAL:
+                        return self._value(yes, if_true) if condition.value else self._value(no, if_false)
+                    return self.build.where(condition, self._node(yes, if_true), self._node(no, if_false))
+                case ast.Call(func=ast.Name(id=name)):
+                    return self._call(name, expression, scope)
+                case ast.Call(func=ast.Attribute(attr=name)):
+                    raise BodyError(f"`{_shown(expression.func)}` is not supported", f"call `{name}(...)` by itself")
+            raise BodyError(f"`{_shown(expression)}` is not supported", _LANGUAGE)
+
+    def _lookup(self, name: str, scope: Scope) -> Value:
+        if name in scope:
+            return scope[name]
+        if name in CONSTANTS:
+            return self.build.literal(CONSTANTS[name])
+        if name in SPELLINGS:
+            return DTypeValue(SPELLINGS[name].name)
+        raise BodyError(f"unknown name '{name}'", suggest(name, [*scope, *CONSTANTS, *DTYPES]))
+
+    def _operator(self, op: ast.AST, scope: Scope, *operands: ast.expr) -> Node:
+        if type(op) not in _SYMBOLS:
+            raise BodyError(f"the operator {type(op).__name__} is not supported", _LANGUAGE)
+        return self.build.apply(OPERATORS[_SYMBOLS[type(op)]], *(self._node(each, scope) for each in operands))
+
+    def _condition(self, test: ast.expr, scope: Scope) -> tuple[Node, Scope, Scope]:
+        """A bool, and the scopes in which it is true and false: they know which inputs are present."""
+        build = self.build
+        with self._at(test):
+            match test:
+                case ast.UnaryOp(op=ast.Not(), operand=operand):
+                    condition, if_true, if_false = self._condition(operand, scope)
+                    return build.apply(OPERATORS["not"], condition), if_false, if_true
+                case ast.BoolOp(op=op, values=operands):
+                    is_and = isinstance(op, ast.And)
+                    result, narrowed = build.literal(is_and), scope
+                    for operand in operands:
+                        if result.op is Op.LITERAL and result.value != is_and:
+                            break  # decided, and what follows may not be readable
+                        part, if_true, if_false = self._condition(operand, narrowed)
+                        narrowed = if_true if is_and else if_false
+                        joiner = OPERATORS["&" if is_and else "|"]
+                        result = part if result.op is Op.LITERAL else build.apply(joiner, result, part)
+                    return (result, narrowed, scope) if is_and else (result, scope, narrowed)
+                case ast.Compare(
+                    left=ast.Name(id=name), ops=[ast.Is() | ast.IsNot() as op], comparators=[ast.Constant(value=None)]
+                ):
+                    value = self._lookup(name, scope)
+                    if isinstance(value, Unusable):
+                        as_node(value, name)
+                    present = value.is_present if isinstance(value, Maybe) else build.literal(value is not None)
+                    given = {**scope, name: value.node} if isinstance(value, Maybe) else scope
+                    if isinstance(op, ast.IsNot):
+                        return present, given, scope
+                    return build.apply(OPERATORS["not"], present), scope, given
+                case ast.Compare(left=left, ops=ops, comparators=others):
+                    sides = [(self._value(side, scope), side) for side in (left, *others)]
+                    parts = [self._compare(op, *pair) for op, pair in zip(ops, pairwise(sides), strict=True)]
+                    return reduce(lambda a, b: build.apply(OPERATORS["&"], a, b), parts), scope, scope
+            return build.truth(self._node(test, scope)), scope, scope
+
+    def _compare(self, op: ast.cmpop, left: tuple[Value, ast.expr], right: tuple[Value, ast.expr]) -> Node:
+        if type(op) not in _SYMBOLS:
+            raise BodyError("`is` only tests a name against None, and `in` is not supported", "use == or !=")
+        option, word = (right[0], left[0]) if isinstance(right[0], WordOption) else (left[0], right[0])
+        if isinstance(option, WordOption | str) and isinstance(word, str) and isinstance(op, ast.Eq | ast.NotEq):
+            if isinstance(option, str):
+                equal = self.build.literal(option == word)
+            elif word in option.choices:
+                equal = self.build.node(Op.CHOSEN, TRUTH, value=(option.name, word))
+            else:
+                raise BodyError(f"{word[:40]!r} is not a choice of `{option.name}`", suggest(word, option.choices))
+            return equal if isinstance(op, ast.Eq) else self.build.apply(OPERATORS["not"], equal)
+        nodes = (value if isinstance(value, Node) else as_node(value, _shown(text)) for value, text in (left, right))
+        return self.build.apply(OPERATORS[_SYMBOLS[type(op)]], *nodes)
+
+    # Calls
+
+    def _call(self, name: str, call: ast.Call, scope: Scope) -> Value:
+        """A name is a neighbouring kernel, else a primitive, else a built-in kernel."""
+        caller = self._callers[-1]
+        callee = caller.library.own(name) if name != caller.name else None
+        if name in ("max", "min") and len(call.args) == 2:
+            name, callee = f"{name}imum", None
+        if callee is None and (primitive := self._primitive(name, call, scope)):
+            arity, make = primitive
+            if len(call.args) != arity or call.keywords:
+                hint = "the call's `dim` says what is folded" if name in FOLDS else "pass them by position"
+                raise BodyError(f"`{name}` takes {arity} argument{'s' * (arity != 1)}", hint)
+            return make()
+        callee = callee or caller.library.built_in(name)
+        if callee is None:
+            if name == caller.name:
+                raise BodyError(f"`{name}` calls itself", "break the cycle")
+            known = [*FUNCTIONS, *FOLDS, *LIMITS, "where", "cast", "count", *caller.library.names()]
+            raise BodyError(f"unknown function '{name}'", suggest(name, known))
+
+        args = [self._value(arg, scope) for arg in call.args]
+        keywords = {keyword.arg or "**": self._value(keyword.value, scope) for keyword in call.keywords}
+        inner_scope = calls.inner_scope(self.build, callee, args, keywords)
+        try:
+            results = self.run(callee, inner_scope)
+        except BodyError as error:
+            error.line = 0
+            if not error.message.startswith("in `"):
+                error.message = f"in `{name}`: {error.message}"
+            raise
+        return results if len(results) > 1 else results[0]
+
+    def _primitive(self, name: str, call: ast.Call, scope: Scope) -> tuple[int, Callable[[], Node]] | None:
+        """How many arguments a primitive takes, and what applies it."""
+        build = self.build
+
+        def nodes() -> list[Node]:
+            return [self._node(arg, scope) for arg in call.args]
+
+        def dtype() -> str:
+            return as_dtype(self._value(call.args[-1], scope), _shown(call.args[-1]))
+
+        if (name in FOLDS or name == "count") and not self._may_fold:
+            raise BodyError(f"`{name}` folds a row, which a map kernel lacks", "use `pattern: reduce`")
+        if name in FUNCTIONS:
+            return FUNCTIONS[name].arity, lambda: build.apply(FUNCTIONS[name], *nodes())
+        if name in FOLDS:
+            return 1, lambda: build.fold(name, *nodes())
+        if name in LIMITS:
+            return 1, lambda: build.limit(name, dtype())
+        return {
+            "where": (3, lambda: build.where(*nodes())),
+            "cast": (2, lambda: build.cast(self._node(call.args[0], scope), dtype())),
+            "count": (0, lambda: build.node(Op.COUNT, INDEX)),
+        }.get(name)

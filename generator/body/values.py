@@ -1,0 +1,58 @@
+"""What a name in a body can stand for, besides a node, and what a condition tells of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from kernloom.generator.body.graph import BodyError, Node
+
+
+@dataclass(frozen=True)
+class DTypeValue:
+    base: str  # as in a TypeTerm
+
+
+@dataclass(frozen=True)
+class WordOption:
+    name: str
+    choices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Maybe:
+    """An optional input, in a place where it may be absent."""
+
+    node: Node
+    is_present: Node
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """A name that the branches of an `if` did not both give a number."""
+
+
+Value: TypeAlias = Node | DTypeValue | WordOption | Maybe | Unusable | str | tuple["Value", ...] | None
+Scope: TypeAlias = Mapping[str, Value]
+
+
+def as_node(value: Value, text: str) -> Node:
+    """The value, if it is a number. `text` is how the body wrote it."""
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, Maybe) or value is None:
+        raise BodyError(f"`{text}` may be absent here", f"test `{text} is not None` first")
+    if isinstance(value, Unusable):
+        raise BodyError(f"`{text}` is not a number on every path to here", "assign it in both branches")
+    if isinstance(value, tuple):
+        raise BodyError(f"`{text}` gives {len(value)} values", "unpack them: `a, b = ...`")
+    if isinstance(value, DTypeValue):
+        raise BodyError(f"`{text}` is a dtype, not a number", "use it in `cast(value, dtype)`")
+    raise BodyError(f"`{text}` is a word, not a number", "compare an option with a word: `mode == 'fast'`")
+
+
+def as_dtype(value: Value, text: str) -> str:
+    if not isinstance(value, DTypeValue):
+        raise BodyError(f"`{text}` is not a dtype", "write one such as f32 or x.dtype, or name a dtype option")
+    return value.base

@@ -1,0 +1,176 @@
+"""Checks the parts of one kernel's spec against each other, and parses its body."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from kernloom.generator import tables
+from kernloom.generator.body import parser
+from kernloom.generator.body.builder import Builder
+from kernloom.generator.body.calls import Library, param_type
+from kernloom.generator.body.graph import Body, BodyError, Op, reachable
+from kernloom.generator.documents import Document, KeyPath
+from kernloom.generator.models import MAX_OPERANDS, KernelSpec
+from kernloom.generator.names import DTYPE_GROUPS, RELAXED_F32
+from kernloom.runtime.dtypes import DTYPES, SPELLINGS
+from kernloom.runtime.errors import KernloomError, suggest
+from kernloom.runtime.layout import broadcast
+from kernloom.runtime.patterns import PATTERNS
+from kernloom.runtime.patterns.reduce import folded_dimensions
+from kernloom.runtime.records import Precision
+
+MAX_FOLDS = 16
+
+Report = Callable[[KeyPath, str, str], None]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    spec: KernelSpec
+    precision: Mapping[str, Precision]  # for each of its dtypes
+    relaxed: bool
+    body: Body
+
+    @property
+    def dtypes(self) -> list[str]:
+        return list(self.precision)
+
+
+def check_kernel(
+    name: str, spec: KernelSpec, family_dtypes: Sequence[str] | None, library: Library, document: Document
+) -> Kernel | None:
+    """None if there is a problem, which is then in `document`. `family_dtypes` is None if they had one."""
+
+    def report(path: KeyPath, message: str, suggestion: str) -> None:
+        document.report(("kernels", name, *path), message, suggestion)
+
+    before = len(document.problems)
+    words = _dtype_words(spec, family_dtypes or spec.dtypes or ["f32"], report)
+    precision = _precision(spec, words, report)
+    accumulators = {dtype: row.accumulator for dtype, row in precision.items()}
+    _check_arguments(spec, accumulators, report)
+    _check_variants(spec, report)
+    _check_cases(spec, report)
+    try:
+        body = parser.parse(name, spec, accumulators, library)
+        _check_body(spec, body)
+    except BodyError as error:
+        document.report(("kernels", name, "body"), error.message, error.suggestion, error.line)
+        return None
+    return Kernel(name, spec, precision, RELAXED_F32 in words, body) if len(document.problems) == before else None
+
+
+def _expand(words: Iterable[str]) -> list[str]:
+    return [name for word in words for name in DTYPE_GROUPS.get(word, [word])]
+
+
+def _stored(word: str) -> str:
+    return tables.precision()[word].input
+
+
+def _dtype_words(spec: KernelSpec, family_dtypes: Sequence[str], report: Report) -> list[str]:
+    """The kernel's dtypes, with groups expanded and flex32 kept."""
+    offered = _expand(family_dtypes)
+    if spec.dtypes is None:
+        return offered
+    stored = {_stored(word) for word in offered}
+    words = []
+    for position, word in enumerate(spec.dtypes):
+        if word in DTYPE_GROUPS:
+            members = [each for each in offered if _stored(each) in DTYPE_GROUPS[word]]
+        else:
+            members = [word] * (_stored(word) in stored)
+        if not members:
+            report(("dtypes", position), f"the family does not have {word}", "add it to the family's `dtypes`")
+        words += members
+    return words or offered
+
+
+def _precision(spec: KernelSpec, words: Sequence[str], report: Report) -> dict[str, Precision]:
+    rows = {_stored(word): tables.precision()[word] for word in words}
+    precision = {name: Precision(rows[name].accumulator or name, rows[name].vector) for name in DTYPES if name in rows}
+    for position, row in enumerate(spec.precision):
+        path = ("precision", position)
+        if spec.pattern != "reduce":
+            report(path, "only reductions have a precision", "remove it")
+        elif row.input not in precision:
+            report((*path, "input"), f"the kernel does not take {row.input}", suggest(row.input, precision))
+        elif row.accumulator == "bool":
+            report((*path, "accumulator"), "bool cannot accumulate", "use an integer or a float")
+        else:
+            precision[row.input] = Precision(row.accumulator or precision[row.input].accumulator, row.vector)
+    return precision
+
+
+def _check_arguments(spec: KernelSpec, accumulators: Mapping[str, str], report: Report) -> None:
+    owners = dict.fromkeys(PATTERNS[spec.pattern].settings, f"an argument of every {spec.pattern} kernel")
+    for section in ("inputs", "params", "options"):
+        for name in getattr(spec, section):
+            if name in owners:
+                report((section, name), f"'{name}' is already {owners[name]}", "rename it")
+            owners[name] = f"in `{section}`"
+
+    optional = [each.optional for each in spec.inputs.values()]
+    if optional != sorted(optional) or optional[0]:
+        report(("inputs",), "optional inputs must follow a required one, and come last", "reorder them")
+
+    build = Builder(accumulators)
+    for name, param in spec.params.items():
+        try:
+            if param.default is not None:
+                build.check_fits(build.literal(param.default).value, param_type(build, param))
+        except BodyError as error:
+            report(("params", name), error.message, "give it a dtype that holds it: {default: ..., dtype: ...}")
+
+
+def _check_variants(spec: KernelSpec, report: Report) -> None:
+    offered = PATTERNS[spec.pattern].variants
+    for name in spec.variants:
+        if name not in offered:
+            report(("variants", name), f"the {spec.pattern} pattern has no variant {name[:40]!r}", suggest(name, offered))
+
+
+def _check_cases(spec: KernelSpec, report: Report) -> None:
+    pattern = PATTERNS[spec.pattern]
+    dtypes = list(SPELLINGS)
+    choices: dict[str, Sequence[object]] = {
+        "variant": list(spec.variants or pattern.variants),
+        **({"keepdim": [False, True], "acc": dtypes, "dtype": dtypes} if "dim" in pattern.settings else {}),
+        **{name: option.choices or dtypes for name, option in spec.options.items()},
+    }
+    for position, case in enumerate(spec.cases):
+        path = ("cases", position)
+        for name in case.shapes:
+            if name not in spec.inputs:
+                report((*path, "shapes", name), f"there is no input {name[:40]!r}", suggest(name, spec.inputs))
+        for name, value in case.settings.items():
+            if name not in (*pattern.settings, *spec.options):
+                report((*path, "settings", name), f"there is no setting {name[:40]!r}", suggest(name, choices))
+            elif name in choices and value not in choices[name]:
+                report((*path, "settings", name), f"{value!r} is not offered", suggest(value, map(str, choices[name])))
+        try:
+            shape = broadcast({name: tuple(shape) for name, shape in case.shapes.items()})
+            dim = case.settings.get("dim") if "dim" in pattern.settings else None
+            folded_dimensions(tuple(dim) if isinstance(dim, list) else dim, len(shape))
+        except KernloomError as error:
+            report(path, str(error), "correct the case")
+        else:
+            if not case.shapes or prod(shape) >= 2**38:
+                report((*path, "shapes"), "a case needs a shape, of fewer than 2^38 elements", "correct the case")
+
+
+def _check_body(spec: KernelSpec, body: Body) -> None:
+    if len(body.inputs) + len(body.results) > MAX_OPERANDS:
+        raise BodyError(f"there are more than {MAX_OPERANDS} inputs, params and results", "split the kernel")
+    if spec.pattern != "reduce":
+        return
+    folds = sum(map(len, body.passes))
+    if not 1 <= folds <= MAX_FOLDS:
+        hint = "split the kernel" if folds else "fold with sum, mean, max, ..., or use `pattern: map`"
+        raise BodyError(f"a reduce kernel has 1 to {MAX_FOLDS} folds, and this has {folds}", hint)
+    for node in reachable(body.results, into_folds=False):
+        if node.op is Op.INPUT and node.varies:
+            raise BodyError(f"the result uses `{node.value}` outside a fold", f"fold it, as in sum({node.value})")

@@ -1,0 +1,199 @@
+"""The spec format. Each model takes its short forms too, and refuses keys that it does not know."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from kernloom.generator.names import ArgumentName, DTypeName, DTypeSet, FlagName, PublicName, Word, invalid
+from kernloom.runtime.layout import MAX_RANK
+
+MAX_BODY_CHARACTERS = 8000
+MAX_OPERANDS = 24  # inputs, params and results together: their strides fill a launch's 4 KiB
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+def _short_form(expand: Callable[[Any], Any], accepted: Any) -> BeforeValidator:
+    """Anything but a mapping goes through `expand` first."""
+    return BeforeValidator(lambda value: value if isinstance(value, dict) else expand(value), accepted)
+
+
+def _named(items: Any) -> Any:
+    """`[x, cond: bool]` is short for `{x: null, cond: bool}`."""
+    if not isinstance(items, list):
+        raise invalid("expected a list of names", "write it as [x, y]")
+    named: dict[Any, Any] = {}
+    for item in items:
+        entries = item if isinstance(item, dict) else {item if isinstance(item, str) else repr(item): None}
+        for name, value in entries.items():
+            if name in named:
+                raise invalid(f"'{name}' is listed twice", "rename one")
+            named[name] = value
+    return named
+
+
+class GateSpec(Model):
+    """A condition on the feature flags."""
+
+    flag: FlagName | None = None
+    all: list[Gate] | None = None
+    any: list[Gate] | None = None
+    not_: Gate | None = Field(None, alias="not")
+
+    @model_validator(mode="after")
+    def _has_one_operator(self) -> GateSpec:
+        if sum(part is not None for part in (self.flag, self.all, self.any, self.not_)) != 1:
+            raise invalid("a gate takes exactly one of all, any and not", "nest them: {all: [a, {not: b}]}")
+        return self
+
+    def holds(self, flags: frozenset[str]) -> bool:
+        if self.all is not None:
+            return all(gate.holds(flags) for gate in self.all)
+        if self.any is not None:
+            return any(gate.holds(flags) for gate in self.any)
+        return not self.not_.holds(flags) if self.not_ else self.flag in flags
+
+    def flags(self) -> Iterator[str]:
+        if self.flag:
+            yield self.flag
+        for gate in self.all or self.any or ([self.not_] if self.not_ else []):
+            yield from gate.flags()
+
+
+Gate = Annotated[
+    GateSpec,
+    _short_form(lambda gate: {"all" if isinstance(gate, list) else "flag": gate}, str | list[Any] | GateSpec),
+]
+
+
+class InputSpec(Model):
+    dtype: DTypeName | None = Field(None, description="A dtype of its own, exempt from promotion.")
+    optional: bool = False
+
+
+def _expand_input(word: Any) -> dict[str, Any]:
+    return {"optional": True} if word == "optional" else {"dtype": word}
+
+
+def _number(value: Any) -> Any:
+    if value is not None and not isinstance(value, int | float):
+        hint = "write a number such as 0.5, 1e-5 or .inf, or null for none; words belong in `options`"
+        raise invalid(f"expected a number, got {repr(value)[:40]}", hint)
+    return value
+
+
+class ParamSpec(Model):
+    default: Annotated[bool | int | float | None, BeforeValidator(_number)]
+    dtype: DTypeName | None = None
+
+
+def _choices(values: Any) -> Any:
+    if not isinstance(values, list) or {type(value) for value in values} not in ({str}, {int}, {bool}):
+        raise invalid("an option's choices are all words or all integers", "write [first, second], true or false")
+    if len(set(values)) < len(values) or any(isinstance(n, int) and not -(2**31) < n < 2**31 for n in values):
+        raise invalid("a choice is repeated or is too large", "list each once, and within 32 bits")
+    return values
+
+
+class OptionSpec(Model):
+    choices: Annotated[list[Word | int | bool], BeforeValidator(_choices)] | None = Field(
+        None, description="The first is the default. Without choices, the option is a dtype."
+    )
+    dtype: DTypeName | None = Field(None, description="The default of a dtype option.")
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> OptionSpec:
+        if self.choices and self.dtype:
+            raise invalid("an option has either choices or a dtype", "keep one")
+        return self
+
+    @property
+    def default(self) -> str | int | bool | None:
+        return self.choices[0] if self.choices else self.dtype
+
+
+def _expand_option(value: Any) -> dict[str, Any]:
+    if isinstance(value, bool):
+        return {"choices": [value, not value]}
+    return {} if value == "dtype" else {"choices": [] if value is None else value}
+
+
+class PrecisionSpec(Model):
+    """How a reduction treats one input dtype."""
+
+    input: DTypeName
+    vector: Literal[1, 2, 4, 8, 16, 32] | None = None
+    accumulator: DTypeName | None = None
+
+
+class VariantSpec(Model):
+    when: Gate | None = None
+
+
+class CaseSpec(Model):
+    """An example call."""
+
+    shapes: dict[str, Annotated[list[Annotated[int, Field(ge=1, lt=2**40)]], Field(max_length=MAX_RANK)]]
+    settings: dict[str, Any] = Field({}, description="Options, and arguments such as `dim`.")
+
+
+Names = list[str | dict[str, Any]] | dict[str, Any]
+
+
+class KernelSpec(Model):
+    doc: str = ""
+    pattern: Literal["map", "reduce"]
+    inputs: Annotated[
+        dict[ArgumentName, Annotated[InputSpec, _short_form(_expand_input, Any)]],
+        Field(min_length=1),
+        _short_form(_named, Names),
+    ]
+    params: dict[
+        ArgumentName,
+        Annotated[ParamSpec, _short_form(lambda value: {"default": value}, float | bool | ParamSpec | None)],
+    ] = Field({}, description="Run-time numbers, with their defaults.")
+    options: dict[
+        ArgumentName,
+        Annotated[OptionSpec, _short_form(_expand_option, list[str | int] | bool | Literal["dtype"] | OptionSpec)],
+    ] = Field({}, description="Compile-time choices.")
+    results: Annotated[dict[ArgumentName, DTypeName | None], _short_form(_named, Names)] = Field(
+        {}, description="Names for the results, each with a dtype of its own if need be."
+    )
+    body: str = Field(min_length=1, max_length=MAX_BODY_CHARACTERS)
+    dtypes: Annotated[list[DTypeSet], Field(min_length=1)] | None = Field(None, description="Narrows the family's.")
+    precision: list[PrecisionSpec] = []
+    variants: Annotated[
+        dict[str, Annotated[VariantSpec, _short_form(lambda gate: {"when": gate}, Any)]], _short_form(_named, Names)
+    ] = Field({}, description="Narrows the pattern's variants, or gates them.")
+    aliases: list[PublicName] = []
+    private: bool = Field(False, description="Only for other bodies to call.")
+    when: Gate | None = None
+    cases: list[CaseSpec] = []
+
+
+class FamilySpec(Model):
+    """A file of kernels."""
+
+    version: Literal[1]
+    family: PublicName
+    doc: str = ""
+    dtypes: list[DTypeSet] = Field(min_length=1)
+    implies: list[FlagName] = Field([], description="Flags that the family's own flag turns on.")
+    features: dict[FlagName, list[FlagName]] = Field({}, description="Further flags, and what each implies.")
+    when: Gate | None = None
+    kernels: dict[PublicName, KernelSpec] = Field(min_length=1)
+
+
+class FeatureTable(Model):
+    default: list[str]
+    default_dtype: str
+    implies: dict[str, list[str]]
+
+
+class PrecisionTable(Model):
+    reductions: dict[str, PrecisionSpec]

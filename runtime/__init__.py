@@ -1,0 +1,1 @@
+"""Plans, compiles and launches generated kernels. Private: users import from `kernloom`."""

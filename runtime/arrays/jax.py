@@ -1,0 +1,77 @@
+"""JAX arrays, eagerly and on one device. Imported when the first one is seen.
+
+JAX does not share its streams, so a call waits for its inputs and then for itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+
+from kernloom.runtime.arrays import dlpack
+from kernloom.runtime.arrays.kind import Allocator, Description, Kind
+from kernloom.runtime.backends import driver
+from kernloom.runtime.dtypes import I64, SIGNED, as_dtype
+from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
+from kernloom.runtime.layout import View
+from kernloom.runtime.plan import Argument, Conventions
+
+
+class Jax(Kind):
+    name = "JAX"
+
+    def inspect(self, array: Any) -> tuple[Hashable, int]:
+        tensor = _read(self.prepare(array))
+        return (self, tensor.view, tensor.gpu, self.conventions()), tensor.address
+
+    def prepare(self, array: Any) -> Any:
+        if isinstance(array, jax.core.Tracer):
+            raise ArgumentTypeError("kernels run eagerly, and cannot be traced by jit, vmap or grad")
+        if array.is_deleted():
+            raise ArgumentValueError("the array was deleted or donated")
+        if len(array.sharding.device_set) != 1:
+            raise ArgumentValueError("the array must be on a single device")
+        as_dtype(array.dtype)
+        return array
+
+    def describe(self, array: Any) -> Description:
+        tensor = _read(array)
+        return Description(tensor.view, tensor.gpu, writable=False)
+
+    def allocator(self, view: View, gpu: int | None, inputs: Sequence[Argument]) -> Allocator:
+        if view.dtype.size == 8 and self.conventions().index_dtype is not I64:
+            raise ArgumentTypeError(
+                f"the result is {view.dtype}, which JAX would narrow; enable jax_enable_x64 or ask for another dtype"
+            )
+
+        def allocate(inputs: Sequence[Any]) -> tuple[Any, int]:
+            (device,) = next(array for array in inputs if isinstance(array, jax.Array)).devices()
+            # Nobody has seen the array yet, so writing to it breaks no promise of JAX's.
+            with jax.ensure_compile_time_eval():
+                array = jax.numpy.zeros(view.shape, view.dtype.numpy, device=device)
+            return array, array.block_until_ready().unsafe_buffer_pointer()
+
+        return allocate
+
+    def conventions(self) -> Conventions:
+        has_x64 = getattr(jax.config, "jax_enable_x64", False)
+        return Conventions(I64 if has_x64 else SIGNED[4], row_major=True)
+
+    def settler(self, gpu: int | None) -> Callable[[], None] | None:
+        return None if gpu is None else partial(_synchronize, gpu)
+
+
+def _synchronize(gpu: int) -> None:
+    with driver.on_device(gpu):
+        driver.call("cuStreamSynchronize", 0)
+
+
+def _read(array: Any) -> dlpack.Tensor:
+    """Through DLPack, the one stable way to learn a JAX array's strides."""
+    return dlpack.read(array.block_until_ready())
+
+
+KIND = Jax()

@@ -1,0 +1,74 @@
+"""What the runtime needs from an array library."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from kernloom.runtime.device import VECTOR_BYTES
+from kernloom.runtime.dtypes import UNSIGNED, DType
+from kernloom.runtime.errors import ArgumentValueError
+from kernloom.runtime.layout import Shape, View
+from kernloom.runtime.plan import Argument, Conventions
+
+# Given a call's inputs, makes an array, and returns it with its address.
+Allocator = Callable[[Sequence[Any]], tuple[Any, int]]
+
+ALIGNMENT_MASK = VECTOR_BYTES - 1
+
+
+class Description(NamedTuple):
+    view: View
+    gpu: int | None  # the device's ordinal; None on the host
+    writable: bool = True
+
+
+class Kind(ABC):
+    name: str
+
+    @abstractmethod
+    def inspect(self, array: Any) -> tuple[Hashable, int]:
+        """A key that differs wherever `prepare` or `describe` would, and the address.
+
+        It runs for every array of every call, so it checks nothing.
+        """
+
+    def prepare(self, array: Any) -> Any:
+        """The array, or a stand-in for one that kernels cannot read. Refuses what has none."""
+        return array
+
+    def write_back(self, out: Any, stand_in: Any) -> None:  # noqa: B027
+        """Brings a result from the stand-in that `prepare` gave for `out`, if that was a copy."""
+
+    @abstractmethod
+    def describe(self, array: Any) -> Description:
+        """For an array that needs no stand-in."""
+
+    @abstractmethod
+    def allocator(self, view: View, gpu: int | None, inputs: Sequence[Argument]) -> Allocator:
+        """For a dense view. The memory is aligned, and is freed in the order of the stream."""
+
+    def workspace_allocator(self, size: int, gpu: int | None) -> Allocator:
+        return self.allocator(View(UNSIGNED[1], (size,), (1,)), gpu, ())
+
+    def stream_getter(self, gpu: int | None) -> Callable[[], int]:
+        """What gives the caller's current stream."""
+        return lambda: 0
+
+    def settler(self, gpu: int | None) -> Callable[[], None] | None:
+        """What must follow a call's launches, for a library that keeps its streams to itself."""
+        return None
+
+    def conventions(self) -> Conventions:
+        return Conventions()
+
+    def mark_written(self, out: Any) -> None:  # noqa: B027
+        """Tells the library that `out` has changed."""
+
+
+def view_from_bytes(dtype: DType, shape: Shape, byte_strides: Shape, address: int) -> View:
+    stepped = [stride if n > 1 else 0 for n, stride in zip(shape, byte_strides, strict=True)]
+    if 0 not in shape and any(offset % dtype.size for offset in (address, *stepped)):
+        raise ArgumentValueError(f"its elements are not aligned to their size of {dtype.size} bytes")
+    return View(dtype, shape, tuple(stride // dtype.size for stride in stepped), address & ALIGNMENT_MASK)

@@ -1,0 +1,58 @@
+"""NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernloom.runtime.arrays.kind import ALIGNMENT_MASK, Allocator, Description, Kind, view_from_bytes
+from kernloom.runtime.dtypes import as_dtype
+from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
+from kernloom.runtime.layout import View
+from kernloom.runtime.plan import Argument
+
+
+class NumPy(Kind):
+    name = "NumPy"
+
+    def inspect(self, array: Any) -> tuple[Hashable, int]:
+        address = array.ctypes.data
+        key = (type(array), array.dtype, array.shape, array.strides, address & ALIGNMENT_MASK, array.flags.writeable)
+        return key, address
+
+    def prepare(self, array: Any) -> Any:
+        if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+            raise ArgumentTypeError("a masked array would lose its mask; pass `.filled(...)`")
+        dtype = as_dtype(array.dtype)
+        if array.dtype.isnative and array.flags.aligned:
+            return array
+        # Swapped bytes, or a field of a packed record.
+        stand_in = np.array(array, dtype.numpy)
+        stand_in.flags.writeable = array.flags.writeable
+        return stand_in
+
+    def write_back(self, out: Any, stand_in: Any) -> None:
+        np.copyto(out, stand_in)
+
+    def describe(self, array: Any) -> Description:
+        view = view_from_bytes(as_dtype(array.dtype), array.shape, array.strides, array.ctypes.data)
+        return Description(view, None, array.flags.writeable)
+
+    def allocator(self, view: View, gpu: int | None, inputs: Sequence[Argument]) -> Allocator:
+        dtype = view.dtype.numpy
+        if view.count * dtype.itemsize >> 62:
+            raise ArgumentValueError(f"a result of shape {view.shape} is too large")
+        outermost_first = sorted(range(len(view.shape)), key=lambda d: -view.strides[d])
+        stored_shape = tuple(view.shape[d] for d in outermost_first)
+        axes = None if outermost_first == sorted(outermost_first) else np.argsort(outermost_first)
+
+        def allocate(inputs: Sequence[Any]) -> tuple[Any, int]:
+            array = np.empty(stored_shape, dtype)
+            return array if axes is None else array.transpose(axes), array.ctypes.data
+
+        return allocate
+
+
+KIND = NumPy()

@@ -1,0 +1,133 @@
+"""Runs programs on the host: as fast CPU code, or in the emulator."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import struct
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+from kernloom.runtime.backends import Launcher, cxx
+from kernloom.runtime.backends import cache as disk_cache
+from kernloom.runtime.device import Device
+from kernloom.runtime.errors import BackendError
+from kernloom.runtime.plan import Launch, Program
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+# Waking a thread takes about as long as this many elements.
+_ELEMENTS_PER_THREAD = 1 << 18
+_EMULATOR_SCRATCH_BYTES = 64 << 20
+
+# The values of Fault in target/host.cuh.
+_FAULTS = {
+    1: "a barrier or shuffle that some threads never reach",
+    2: "a vector access that is not aligned",
+    3: "a thread that overran its stack",
+}
+
+
+def thread_count() -> int:
+    """KERNLOOM_NUM_THREADS, or else the cores that this process may use."""
+    if chosen := os.environ.get("KERNLOOM_NUM_THREADS"):
+        if not chosen.isdecimal() or int(chosen) < 1:
+            raise BackendError(f"KERNLOOM_NUM_THREADS must be a positive integer, not {chosen!r}")
+        return int(chosen)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(max(thread_count() - 1, 1), "kernloom")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
+
+
+class _Scratch(threading.local):
+    """The emulator's stacks and shared memory. Pages cost nothing until they are touched."""
+
+    @property
+    def address(self) -> int:
+        if not hasattr(self, "_memory"):
+            self._memory = mmap.mmap(-1, _EMULATOR_SCRATCH_BYTES, access=mmap.ACCESS_COPY)
+        return ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+
+
+class HostBackend:
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._scratch = _Scratch()
+        self._functions: dict[Program, Callable[..., int]] = {}
+
+    def launcher(self, launch: Launch) -> Launcher:
+        if launch.program not in self._functions:
+            self._functions[launch.program] = load(cxx.shared_library(launch.program, self.device.arch))
+        function, scratch = self._functions[launch.program], None if self.device.is_fast_cpu else self._scratch
+        pack = struct.Struct(f"<{launch.slot_format}{len(launch.geometry)}s").pack
+        select = itemgetter(*launch.slots)
+        most_parts = min(launch.blocks, launch.elements // _ELEMENTS_PER_THREAD)
+
+        def run_part(arguments: bytes, part: int, parts: int) -> None:
+            first, last = launch.blocks * part // parts, launch.blocks * (part + 1) // parts
+            if fault := function(arguments, first, last, launch.threads, scratch and scratch.address):
+                raise BackendError(f"the emulator found {_FAULTS[fault]}")
+
+        def start(values: Sequence[Any], stream: int) -> None:
+            arguments = pack(*select(values), launch.geometry)
+            if most_parts > 1:
+                _in_parallel(run_part, arguments, min(most_parts, thread_count()))
+            else:
+                run_part(arguments, 0, 1)
+
+        return start
+
+
+def _in_parallel(run_part: Callable[[bytes, int, int], None], arguments: bytes, parts: int) -> None:
+    from concurrent.futures import wait
+
+    others = []
+    try:
+        for part in range(1, parts):
+            try:
+                others.append(_pool().submit(run_part, arguments, part, parts))
+            except RuntimeError:  # the interpreter is exiting, and starts no more work
+                run_part(arguments, part, parts)
+        run_part(arguments, 0, parts)
+    finally:
+        wait(others)  # the arrays must outlive every part
+    for other in others:
+        other.result()
+
+
+def load(library: bytes) -> Callable[..., int]:
+    """Loads a private copy, so that the bytes that were verified are the bytes that run."""
+    try:
+        function = _open(library, None).kl_run
+    except OSError:  # the temporary folder may forbid code
+        try:
+            function = _open(library, disk_cache.usable_directory()).kl_run
+        except OSError as error:
+            raise BackendError(f"a compiled kernel could not be loaded: {error}") from error
+    function.argtypes = (ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_int, ctypes.c_void_p)
+    return function
+
+
+def _open(library: bytes, folder: os.PathLike[str] | None) -> ctypes.CDLL:
+    with tempfile.NamedTemporaryFile(prefix="kernloom-", suffix=".so", dir=folder) as file:
+        file.write(library)
+        file.flush()
+        return ctypes.CDLL(file.name)
+
+
+backend = cache(HostBackend)

@@ -1,0 +1,86 @@
+"""A plan made ready to run: what is left to do on every call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from kernloom.runtime.arrays.kind import Kind
+from kernloom.runtime.backends import Backend
+from kernloom.runtime.overlap import OverlapCheck, through_temporaries
+from kernloom.runtime.patterns import PATTERNS
+from kernloom.runtime.plan import Plan, Request
+from kernloom.runtime.records import Record
+
+# Takes a call's inputs, the values of their slots (and of `out`'s), and `out`; gives the result.
+Call = Callable[[Sequence[Any], list[Any], Any], Any]
+
+
+def plan_around_overlap(record: Record, request: Request) -> Plan:
+    assert request.outs is not None
+    fresh = PATTERNS[record.pattern].plan(record, request._replace(outs=None))
+    return through_temporaries(fresh, len(request.inputs), request.outs, request.device)
+
+
+def bind(record: Record, request: Request, kind: Kind, gpu: int | None, backend: Backend) -> Call:
+    plan = PATTERNS[record.pattern].plan(record, request)
+    if request.outs is None:
+        allocators = [kind.allocator(view, gpu, request.inputs) for view in plan.results]
+        return _allocating(allocators, _runner(plan, kind, gpu, backend))
+
+    needs_temporary = OverlapCheck(request.inputs, request.outs, plan.works_in_place).needs_temporary
+    run = _runner(plan, kind, gpu, backend)
+    detour = cache(lambda: _runner(plan_around_overlap(record, request), kind, gpu, backend))
+    mark_written, is_single = kind.mark_written, len(request.outs) == 1
+
+    def fill(inputs: Sequence[Any], values: list[Any], outs: Sequence[Any]) -> Any:
+        (detour() if needs_temporary(values) else run)(inputs, values)
+        for out in outs:
+            mark_written(out)
+        return outs[0] if is_single else outs
+
+    return fill
+
+
+Runner = Callable[[Sequence[Any], list[Any]], None]
+
+
+def _allocating(allocators: Sequence[Callable[[Sequence[Any]], tuple[Any, int]]], run: Runner) -> Call:
+    allocate = allocators[0]
+
+    def one_result(inputs: Sequence[Any], values: list[Any], outs: None) -> Any:
+        result, address = allocate(inputs)
+        values.append(address)
+        run(inputs, values)
+        return result
+
+    def several_results(inputs: Sequence[Any], values: list[Any], outs: None) -> Any:
+        results, addresses = zip(*(allocate(inputs) for allocate in allocators), strict=True)
+        values.extend(addresses)
+        run(inputs, values)
+        return results
+
+    return one_result if len(allocators) == 1 else several_results
+
+
+def _runner(plan: Plan, kind: Kind, gpu: int | None, backend: Backend) -> Runner:
+    launchers = [backend.launcher(launch) for launch in plan.launches]
+    workspaces = [kind.workspace_allocator(size, gpu) for size in plan.workspaces]
+    fitters, current_stream, settle = plan.fitters, kind.stream_getter(gpu), kind.settler(gpu)
+
+    def run(inputs: Sequence[Any], values: list[Any]) -> None:
+        for position, fit in fitters:
+            values[position] = fit(values[position])
+        held = []
+        for allocate in workspaces:
+            workspace, address = allocate(inputs)
+            held.append(workspace)
+            values.append(address)
+        stream = current_stream()
+        for start in launchers:
+            start(values, stream)
+        if settle:
+            settle()
+
+    return run

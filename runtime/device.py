@@ -1,0 +1,31 @@
+"""What a planner knows of a device. It is plain data, so one can plan for a GPU without having it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Device(NamedTuple):
+    name: str
+    arch: str  # "cpu", "emulator", or an NVRTC target such as "sm_90a"
+    warp: int
+    multiprocessors: int
+    threads_per_multiprocessor: int
+
+    @property
+    def is_fast_cpu(self) -> bool:
+        return self.warp == 1
+
+    @property
+    def resident_threads(self) -> int:
+        return self.multiprocessors * self.threads_per_multiprocessor
+
+
+H100 = Device("NVIDIA H100", "sm_90a", 32, 132, 2048)
+EMULATOR = H100._replace(name="emulated H100", arch="emulator")
+
+# The number of cores is left out on purpose: plans, and so results, must not depend on it.
+FAST_CPU = Device("CPU", "cpu", 1, 1, 1)
+
+# The widest load or store of a GPU thread, and so the most alignment that can matter.
+VECTOR_BYTES = 16

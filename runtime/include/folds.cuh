@@ -1,0 +1,190 @@
+// Folds are monoids. Each has a State with an `identity` and an associative `merge`, and
+//   absorb(state, values, first, step)   takes in a vector whose indices are first + j * step
+//   result(state, count)                 gives the value that the body sees.
+// Working a vector at a time spreads the cost of a rescale, a division or an index search.
+#pragma once
+#include "math_policies.cuh"
+#include "tuple.cuh"
+
+namespace kl::fold {
+
+// Pairwise, which is accurate, and parallel on every target.
+template <class T, int N, class Combine>
+KL_FN T tree(const Vec<T, N>& values, Combine combine) {
+  static_assert((N & (N - 1)) == 0, "vector widths are powers of two");
+  if constexpr (N == 1) {
+    return values.at[0];
+  } else {
+    Vec<T, N / 2> halves;
+    KL_LANES for (int j = 0; j < N / 2; ++j) halves.at[j] = combine(values.at[j], values.at[j + N / 2]);
+    return tree(halves, combine);
+  }
+}
+
+// The sum of term(j) for j < N.
+template <int N, class Term>
+KL_FN auto total(Term term) {
+  return tree(get<0>(for_lanes<N>(term)), [](auto a, auto b) KL_LAMBDA { return a + b; });
+}
+
+// A fold whose state is a single value, kept as an array of D would keep it.
+template <class Self, class D>
+struct Simple {
+  using State = Compute<D>;
+
+  template <class T, int N>
+  static KL_FN void absorb(State& state, const Vec<T, N>& values, i64, i64) {
+    const auto terms = for_lanes<N>([&](int j) KL_LAMBDA { return cast<D>(values.at[j]); });
+    state = Self::merge(state, tree(get<0>(terms), [](State a, State b) KL_LAMBDA { return Self::merge(a, b); }));
+  }
+  static KL_FN State result(State state, i64) { return state; }
+};
+
+template <class D>
+struct Sum : Simple<Sum<D>, D> {
+  static KL_FN Compute<D> identity() { return 0; }
+  static KL_FN Compute<D> merge(Compute<D> a, Compute<D> b) { return cast<D>(add(a, b)); }
+};
+
+template <class D>
+struct Prod : Simple<Prod<D>, D> {
+  static KL_FN Compute<D> identity() { return 1; }
+  static KL_FN Compute<D> merge(Compute<D> a, Compute<D> b) { return cast<D>(multiply(a, b)); }
+};
+
+template <class T>
+struct Max : Simple<Max<T>, T> {
+  static KL_FN T identity() { if constexpr (IS_FLOAT<T>) return -infinity<T>(); else return LOWEST<T>; }
+  static KL_FN T merge(T a, T b) { return maximum(a, b); }
+  static KL_FN bool beats(T a, T b) { return a > b; }
+};
+
+template <class T>
+struct Min : Simple<Min<T>, T> {
+  static KL_FN T identity() { if constexpr (IS_FLOAT<T>) return infinity<T>(); else return HIGHEST<T>; }
+  static KL_FN T merge(T a, T b) { return minimum(a, b); }
+  static KL_FN bool beats(T a, T b) { return a < b; }
+};
+
+// Statistics of integers are taken in f64, where they neither wrap nor lose the low digits.
+template <class D> using Floating = If<IS_FLOAT<Compute<D>>, D, f64>;
+
+template <class D>
+struct Mean : Sum<Floating<D>> {
+  using T = Compute<Floating<D>>;
+  static KL_FN T result(T sum, i64 count) { return sum / T(count); }
+};
+
+// The first index of the extreme value, where NaN is the most extreme.
+template <class Extreme>
+struct Arg {
+  using T = typename Extreme::State;
+  struct State { T value; i64 index; };
+
+  static KL_FN State identity() { return {Extreme::identity(), HIGHEST<i64>}; }
+  static KL_FN bool beats(T a, T b) { return Extreme::beats(a, b) | ((a != a) & (b == b)); }
+
+  static KL_FN State merge(State a, State b) {
+    const bool take_b = beats(b.value, a.value) | (!beats(a.value, b.value) & (b.index < a.index));
+    return {take_b ? b.value : a.value, take_b ? b.index : a.index};
+  }
+
+  // A thread meets its indices in rising order, so only a strictly better value needs a search.
+  template <int N>
+  static KL_FN void absorb(State& state, const Vec<T, N>& values, i64 first, i64 step) {
+    const T best = tree(values, [](T a, T b) KL_LAMBDA { return Extreme::merge(a, b); });
+    if (!(beats(best, state.value) | (state.index == HIGHEST<i64>))) return;
+    const auto matches = for_lanes<N>([&](int j) KL_LAMBDA {
+      return (values.at[j] == best) | (values.at[j] != values.at[j]) ? j : N;
+    });
+    state = {best, first + tree(get<0>(matches), [](int a, int b) KL_LAMBDA { return a < b ? a : b; }) * step};
+  }
+  static KL_FN i64 result(State state, i64) { return state.index; }
+};
+
+template <class T> using ArgMax = Arg<Max<T>>;
+template <class T> using ArgMin = Arg<Min<T>>;
+
+// The sum of squared deviations from the mean, in one pass and without cancellation (Chan et al.).
+template <class D>
+struct SquaredDeviations {
+  using T = Compute<Floating<D>>;
+  struct State { T count, mean, squares; };
+
+  static KL_FN State identity() { return {0, 0, 0}; }
+
+  static KL_FN State merge(State a, State b) {
+    const T count = a.count + b.count, share = b.count / (count > 0 ? count : 1), gap = b.mean - a.mean;
+    return {count, a.mean + gap * share, a.squares + b.squares + gap * (gap * (a.count * share))};
+  }
+
+  template <class X, int N>
+  static KL_FN void absorb(State& state, const Vec<X, N>& values, i64, i64) {
+    const T pivot = T(values.at[0]);
+    const T shift = total<N>([&](int j) KL_LAMBDA { return T(values.at[j]) - pivot; }) * (T(1) / N);
+    const T squares = total<N>([&](int j) KL_LAMBDA {
+      const T deviation = T(values.at[j]) - pivot - shift;
+      return deviation * deviation;
+    });
+    state = merge(state, {N, pivot + shift, squares});
+  }
+  static KL_FN T result(State state, i64) { return state.squares; }
+};
+
+// The sum of exp(x - shift). The shift is the largest x, kept finite so that inf - inf cannot arise.
+template <class D, class M>
+struct LogSumExp {
+  using T = Compute<Floating<D>>;
+  struct State { T shift, sum; };
+
+  static KL_FN State identity() { return {lowest<T>(), 0}; }
+
+  static KL_FN State merge(State a, State b) {
+    const T shift = maximum(a.shift, b.shift);
+    return {shift, a.sum * M::exp(a.shift - shift) + b.sum * M::exp(b.shift - shift)};
+  }
+
+  template <class X, int N>
+  static KL_FN void absorb(State& state, const Vec<X, N>& values, i64, i64) {
+    const T top = T(tree(values, [](X a, X b) KL_LAMBDA { return maximum(a, b); }));
+    const T shift = maximum(state.shift, minimum(top, largest<T>()));
+    const T added = total<N>([&](int j) KL_LAMBDA { return M::exp(T(values.at[j]) - shift); });
+    state = {shift, state.sum * M::exp(state.shift - shift) + added};
+  }
+  static KL_FN T result(State state, i64) { return state.shift + log(state.sum); }
+};
+
+// Several folds that are run in one pass over the data: itself a monoid, on tuples.
+template <class Positions, class... Folds> struct Product;
+template <int... I, class... Folds>
+struct Product<Indices<I...>, Folds...> {
+  using State = Tuple<typename Folds::State...>;
+  using Results = Tuple<decltype(Folds::result(Folds::identity(), 0))...>;
+
+  static KL_FN State identity() { return tuple(Folds::identity()...); }
+  static KL_FN State merge(const State& a, const State& b) { return tuple(Folds::merge(get<I>(a), get<I>(b))...); }
+
+  template <class Terms>
+  static KL_FN void absorb(State& state, const Terms& terms, i64 first, i64 step) {
+    (Folds::absorb(get<I>(state), get<I>(terms), first, step), ...);
+  }
+  static KL_FN Results result(const State& state, i64 count) { return tuple(Folds::result(get<I>(state), count)...); }
+};
+
+template <class... Folds> using Together = Product<IndicesBelow<sizeof...(Folds)>, Folds...>;
+
+// What a body knows of one row. A fold over the result of another takes a further pass.
+template <class... Passes>
+struct Row {
+  i64 count;
+  Tuple<typename Passes::Results...> results;
+
+  static constexpr int PASSES = sizeof...(Passes);
+  template <int P, class T> static T pick(const Item<P, T>&);
+  template <int P> using Pass = decltype(pick<P>(Tuple<Passes...>{}));
+};
+
+template <int PASS, int I, class... Passes>
+KL_FN auto folded(const Row<Passes...>& row) { return get<I>(get<PASS>(row.results)); }
+
+}  // namespace kl::fold

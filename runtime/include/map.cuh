@@ -1,0 +1,197 @@
+// The map pattern: every result element is a function of the inputs' elements at its position.
+// patterns/map.py chooses the Config and fills the Arguments.
+#pragma once
+#include "math_policies.cuh"
+#include "operands.cuh"
+
+namespace kl::map {
+
+template <class Config, class Inputs = typename Config::Inputs, class Results = typename Config::Results>
+struct Schedule;
+
+template <class Config, class... Inputs, class... Results>
+struct Schedule<Config, List<Inputs...>, List<Results...>> {
+  using Index = typename Config::Index;
+  static constexpr int THREADS = Config::THREADS, RANK = Config::RANK, VEC = Config::VEC, UNROLL = Config::UNROLL;
+  static constexpr int OPERANDS = sizeof...(Inputs) + sizeof...(Results);
+
+  using Point = Vec<Index, RANK>;
+  template <int N> using Elements = Loaded<N, Inputs...>;
+
+  struct Arguments {
+    Slot slots[OPERANDS];
+    Dimensions<Index, RANK, OPERANDS> dimensions;
+    Index count;
+    Divisor<Index> tiles_across, tiles_down;
+  };
+
+  template <class Body>
+  static KL_FN void run(const Arguments& a) {
+    await_previous_kernel();
+    if constexpr (Config::TILE == 0) run_linear<Body>(a);
+    else run_tiled<Body>(a);
+  }
+
+ private:
+  // Where a vector starts. The compiler drops whichever form no operand uses.
+  struct Place {
+    Index flat;
+    Point point;
+  };
+
+  static KL_FN Place place_of(const Arguments& a, Index flat) { return {flat, a.dimensions.locate(flat)}; }
+
+  template <class Op>
+  static KL_FN Index offset(const Arguments& a, const Place& place) {
+    return Op::ACCESS == Access::flat ? place.flat : a.dimensions.template offset<Op>(place.point);
+  }
+
+  // With ragged rows a vector may run on into the next row. Flat operands do not notice.
+  template <class Op, int N>
+  static constexpr bool MAY_STRADDLE = Config::RAGGED && N > 1 && !Op::IS_CONSTANT && Op::ACCESS != Access::flat;
+
+  template <int N>
+  static KL_FN bool straddles(const Arguments& a, const Place& place) {
+    return place.point.at[0] + N > a.dimensions.extent[0].value;
+  }
+
+  template <class Op>
+  static KL_FN auto& element(const Arguments& a, Index flat) {
+    return a.slots[Op::SLOT].template as_pointer<typename Op::Element>()[offset<Op>(a, place_of(a, flat))];
+  }
+
+  template <class Op, int N>
+  static KL_FN void load(Lanes<Op, N>& lanes, const Arguments& a, const Place& place) {
+    if constexpr (MAY_STRADDLE<Op, N>) {
+      if (straddles<N>(a, place)) {
+        KL_LANES for (int j = 0; j < N; ++j) lanes.stored.at[j] = element<Op>(a, place.flat + j);
+        return;
+      }
+    }
+    lanes.load(a.slots[Op::SLOT], offset<Op>(a, place), a.dimensions.stride[Op::SLOT][0]);
+  }
+
+  template <class Op, class T, int N>
+  static KL_FN void write(const Vec<T, N>& values, const Arguments& a, const Place& place) {
+    if constexpr (MAY_STRADDLE<Op, N>) {
+      if (straddles<N>(a, place)) {
+        KL_LANES for (int j = 0; j < N; ++j) element<Op>(a, place.flat + j) = convert<typename Op::Element>(values.at[j]);
+        return;
+      }
+    }
+    store<Op>(a.slots[Op::SLOT], offset<Op>(a, place), a.dimensions.stride[Op::SLOT][0], values);
+  }
+
+  template <class Body, int N>
+  static KL_FN void apply(const Elements<N>& elements, const Arguments& a, const Place& place) {
+    const auto values = for_lanes<N>([&](int j) KL_LAMBDA { return Body::apply(elements.template at<Inputs>(j)...); });
+    (write<Results>(get<Results::SLOT - sizeof...(Inputs)>(values), a, place), ...);
+  }
+
+  // A block takes a run of UNROLL * THREADS vectors. Every load is issued before the first use.
+  template <class Body>
+  static KL_FN void run_linear(const Arguments& a) {
+    const Index start = Index(block_index()) * (UNROLL * THREADS * VEC), whole = a.count & -VEC;
+    const Index first = start + thread_index() * VEC;
+
+    Elements<VEC> elements[UNROLL];
+    KL_UNROLL for (int u = 0; u < UNROLL; ++u)
+      if (const Index flat = first + u * (THREADS * VEC); flat < whole)
+        (load(elements[u].template of<Inputs>(), a, place_of(a, flat)), ...);
+    KL_UNROLL for (int u = 0; u < UNROLL; ++u)
+      if (const Index flat = first + u * (THREADS * VEC); flat < whole) apply<Body>(elements[u], a, place_of(a, flat));
+
+    // The first block also takes the few elements that do not fill a vector.
+    if (VEC == 1 || start != 0) return;
+    KL_ROLLED for (Index flat = whole + thread_index(); flat < a.count; flat += THREADS) {
+      Elements<1> single;
+      (load(single.template of<Inputs>(), a, place_of(a, flat)), ...);
+      apply<Body>(single, a, place_of(a, flat));
+    }
+  }
+
+  // A block takes a square of the two innermost dimensions. Transposed inputs are read along
+  // their own dense direction into shared memory, so both sides of the map are coalesced.
+  static constexpr int TILE = Config::TILE ? Config::TILE : VEC;
+  static constexpr int ROW_VECTORS = TILE / VEC, STEPS = TILE * ROW_VECTORS / THREADS;
+
+  template <class Op>
+  struct Stage {
+    alignas(16) typename Op::Element cells[Op::ACCESS == Access::transposed ? TILE * TILE : 1];
+
+    // Permuting each row's vectors by the row keeps the banks apart, both along rows and across them.
+    KL_FN auto* cell(int row, int column) {
+      return cells + row * TILE + (column ^ (WARP > 1 ? row & -VEC : 0));
+    }
+  };
+  struct Stages : Stage<Inputs>... {};
+
+  // This thread's vector of one step, in the tile's own coordinates.
+  struct Cell { int row, column; };
+  static KL_FN Cell cell_of(int step) {
+    const unsigned vector = step * THREADS + thread_index();
+    return {int(vector / ROW_VECTORS), int(vector % ROW_VECTORS * VEC)};
+  }
+
+  template <class Body>
+  static KL_FN void run_tiled(const Arguments& a) {
+    const Index block = Index(block_index()), band = a.tiles_across.divide(block), batch = a.tiles_down.divide(band);
+    Point corner = a.dimensions.template locate<2>(batch);
+    corner.at[0] = (block - band * a.tiles_across.value) * TILE;
+    corner.at[1] = (band - batch * a.tiles_down.value) * TILE;
+
+    // Runs visit(place) unless the cell at (across, down) lies outside the array.
+    const auto within = [&](int across, int down, auto visit) KL_LAMBDA {
+      Place place{0, corner};
+      place.point.at[0] += across, place.point.at[1] += down;
+      if (place.point.at[0] < a.dimensions.extent[0].value && place.point.at[1] < a.dimensions.extent[1].value) visit(place);
+    };
+
+    // A step fetches its share of every input at once: transposed ones with the roles swapped.
+    const auto fetch = [&](auto op, auto& lanes, Cell cell) KL_LAMBDA {
+      using Op = decltype(op);
+      if constexpr (Op::ACCESS == Access::transposed) {
+        within(cell.row, cell.column, [&](const Place& place) KL_LAMBDA {
+          load_vector(lanes.stored, a.slots[Op::SLOT].template as_pointer<typename Op::Element>() + offset<Op>(a, place));
+        });
+      } else {
+        within(cell.column, cell.row, [&](const Place& place) KL_LAMBDA { load(lanes, a, place); });
+      }
+    };
+    Stages& stages = shared<Stages>();
+    const auto stage = [&](auto op, const auto& lanes, Cell cell) KL_LAMBDA {
+      using Op = decltype(op);
+      if constexpr (Op::ACCESS == Access::transposed)
+        store_vector(static_cast<Stage<Op>&>(stages).cell(cell.row, cell.column), lanes.stored);
+    };
+    const auto unstage = [&](auto op, auto& lanes, Cell cell) KL_LAMBDA {
+      using Op = decltype(op);
+      if constexpr (Op::ACCESS == Access::transposed)
+        KL_LANES for (int j = 0; j < VEC; ++j)
+          lanes.stored.at[j] = *static_cast<Stage<Op>&>(stages).cell(cell.column + j, cell.row);
+    };
+
+    Elements<VEC> elements[STEPS];
+    KL_STEPS for (int s = 0; s < STEPS; ++s) (fetch(Inputs{}, elements[s].template of<Inputs>(), cell_of(s)), ...);
+    KL_STEPS for (int s = 0; s < STEPS; ++s) (stage(Inputs{}, elements[s].template of<Inputs>(), cell_of(s)), ...);
+    sync_block();  // the tiles are whole
+    KL_STEPS for (int s = 0; s < STEPS; ++s) {
+      const Cell cell = cell_of(s);
+      (unstage(Inputs{}, elements[s].template of<Inputs>(), cell), ...);
+      within(cell.column, cell.row, [&](const Place& place) KL_LAMBDA { apply<Body>(elements[s], a, place); });
+    }
+  }
+};
+
+// Moves a result out of the temporary that stood in for an overlapping `out`.
+template <class D>
+struct Copy {
+  static KL_FN Compute<D> apply(Compute<D> x) { return x; }
+};
+
+template <class Schedule, class D>
+KL_KERNEL(Schedule::THREADS) copy_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+  Schedule::template run<Copy<D>>(arguments);
+}
+
+}  // namespace kl::map

@@ -1,0 +1,119 @@
+// How a schedule finds and moves its operands. patterns/operands.py is the Python side.
+#pragma once
+#include "convert.cuh"
+#include "tuple.cuh"
+
+namespace kl {
+
+// How an operand's elements lie along the direction that a thread's vector runs in.
+enum class Access {
+  absent,      // an optional input that was not given
+  number,      // passed by value
+  uniform,     // a single element in memory
+  flat,        // aligned, and its offset is the flat index: needs no coordinates
+  dense,       // neighbours, aligned for a vector load
+  broadcast,   // one element for the whole vector
+  strided,     // anything else: element by element
+  transposed,  // dense along the second dimension: staged through shared memory
+};
+
+template <int SLOT_, class Element_, Access ACCESS_>
+struct Operand {
+  static constexpr int SLOT = SLOT_;
+  static constexpr Access ACCESS = ACCESS_;
+  static constexpr bool IS_CONSTANT = ACCESS <= Access::uniform;
+  using Element = Element_;
+};
+
+// A pointer, or a number in the low bytes.
+union Slot {
+  void* pointer;
+  u8 bytes[8];
+
+  template <class T> KL_FN T* as_pointer() const { return static_cast<T*>(pointer); }
+  template <class T> KL_FN T as_number() const { return bit_cast<Vec<T, 8 / sizeof(T)>>(*this).at[0]; }
+};
+
+// Division of a non-negative index by a run-time constant, as a multiplication (Granlund and Montgomery).
+template <class Index>
+struct Divisor {
+  using Magic = Unsigned<sizeof(Index)>;
+  Index value;
+  Magic magic;
+  Index shift;
+
+  KL_FN Index divide(Index n) const { return Index((mul_high(Magic(n), magic) + Magic(n)) >> shift); }
+};
+
+// Merged dimensions, the innermost first, and every operand's strides along them, in elements.
+template <class Index, int RANK, int OPERANDS>
+struct Dimensions {
+  using Point = Vec<Index, RANK>;
+
+  Divisor<Index> extent[RANK];
+  Index stride[OPERANDS][RANK];
+
+  // The coordinates of a flat index over the dimensions from FIRST on.
+  template <int FIRST = 0>
+  KL_FN Point locate(Index flat) const {
+    Point point{};
+    KL_UNROLL for (int d = FIRST; d < RANK - 1; ++d) {
+      const Index outer = extent[d].divide(flat);
+      point.at[d] = flat - outer * extent[d].value;
+      flat = outer;
+    }
+    if constexpr (FIRST < RANK) point.at[RANK - 1] = flat;
+    return point;
+  }
+
+  template <class Op>
+  KL_FN Index offset(const Point& point) const {
+    Index sum = 0;
+    KL_UNROLL for (int d = 0; d < RANK; ++d) sum += point.at[d] * stride[Op::SLOT][d];
+    return sum;
+  }
+};
+
+// N elements of one input, as they were stored.
+template <class Op, int N>
+struct Lanes {
+  using Element = typename Op::Element;
+  static constexpr bool IS_SINGLE = Op::IS_CONSTANT || Op::ACCESS == Access::broadcast;
+
+  Vec<Element, IS_SINGLE ? 1 : N> stored;
+
+  template <class Index>
+  KL_FN void load(const Slot& slot, Index offset, Index stride) {
+    const Element* base = slot.as_pointer<Element>();
+    if constexpr (Op::ACCESS == Access::absent) stored.at[0] = {};
+    else if constexpr (Op::ACCESS == Access::number) stored.at[0] = slot.as_number<Element>();
+    else if constexpr (Op::ACCESS == Access::uniform) stored.at[0] = *base;
+    else if constexpr (IS_SINGLE || N == 1) stored.at[0] = base[offset];
+    else if constexpr (Op::ACCESS == Access::flat || Op::ACCESS == Access::dense) load_vector(stored, base + offset);
+    else KL_LANES for (int j = 0; j < N; ++j) stored.at[j] = base[offset + j * stride];
+  }
+
+  KL_FN Compute<Element> operator[](int j) const { return widen(stored.at[IS_SINGLE ? 0 : j]); }
+};
+
+// N elements of every input.
+template <int N, class... Inputs>
+struct Loaded : Lanes<Inputs, N>... {
+  template <class Op> KL_FN Lanes<Op, N>& of() { return *this; }
+  template <class Op> KL_FN auto at(int j) const { return static_cast<const Lanes<Op, N>&>(*this)[j]; }
+};
+
+// Rounds N values to a result's dtype and writes them.
+template <class Op, class Index, class T, int N>
+KL_FN void store(const Slot& slot, Index offset, Index stride, const Vec<T, N>& values) {
+  using Element = typename Op::Element;
+  Vec<Element, N> rounded;
+  convert_vector(rounded, values);
+  Element* base = slot.as_pointer<Element>();
+  if constexpr (N > 1 && (Op::ACCESS == Access::flat || Op::ACCESS == Access::dense)) store_vector(base + offset, rounded);
+  else KL_LANES for (int j = 0; j < N; ++j) base[offset + j * stride] = rounded.at[j];
+}
+
+template <class T> KL_FN T lesser(T a, T b) { return a < b ? a : b; }
+
+}  // namespace kl

@@ -1,0 +1,278 @@
+// The reduce pattern: each result element folds one row, that is, the inputs over the folded
+// dimensions. patterns/reduce.py chooses the Config and fills the Arguments.
+//
+// A team of LANES threads shares a row. A team of one is the variant per_unit; one within a warp,
+// which merges by shuffles, per_plane; a larger one, which also needs shared memory, per_cube.
+// multi_cube splits the row between blocks, and a second launch merges their states in order.
+//
+// Vectors follow memory. They run along the row when its elements are neighbours; otherwise they
+// run across rows, and COLUMNS neighbouring threads work on neighbouring vectors.
+#pragma once
+#include "folds.cuh"
+#include "operands.cuh"
+
+namespace kl::reduce {
+
+enum class Phase {
+  whole,  // every pass over whole rows
+  split,  // pass PASS over part of each row, leaving states in the workspace
+  merge,  // merges those states
+};
+
+template <class T>
+KL_FN T shuffle_xor(const T& value, int mask) {
+  union { T value; u32 words[(sizeof(T) + 3) / 4]; } parcel;
+  parcel.words[(sizeof(T) - 1) / 4] = 0;
+  parcel.value = value;
+  KL_UNROLL for (u32& word : parcel.words) word = shuffle_xor_word(word, mask);
+  return parcel.value;
+}
+
+template <class Config, class Inputs = typename Config::Inputs, class Results = typename Config::Results>
+struct Schedule;
+
+template <class Config, class... Inputs, class... Results>
+struct Schedule<Config, List<Inputs...>, List<Results...>> {
+  using Index = typename Config::Index;
+  static constexpr int THREADS = Config::THREADS, LANES = Config::LANES, COLUMNS = Config::COLUMNS;
+  static constexpr int VEC = Config::VEC, UNROLL = Config::UNROLL;
+  static constexpr int OPERANDS = sizeof...(Inputs) + sizeof...(Results);
+  static constexpr Phase PHASE = Config::PHASE;
+  static_assert(THREADS % (LANES * COLUMNS) == 0, "a block holds whole teams");
+
+  struct Arguments {
+    Slot slots[OPERANDS];
+    Slot states;   // [splits][rows], from the split phase to the merge phase
+    Slot carried;  // [rows], from one split pass to the next
+    Dimensions<Index, Config::KEPT_RANK, OPERANDS> kept;
+    Dimensions<Index, Config::FOLDED_RANK, OPERANDS> folded;
+    Index rows, length;
+    Index splits, share;             // blocks to a row, and the elements that each takes of it
+    Divisor<Index> blocks_per_split;
+    Divisor<Index> vectors_per_line;  // across the innermost kept dimension
+  };
+
+  template <class Body>
+  static KL_FN void run(const Arguments& a) {
+    using Row = typename Body::Row;
+    static_assert(Row::PASSES == 1 || sizeof(Row) <= Config::STATE_BYTES, "the workspace is too small");
+    await_previous_kernel();
+
+    const Seat seat = take_seat(a);
+    Row rows[WIDTH];
+    KL_LANES for (int j = 0; j < WIDTH; ++j) {
+      if constexpr (Config::PASS > 0) rows[j] = a.carried.template as_pointer<Row>()[seat.row + j];
+      rows[j].count = a.length;
+    }
+    run_pass<Body, Config::PASS>(a, seat, rows);
+  }
+
+ private:
+  static constexpr int WIDTH = Config::ACROSS ? VEC : 1;  // rows to a thread
+  static constexpr int TEAM_SPAN = LANES * COLUMNS;       // threads that hold COLUMNS interleaved teams
+
+  // A thread's part of the work.
+  struct Seat {
+    Index row;  // the first of its WIDTH rows
+    Vec<Index, Config::KEPT_RANK> point;
+    Index split, begin, end;
+    int lane;
+    bool writes;
+  };
+
+  // Threads past the last row read nothing, but stay for the shuffles and barriers.
+  static KL_FN Seat take_seat(const Arguments& a) {
+    const unsigned thread = thread_index();
+    Index block = Index(block_index());
+    Seat seat{};
+    seat.lane = thread / COLUMNS % LANES;
+    seat.end = PHASE == Phase::merge ? a.splits : a.length;
+    if constexpr (PHASE == Phase::split) {
+      seat.split = a.blocks_per_split.divide(block);
+      block -= seat.split * a.blocks_per_split.value;
+      seat.begin = Index(lesser<i64>(i64(seat.split) * a.share, a.length));
+      seat.end = seat.begin + lesser(a.share, a.length - seat.begin);
+    }
+    seat.row = block * (THREADS / LANES) + Index(thread / TEAM_SPAN * COLUMNS + thread % COLUMNS);
+    if constexpr (WIDTH > 1) {
+      // Where vectors need no alignment, a line's last one steps back to end at the edge.
+      const Index width = a.kept.extent[0].value, line = a.vectors_per_line.divide(seat.row);
+      seat.row = line * width + lesser((seat.row - line * a.vectors_per_line.value) * WIDTH, width - WIDTH);
+    }
+    seat.writes = seat.row < a.rows && seat.lane == 0;
+    if (seat.row >= a.rows) seat.row = 0, seat.end = seat.begin;
+    seat.point = a.kept.locate(seat.row);
+    return seat;
+  }
+
+  template <class Body, int PASS, class Row>
+  static KL_FN void run_pass(const Arguments& a, const Seat& seat, Row (&rows)[WIDTH]) {
+    using Fold = typename Row::template Pass<PASS>;
+    using State = typename Fold::State;
+    static_assert(sizeof(State) <= Config::STATE_BYTES, "the workspace is too small");
+    State* const saved = a.states.template as_pointer<State>() + seat.row;
+
+    State states[WIDTH];
+    KL_LANES for (int j = 0; j < WIDTH; ++j) states[j] = Fold::identity();
+    if constexpr (PHASE == Phase::merge) merge_saved<Fold>(a, seat, saved, states);
+    else if constexpr (Config::ACROSS) fold_across<Body, PASS, Fold>(a, seat, rows, states);
+    else fold_along<Body, PASS, Fold>(a, seat, rows[0], states[0]);
+    if constexpr (LANES > 1) merge_team<Fold, (Row::PASSES > 1)>(states);
+
+    if constexpr (PHASE == Phase::split) {
+      if (seat.writes) KL_LANES for (int j = 0; j < WIDTH; ++j) saved[i64(seat.split) * a.rows + j] = states[j];
+    } else {
+      KL_LANES for (int j = 0; j < WIDTH; ++j) get<PASS>(rows[j].results) = Fold::result(states[j], a.length);
+      if constexpr (PASS + 1 == Row::PASSES) {
+        if (seat.writes) finish<Body>(a, seat, rows);
+      } else if constexpr (PHASE == Phase::whole) {
+        run_pass<Body, PASS + 1>(a, seat, rows);
+      } else if (seat.writes) {
+        KL_LANES for (int j = 0; j < WIDTH; ++j) a.carried.template as_pointer<Row>()[seat.row + j] = rows[j];
+      }
+    }
+  }
+
+  // Loads N elements of every input, from element `index` of the seat's first row on.
+  template <int N>
+  static KL_FN void load(Loaded<N, Inputs...>& elements, const Arguments& a, const Seat& seat, Index index) {
+    const auto point = a.folded.locate(index);
+    (elements.template of<Inputs>().load(
+         a.slots[Inputs::SLOT],
+         a.kept.template offset<Inputs>(seat.point) + folded_offset<Inputs>(a, point),
+         Config::ACROSS ? a.kept.stride[Inputs::SLOT][0] : a.folded.stride[Inputs::SLOT][0]),
+     ...);
+  }
+
+  // A stride that is known to be 1 lets the compiler fold a thread's steps into its loads.
+  template <class Op>
+  static KL_FN Index folded_offset(const Arguments& a, const Vec<Index, Config::FOLDED_RANK>& point) {
+    if constexpr (!Config::ACROSS && Config::FOLDED_RANK == 1 && Op::ACCESS == Access::dense) return point.at[0];
+    else return a.folded.template offset<Op>(point);
+  }
+
+  // How many elements precede the first aligned vector. The planner makes the dense inputs agree.
+  static KL_FN Index misaligned_head(const Arguments& a, const Seat& seat) {
+    Index head = 0;
+    const auto measure = [&](auto op) KL_LAMBDA {
+      using Op = decltype(op);
+      if constexpr (Config::PEEL && Op::ACCESS == Access::dense) {
+        const auto* start = a.slots[Op::SLOT].template as_pointer<typename Op::Element>();
+        start += a.kept.template offset<Op>(seat.point) + seat.begin;
+        head = Index((0 - reinterpret_cast<u64>(start) / sizeof *start) % VEC);
+      }
+    };
+    (measure(Inputs{}), ...);
+    return lesser(head, seat.end - seat.begin);
+  }
+
+  template <class Body, int PASS, class Fold, class Row>
+  static KL_FN void fold_along(const Arguments& a, const Seat& seat, const Row& row, typename Fold::State& state) {
+    const auto absorb = [&](const auto& elements, auto width, Index index) KL_LAMBDA {
+      const auto terms = for_lanes<decltype(width)::VALUE>([&](int j) KL_LAMBDA {
+        return Body::terms(Constant<PASS>{}, row, elements.template at<Inputs>(j)...);
+      });
+      Fold::absorb(state, terms, index, 1);
+    };
+    const auto singly = [&](Index begin, Index end) KL_LAMBDA {
+      KL_ROLLED for (Index index = begin + seat.lane; index < end; index += LANES) {
+        Loaded<1, Inputs...> element;
+        load(element, a, seat, index);
+        absorb(element, Constant<1>{}, index);
+      }
+    };
+
+    const Index begin = seat.begin + misaligned_head(a, seat), end = begin + ((seat.end - begin) & -VEC);
+    if constexpr (Config::PEEL) singly(seat.begin, begin);
+
+    constexpr int STEP = LANES * VEC;
+    KL_ROLLED for (Index first = begin + seat.lane * VEC; first < end; first += UNROLL * STEP) {
+      Loaded<VEC, Inputs...> elements[UNROLL];
+      KL_UNROLL for (int u = 0; u < UNROLL; ++u)
+        if (u == 0 || first + u * STEP < end) load(elements[u], a, seat, first + u * STEP);
+      KL_UNROLL for (int u = 0; u < UNROLL; ++u)
+        if (u == 0 || first + u * STEP < end) absorb(elements[u], Constant<VEC>{}, first + u * STEP);
+    }
+    if constexpr (Config::PEEL) singly(end, seat.end);
+  }
+
+  template <class Body, int PASS, class Fold, class Row>
+  static KL_FN void fold_across(const Arguments& a, const Seat& seat, const Row (&rows)[WIDTH],
+                                typename Fold::State (&states)[WIDTH]) {
+    Index index = seat.begin + seat.lane;
+    const auto advance = [&](auto depth) KL_LAMBDA {
+      constexpr int DEPTH = decltype(depth)::VALUE;
+      KL_ROLLED for (; index + (DEPTH - 1) * LANES < seat.end; index += DEPTH * LANES) {
+        Loaded<VEC, Inputs...> elements[DEPTH];
+        KL_UNROLL for (int u = 0; u < DEPTH; ++u) load(elements[u], a, seat, index + u * LANES);
+        KL_LANES for (int j = 0; j < WIDTH; ++j) {
+          const auto terms = for_lanes<DEPTH>([&](int u) KL_LAMBDA {
+            return Body::terms(Constant<PASS>{}, rows[j], elements[u].template at<Inputs>(j)...);
+          });
+          Fold::absorb(states[j], terms, index, LANES);
+        }
+      }
+    };
+    advance(Constant<UNROLL>{});
+    if constexpr (UNROLL > 1) advance(Constant<1>{});
+  }
+
+  template <class Fold, class State>
+  static KL_FN void merge_saved(const Arguments& a, const Seat& seat, const State* saved, State (&states)[WIDTH]) {
+    KL_ROLLED for (Index first = seat.lane; first < seat.end; first += UNROLL * LANES) {
+      State parts[UNROLL];
+      KL_UNROLL for (int u = 0; u < UNROLL; ++u)
+        parts[u] = first + u * LANES < seat.end ? saved[i64(first + u * LANES) * a.rows] : Fold::identity();
+      KL_UNROLL for (int u = 0; u < UNROLL; ++u) states[0] = Fold::merge(states[0], parts[u]);
+    }
+  }
+
+  // Merges the states of the lanes that are FIRST, 2 FIRST, ... apart, up to LAST.
+  template <class Fold, int FIRST, int LAST, class State>
+  static KL_FN State merge_by_shuffles(State state) {
+    KL_UNROLL for (int mask = FIRST; mask < LAST; mask *= 2) state = Fold::merge(state, shuffle_xor(state, mask));
+    return state;
+  }
+
+  // Leaves the merged states in every lane. AGAIN says that another merge may follow.
+  template <class Fold, bool AGAIN, class State>
+  static KL_FN void merge_team(State (&states)[WIDTH]) {
+    constexpr int IN_WARP = TEAM_SPAN < WARP ? TEAM_SPAN : WARP, WARPS = TEAM_SPAN / IN_WARP;
+    static_assert(COLUMNS <= WARP, "a warp holds a lane of every interleaved team");
+    KL_UNROLL for (int j = 0; j < WIDTH; ++j) states[j] = merge_by_shuffles<Fold, COLUMNS, IN_WARP>(states[j]);
+
+    if constexpr (WARPS > 1) {
+      auto& board = shared<State[THREADS / WARP][COLUMNS]>();
+      const unsigned thread = thread_index(), warp = thread / WARP, lane = thread % WARP;
+      const unsigned first_warp = warp - warp % WARPS, column = lane % COLUMNS;
+      constexpr int READERS = WARP / COLUMNS < WARPS ? WARP / COLUMNS : WARPS;
+      KL_UNROLL for (int j = 0; j < WIDTH; ++j) {
+        if (lane < COLUMNS) board[warp][lane] = states[j];
+        sync_block();  // every warp has posted
+        const unsigned reader = first_warp + lane / COLUMNS % READERS;
+        State state = board[reader][column];
+        KL_UNROLL for (int w = READERS; w < WARPS; w += READERS) state = Fold::merge(state, board[reader + w][column]);
+        states[j] = merge_by_shuffles<Fold, COLUMNS, COLUMNS * READERS>(state);
+        if (j + 1 < WIDTH || AGAIN) sync_block();  // the board may be written again
+      }
+    }
+  }
+
+  // Outside the folds a body sees only params, and those are constant.
+  template <class Op>
+  static KL_FN auto constant(const Arguments& a) {
+    Lanes<Op, 1> lanes{};
+    if constexpr (Op::IS_CONSTANT) lanes.load(a.slots[Op::SLOT], 0, 0);
+    return lanes[0];
+  }
+
+  template <class Body, class Row>
+  static KL_FN void finish(const Arguments& a, const Seat& seat, const Row (&rows)[WIDTH]) {
+    const auto values = for_lanes<WIDTH>([&](int j) KL_LAMBDA { return Body::finish(rows[j], constant<Inputs>(a)...); });
+    (store<Results>(a.slots[Results::SLOT], a.kept.template offset<Results>(seat.point), a.kept.stride[Results::SLOT][0],
+                    get<Results::SLOT - sizeof...(Inputs)>(values)),
+     ...);
+  }
+};
+
+}  // namespace kl::reduce

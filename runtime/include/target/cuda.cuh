@@ -1,0 +1,138 @@
+// NVIDIA GPUs, sm_75 and up.
+#pragma once
+
+#define KL_FN __device__ __forceinline__
+#define KL_LAMBDA
+#define KL_UNROLL _Pragma("unroll")
+#define KL_ROLLED _Pragma("unroll 1")
+#define KL_STEPS KL_UNROLL
+#define KL_LANES KL_UNROLL
+#define KL_KERNEL(threads) __global__ void __launch_bounds__(threads)
+#define KL_ARGUMENTS const __grid_constant__
+#define KL_EXPORT(...)  // NVRTC is given the entry point's name instead
+
+namespace kl {
+
+template <class To, class From>
+KL_FN To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From), "bit_cast needs types of one size");
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+KL_FN f32 multiply_add(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
+KL_FN u32 mul_high(u32 a, u32 b) { return __umulhi(a, b); }
+KL_FN u64 mul_high(u64 a, u64 b) { return __umul64hi(a, b); }
+
+constexpr int WARP = 32;
+constexpr bool ENCODES_PAIRS = true;  // one instruction rounds two floats
+
+KL_FN int thread_index() { return threadIdx.x; }
+KL_FN i64 block_index() { return i32(blockIdx.x); }
+KL_FN void sync_block() { __syncthreads(); }
+KL_FN u32 shuffle_xor_word(u32 word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
+
+template <class T>
+KL_FN T& shared() {
+  alignas(16) __shared__ T storage;
+  return storage;
+}
+
+// From Hopper on, kernels are launched while their predecessor in the stream is still draining.
+KL_FN void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Moving whole words keeps the compiler from splitting an access by element.
+template <int BYTES> struct alignas(BYTES < 16 ? BYTES : 16) Words {
+  If<(BYTES < 4), Unsigned<BYTES>, u32> word[(BYTES + 3) / 4];
+};
+
+template <int N, class T>
+KL_FN void load_vector(Vec<T, N>& to, const T* from) {
+  const Words<sizeof to> words = *reinterpret_cast<const Words<sizeof to>*>(from);
+  to = bit_cast<Vec<T, N>>(words);
+}
+
+template <int N, class T>
+KL_FN void store_vector(T* to, const Vec<T, N>& from) {
+  *reinterpret_cast<Words<sizeof from>*>(to) = bit_cast<Words<sizeof from>>(from);
+}
+
+}  // namespace kl
+
+#include "target/portable.cuh"
+
+namespace kl {
+
+template <>
+struct Codec<f16> {
+  static KL_FN f32 decode(f16 value) {
+    f32 wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+    return wide;
+  }
+  static KL_FN f16 encode(f32 value) {
+    f16 narrow;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(value));
+    return narrow;
+  }
+  static KL_FN Vec<f16, 2> encode_pair(f32 first, f32 second) {
+#if __CUDA_ARCH__ >= 800
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+    return bit_cast<Vec<f16, 2>>(pair);
+#else
+    return {{encode(first), encode(second)}};
+#endif
+  }
+};
+
+#if __CUDA_ARCH__ >= 800
+template <>
+struct Codec<bf16> : SoftCodec<bf16> {
+  static KL_FN Vec<bf16, 2> encode_pair(f32 first, f32 second) {
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+    return bit_cast<Vec<bf16, 2>>(pair);
+  }
+  static KL_FN bf16 encode(f32 value) { return encode_pair(value, 0).at[0]; }
+};
+#endif
+
+#if __CUDA_ARCH__ >= 890
+template <>
+struct Codec<f8e4m3> {
+  static KL_FN f32 decode(f8e4m3 value) {
+    u32 halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16(value.bits)));
+    return Codec<f16>::decode(bit_cast<f16>(u16(halves)));
+  }
+  static KL_FN Vec<f8e4m3, 2> encode_pair(f32 first, f32 second) {
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(first), "f"(second));
+    return bit_cast<Vec<f8e4m3, 2>>(pair);
+  }
+  static KL_FN f8e4m3 encode(f32 value) { return encode_pair(value, 0).at[0]; }
+};
+
+template <>
+struct Codec<f8e5m2> {
+  static KL_FN f32 decode(f8e5m2 value) { return Codec<f16>::decode(bit_cast<f16>(u16(value.bits << 8))); }
+  static KL_FN Vec<f8e5m2, 2> encode_pair(f32 first, f32 second) {
+    u16 pair;
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(first), "f"(second));
+    // The instruction saturates; infinity is the code after the largest.
+    constexpr f32 ROUNDS_TO_INFINITY = 61440;
+    pair += (fabsf(first) >= ROUNDS_TO_INFINITY) + ((fabsf(second) >= ROUNDS_TO_INFINITY) << 8);
+    return bit_cast<Vec<f8e5m2, 2>>(pair);
+  }
+  static KL_FN f8e5m2 encode(f32 value) { return encode_pair(value, 0).at[0]; }
+};
+#endif
+
+}  // namespace kl

@@ -1,0 +1,162 @@
+// The emulator runs the GPU's plan and code on the CPU, each CUDA thread as a fiber.
+//
+// It is built to expose mistakes that a GPU would show only now and then: a warp runs as far as it
+// can before the next one starts, shared memory starts as NaN, and vectors must be aligned.
+#pragma once
+#include "target/fiber.cuh"
+
+#define KL_UNROLL
+#define KL_STEPS
+#define KL_LANES
+
+namespace kl {
+
+constexpr int WARP = 32;
+constexpr bool ENCODES_PAIRS = true;
+
+namespace emulator {
+
+constexpr int MAX_THREADS = 1024;
+constexpr int SHARED_BYTES = 48 << 10;
+constexpr int STACK_BYTES = (60 << 10) + 64;  // the odd size spreads stacks over the cache's sets
+constexpr u64 CANARY = 0x6d6f6f6c6e72656b;
+
+struct Barrier {
+  int missing, members, round;
+
+  void open_if_complete() {
+    if (missing == 0) missing = members, ++round;
+  }
+};
+
+struct Fiber {
+  void* stack_pointer;
+  const Barrier* barrier;  // waits while this is in `round`
+  int round;
+  int shuffles;
+  u32 offered[2];  // alternating, so that a fast lane cannot overwrite what a slow one will read
+
+  bool runnable() const { return !barrier || barrier->round != round; }
+};
+
+// Lives in scratch memory that backends/host.py gives each OS thread.
+struct Block {
+  alignas(128) u8 shared[SHARED_BYTES];
+  Fiber fibers[MAX_THREADS];
+  Barrier whole, warps[MAX_THREADS / WARP], exit;
+  i64 index;
+  int threads, running;
+  bool shared_poisoned;
+  Fault fault;
+  void* host_stack_pointer;
+  void (*kernel)(const void*);
+  const void* closure;
+  struct alignas(64) Stack { u64 canary; u8 bytes[STACK_BYTES - 8]; } stacks[MAX_THREADS];
+};
+static_assert(sizeof(Block) <= 64 << 20, "backends/host.py allocates 64 MiB of scratch");
+
+static thread_local Block* block;
+
+inline void leave_block() { kl_switch_stack(&block->fibers[block->running].stack_pointer, block->host_stack_pointer); }
+
+inline void fail(Fault fault) {
+  block->fault = fault;
+  leave_block();
+}
+
+// Prefers the lanes of the same warp. Leaves the block when no thread can run.
+inline void yield() {
+  Block& b = *block;
+  const int me = b.running, warp_start = me - me % WARP;
+  for (int step = 1; step < WARP + b.threads; ++step) {
+    const int next = step <= WARP ? warp_start + (me + step) % WARP : (warp_start + step - 1) % b.threads;
+    if (!b.fibers[next].runnable()) continue;
+    b.running = next;
+    if (next != me) kl_switch_stack(&b.fibers[me].stack_pointer, b.fibers[next].stack_pointer);
+    return;
+  }
+  leave_block();
+}
+
+__attribute__((noinline)) inline void wait_at(Barrier& barrier) {
+  Fiber& self = block->fibers[block->running];
+  self.barrier = &barrier, self.round = barrier.round;
+  --barrier.missing;
+  barrier.open_if_complete();
+  yield();
+}
+
+inline void run_thread() {
+  Block& b = *block;
+  b.kernel(b.closure);
+  if (b.stacks[b.running].canary != CANARY) fail(STACK_OVERFLOW);
+  // As on the GPU, block barriers stop counting a thread that has exited; shuffles do not.
+  --b.whole.members, --b.whole.missing;
+  b.whole.open_if_complete();
+  wait_at(b.exit);
+}
+
+inline Fault run_block(Block& b) {
+  b.whole = {b.threads, b.threads, 0};
+  b.exit = {-1, -1, 0};
+  b.running = 0, b.shared_poisoned = false, b.fault = NO_FAULT;
+  for (int thread = 0; thread < b.threads; ++thread) {
+    b.warps[thread / WARP] = {WARP, WARP, 0};
+    b.stacks[thread].canary = CANARY;
+    b.fibers[thread] = {new_stack(b.stacks + thread + 1, run_thread), nullptr, 0, 0, {}};
+  }
+  kl_switch_stack(&b.host_stack_pointer, b.fibers[0].stack_pointer);
+  return b.fault ? b.fault : b.whole.members ? DEADLOCK : NO_FAULT;
+}
+
+template <int BYTES>
+KL_FN void check_alignment(const void* address) {
+  if (reinterpret_cast<u64>(address) % (BYTES < 16 ? BYTES : 16)) fail(MISALIGNED_VECTOR);
+}
+
+}  // namespace emulator
+
+KL_FN int thread_index() { return emulator::block->running; }
+KL_FN i64 block_index() { return emulator::block->index; }
+KL_FN void sync_block() { emulator::wait_at(emulator::block->whole); }
+
+__attribute__((noinline)) inline u32 shuffle_xor_word(u32 word, int mask) {
+  emulator::Block& b = *emulator::block;
+  const int me = b.running, turn = b.fibers[me].shuffles++ % 2;
+  b.fibers[me].offered[turn] = word;
+  emulator::wait_at(b.warps[me / WARP]);
+  return b.fibers[me ^ mask].offered[turn];
+}
+
+template <class T>
+KL_FN T& shared() {
+  static_assert(sizeof(T) <= emulator::SHARED_BYTES, "a block has 48 KiB of static shared memory");
+  emulator::Block& b = *emulator::block;
+  if (!b.shared_poisoned) __builtin_memset(b.shared, 0xff, sizeof b.shared), b.shared_poisoned = true;
+  return *reinterpret_cast<T*>(b.shared);
+}
+
+template <int N, class T>
+KL_FN void load_vector(Vec<T, N>& to, const T* from) {
+  emulator::check_alignment<sizeof to>(from);
+  __builtin_memcpy(&to, from, sizeof to);
+}
+
+template <int N, class T>
+KL_FN void store_vector(T* to, const Vec<T, N>& from) {
+  emulator::check_alignment<sizeof from>(to);
+  __builtin_memcpy(to, &from, sizeof from);
+}
+
+template <class Kernel>
+Fault run_blocks(Kernel kernel, i64 first, i64 last, int threads, void* scratch) {
+  emulator::Block& b = *(emulator::block = static_cast<emulator::Block*>(scratch));
+  b.threads = threads;
+  b.closure = &kernel;
+  b.kernel = [](const void* closure) { (*static_cast<const Kernel*>(closure))(); };
+  for (b.index = first; b.index < last; ++b.index)
+    if (const Fault fault = emulator::run_block(b)) return fault;
+  return NO_FAULT;
+}
+
+}  // namespace kl

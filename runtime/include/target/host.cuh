@@ -1,0 +1,45 @@
+// What the fast CPU target and the emulator share.
+#pragma once
+
+#define KL_FN inline __attribute__((always_inline))
+#define KL_LAMBDA __attribute__((always_inline))
+#define KL_KERNEL(threads) static KL_FN void
+#define KL_ARGUMENTS const
+#define KL_ROLLED
+
+// The one symbol of a compiled kernel: runs blocks [first, last), and returns a Fault.
+#define KL_EXPORT(...)                                                                             \
+  extern "C" __attribute__((visibility("default"))) int kl_run(                                    \
+      const void* arguments, kl::i64 first, kl::i64 last, int threads, void* scratch) {            \
+    decltype(kl::arguments_of(__VA_ARGS__)) aligned;                                               \
+    __builtin_memcpy(&aligned, arguments, sizeof aligned);                                         \
+    return kl::run_blocks([&]() KL_LAMBDA { __VA_ARGS__(aligned); }, first, last, threads, scratch); \
+  }
+
+namespace kl {
+
+template <class Arguments> Arguments arguments_of(void (*entry)(Arguments));
+
+// backends/host.py words these.
+enum Fault { NO_FAULT, DEADLOCK, MISALIGNED_VECTOR, STACK_OVERFLOW };
+
+template <class To, class From>
+KL_FN To bit_cast(const From& from) { return __builtin_bit_cast(To, from); }
+
+// Without the instruction, a fused multiply-add would be a slow call.
+KL_FN f32 multiply_add(f32 a, f32 b, f32 c) {
+#if defined(__FMA__) || defined(__aarch64__)
+  return __builtin_fmaf(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+KL_FN u32 mul_high(u32 a, u32 b) { return u32(u64(a) * b >> 32); }
+KL_FN u64 mul_high(u64 a, u64 b) { return u64((unsigned __int128)a * b >> 64); }
+
+KL_FN void await_previous_kernel() {}
+
+}  // namespace kl
+
+#include "target/portable.cuh"

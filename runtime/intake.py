@@ -1,0 +1,124 @@
+"""Checks a call's arguments and describes them: the slow path, taken once for each layout."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, cast
+
+from kernloom.runtime.arrays import INSPECTORS, kind_of
+from kernloom.runtime.arrays.kind import Kind
+from kernloom.runtime.device import EMULATOR, FAST_CPU, Device
+from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, KernloomError
+from kernloom.runtime.layout import MAX_RANK, View
+from kernloom.runtime.patterns import PATTERNS
+from kernloom.runtime.plan import Argument, Request
+from kernloom.runtime.records import Record
+
+
+class Intake(NamedTuple):
+    request: Request
+    kind: Kind
+    gpu: int | None
+
+
+def is_emulating() -> bool:
+    return os.environ.get("KERNLOOM_EMULATE", "") not in ("", "0")
+
+
+def setting_names(record: Record) -> tuple[str, ...]:
+    return (*PATTERNS[record.pattern].settings, *(option.name for option in record.options))
+
+
+def hashable_settings(record: Record, settings: Sequence[Any]) -> tuple[Any, ...]:
+    """Lists become tuples, so that `dim=[0, 1]` works."""
+    converted = tuple(tuple(value) if isinstance(value, list) else value for value in settings)
+    for name, value in zip(setting_names(record), converted, strict=True):
+        parts = value if isinstance(value, tuple) else (value,)
+        # A tensor hashes by identity, and could change under a stored call.
+        if any(type(part).__hash__ is None or hasattr(type(part), "__dlpack__") for part in parts):
+            raise ArgumentTypeError(f"{name} cannot be a {type(value).__name__}")
+    return converted
+
+
+def as_outs(record: Record, out: Any) -> tuple[Any, ...]:
+    outs = () if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
+    if out is not None and len(outs) != len(record.results):
+        expected = "an array" if len(record.results) == 1 else f"a tuple of {len(record.results)} arrays"
+        raise ArgumentTypeError(f"out must be {expected}")
+    return outs
+
+
+def prepare(record: Record, operands: Sequence[Any]) -> list[Any]:
+    """The inputs and outs, with stand-ins for those that kernels cannot read as they are."""
+    prepared = []
+    for name, operand in _named(record, operands):
+        with blaming(name):
+            kind = kind_of(operand)
+            prepared.append(kind.prepare(operand) if kind else operand)
+    return prepared
+
+
+def describe(record: Record, operands: Sequence[Any], settings: Sequence[Any]) -> Intake:
+    """For operands that `prepare` returned."""
+    arguments: list[Argument] = []
+    homes: dict[tuple[Kind, int | None], str] = {}
+    for name, operand in _named(record, operands):
+        kind = kind_of(operand)
+        if kind is None and name == "out":
+            raise ArgumentTypeError(f"out must be an array, not {type(operand).__name__}")
+        if kind is None:
+            arguments.append(cast(Argument, INSPECTORS[type(operand)](operand)[0]))
+            continue
+        with blaming(name):
+            view, gpu, writable = kind.describe(operand)
+        if len(view.shape) > MAX_RANK:
+            raise ArgumentValueError(f"{name} has {len(view.shape)} dimensions; the limit is {MAX_RANK}")
+        if name == "out" and not writable:
+            raise ArgumentValueError(f"out is a read-only {kind.name} array")
+        arguments.append(view)
+        homes.setdefault((kind, gpu), name)
+
+    kind, gpu = _single_home(homes)
+    named_settings = dict(zip(setting_names(record), settings, strict=True))
+    inputs, outs = arguments[: len(record.inputs)], arguments[len(record.inputs) :]
+    device = _device(gpu, named_settings["variant"])
+    request = Request(tuple(inputs), named_settings, tuple(cast(list[View], outs)) or None, device, kind.conventions())
+    return Intake(request, kind, gpu)
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Puts a name in front of kernloom's errors."""
+    try:
+        yield
+    except KernloomError as error:
+        error.args = (f"{name}: {error}",)
+        raise
+
+
+def _named(record: Record, operands: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    for position, operand in enumerate(operands):
+        yield record.inputs[position].name if position < len(record.inputs) else "out", operand
+
+
+def _single_home(homes: dict[tuple[Kind, int | None], str]) -> tuple[Kind, int | None]:
+    if not homes:
+        raise ArgumentTypeError("at least one argument must be an array")
+    if len(homes) > 1:
+        places = " and ".join(
+            f"{name} is a {kind.name} array on {'the CPU' if gpu is None else f'cuda:{gpu}'}"
+            for (kind, gpu), name in homes.items()
+        )
+        error = ArgumentValueError if len({kind for kind, _ in homes}) == 1 else ArgumentTypeError
+        raise error(f"arrays must be of one kind and on one device, but {places}")
+    return next(iter(homes))
+
+
+def _device(gpu: int | None, variant: object) -> Device:
+    if gpu is None:
+        return EMULATOR if variant is not None or is_emulating() else FAST_CPU
+    from kernloom.runtime.backends import driver
+
+    return driver.describe(gpu)

@@ -1,0 +1,107 @@
+"""What a generated wrapper calls. A layout seen before goes straight to its bound plan."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from kernloom.runtime import intake
+from kernloom.runtime.arrays import INSPECTORS, kind_of
+from kernloom.runtime.backends import Backend
+from kernloom.runtime.binding import Call, bind
+from kernloom.runtime.errors import ArgumentTypeError, KernloomError
+from kernloom.runtime.intake import Intake, is_emulating
+from kernloom.runtime.records import Record
+
+MAX_STORED_CALLS = 1024  # for each kernel
+
+Wrapper = TypeVar("Wrapper", bound=Callable[..., Any])
+
+
+class Kernel:
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self._calls: dict[Hashable, Call] = {}
+        _kernels.add(self)
+
+    def wrapped_by(self, wrapper: Wrapper) -> Wrapper:
+        """Lets `explain` and `variants` find the kernel behind a function."""
+        vars(wrapper)["_kernel"] = self
+        return wrapper
+
+    def run(self, inputs: tuple[Any, ...], settings: tuple[Any, ...], out: Any) -> Any:
+        try:
+            outs = () if out is None else intake.as_outs(self.record, out)
+            try:
+                keys, values = [settings], []
+                for operand in inputs + outs:
+                    key, value = INSPECTORS[type(operand)](operand)
+                    keys.append(key)
+                    values.append(value)
+                layout = tuple(keys)
+                call = self._calls.get(layout) or self._calls.get((layout, is_emulating()))
+            except (RuntimeError, TypeError, ValueError):
+                return self._run_unusual(inputs, settings, outs)
+            if call is None:
+                prepared = intake.prepare(self.record, inputs + outs)
+                if any(new is not old for new, old in zip(prepared, inputs + outs, strict=True)):
+                    return self._run_on_stand_ins(prepared, settings, outs)
+                call = self._bind(layout, prepared, settings)
+            return call(inputs, values, outs)
+        except KernloomError as error:
+            if not str(error).startswith(f"{self.record.name}: "):
+                error.args = (f"{self.record.name}: {error}",)
+            raise
+
+    def forget_calls(self) -> None:
+        self._calls.clear()
+
+    def _bind(self, layout: Hashable, operands: list[Any], settings: tuple[Any, ...]) -> Call:
+        found = intake.describe(self.record, operands, intake.hashable_settings(self.record, settings))
+        call = bind(self.record, found.request, found.kind, found.gpu, _backend(found))
+        if len(self._calls) >= MAX_STORED_CALLS:
+            self.forget_calls()
+        self._calls[(layout, is_emulating()) if found.gpu is None else layout] = call
+        return call
+
+    def _run_unusual(self, inputs: tuple[Any, ...], settings: tuple[Any, ...], outs: tuple[Any, ...]) -> Any:
+        """For arguments that gave no key: either a check names the culprit, or `dim` is a list."""
+        intake.prepare(self.record, inputs + outs)
+        hashable = intake.hashable_settings(self.record, settings)
+        if all(new is old for new, old in zip(hashable, settings, strict=True)):
+            intake.describe(self.record, inputs + outs, settings)
+            raise ArgumentTypeError("an argument could not be read")
+        return self.run(inputs, hashable, outs or None)
+
+    def _run_on_stand_ins(self, prepared: list[Any], settings: tuple[Any, ...], outs: tuple[Any, ...]) -> Any:
+        inputs, stand_ins = prepared[: len(self.record.inputs)], prepared[len(self.record.inputs) :]
+        result = self.run(tuple(inputs), settings, stand_ins or None)
+        for out, stand_in in zip(outs, stand_ins, strict=True):
+            if stand_in is not out and (kind := kind_of(out)):
+                kind.write_back(out, stand_in)
+        return result if not outs else outs[0] if len(outs) == 1 else outs
+
+
+def _backend(found: Intake) -> Backend:
+    if found.gpu is None:
+        from kernloom.runtime.backends import host
+
+        return host.backend(found.request.device)
+    from kernloom.runtime.backends import cuda
+
+    return cuda.backend(found.gpu)
+
+
+_kernels: WeakSet[Kernel] = WeakSet()
+
+
+def _forget_all_calls() -> None:
+    """A forked child must not launch through its parent's CUDA context."""
+    for kernel in _kernels:
+        kernel.forget_calls()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_all_calls)

@@ -1,0 +1,280 @@
+"""Plans the reduce pattern for reduce.cuh."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from kernloom.runtime import signature
+from kernloom.runtime.device import VECTOR_BYTES, Device
+from kernloom.runtime.dtypes import BOOL, DTYPES, DType, common
+from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, DimensionError
+from kernloom.runtime.layout import (
+    Dimensions,
+    Shape,
+    View,
+    ceil_div,
+    dense_view,
+    memory_order,
+    merge,
+    power_of_two_below,
+)
+from kernloom.runtime.patterns import reduce_teams
+from kernloom.runtime.patterns.operands import (
+    Geometry,
+    Operand,
+    allowed_variants,
+    checked_blocks,
+    result_views,
+    config,
+    index_bits,
+    input_arrays,
+    make_operands,
+    slot_format,
+)
+from kernloom.runtime.patterns.reduce_teams import Team, Work
+from kernloom.runtime.plan import Launch, Plan, Program, Request
+from kernloom.runtime.records import Folds, Record
+
+
+class Rows(NamedTuple):
+    """A reduction after its dimensions were merged, and how vectors lie in it."""
+
+    operands: Sequence[Operand]
+    inputs: int
+    kept: Dimensions
+    folded: Dimensions
+    across: bool = False
+    vector: int = 1
+    peel: bool = False  # rows may start and end within a vector
+
+    @property
+    def vectors_per_line(self) -> int:
+        return ceil_div(self.kept.extents[0], self.vector if self.across else 1)
+
+    @property
+    def work(self) -> Work:
+        read = [op.dtype.size for op in self.operands[: self.inputs] if not op.constant_access]
+        return Work(
+            rows=self.vectors_per_line * prod(self.kept.extents[1:]),
+            length=self.folded.count // (1 if self.across else self.vector),
+            across=self.across,
+            vector=self.vector,
+            vector_bytes=self.vector * max(sum(read), 1),
+        )
+
+
+def plan(record: Record, request: Request) -> Plan:
+    folds, settings, device = record.folds, request.settings, request.device
+    assert folds is not None
+    dtype = signature.promoted_dtype(record, request.inputs)
+    types = signature.resolve(record, request, dtype, *_precision(record, request, dtype))
+    variants = allowed_variants(record, settings["variant"])
+    arrays, shape = input_arrays(record, request)
+    folded = folded_dimensions(settings["dim"], len(shape))
+    _check_length(folds, prod(shape[d] for d in folded), types.results)
+
+    order = memory_order(shape, sorted(arrays, key=lambda array: -array.stored_count))
+    remaining = [d for d in range(len(shape)) if settings["keepdim"] or d not in folded]
+    result_shape = tuple(1 if d in folded else shape[d] for d in remaining)
+    result_order = [remaining.index(d) for d in order if d in remaining]
+    results = result_views(request, types.results, result_shape, result_order)
+    flops = prod(shape) * record.operations
+    if 0 in result_shape:
+        return Plan(variants[0], results, (), (), types.fitters, flops, works_in_place=False)
+
+    operands = make_operands(types.elements, request.inputs, shape)
+    operands += [_result_operand(result, remaining, len(shape)) for result in results]
+    strides = [operand.strides for operand in operands]
+    # An index counts in row-major order, whatever the order in memory.
+    folded_order = sorted(folded, reverse=True) if folds.gives_indices else [d for d in order if d in folded]
+    rows = Rows(
+        operands,
+        len(request.inputs),
+        merge(shape, strides, [d for d in order if d not in folded]),
+        merge(shape, strides, folded_order),
+    )
+    rows = _vectorised(rows, record.precision[dtype.name].vector, device)
+    team = reduce_teams.choose(rows.work, variants, device)
+    program = Program("reduce", record.family, record.name, types.template_arguments, ())
+    launches, workspaces = _launches(program, rows, team, folds, device)
+    return Plan(team.variant(device), results, launches, workspaces, types.fitters, flops, works_in_place=False)
+
+
+def _precision(record: Record, request: Request, dtype: DType) -> tuple[DType, tuple[DType, ...]]:
+    """The accumulator and the results' dtypes."""
+    settings = request.settings
+    wanted = None if settings["dtype"] is None else signature.named_dtype("dtype", settings["dtype"])
+    accumulator = DTYPES[record.precision[dtype.name].accumulator]
+    if settings["acc"] is not None:
+        accumulator = signature.named_dtype("acc", settings["acc"])
+        if accumulator is BOOL:
+            raise ArgumentTypeError("acc must be an integer or a float, not bool")
+    elif wanted is not None:
+        accumulator = common(accumulator, wanted.compute)
+
+    # A float result has the input's dtype, however wide its accumulator.
+    variables = {"T": dtype, "A": dtype if dtype.is_float else accumulator, "I": request.conventions.index_dtype}
+    variables |= signature.dtype_options(record, settings)
+    results = tuple(
+        wanted if wanted and (len(record.results) == 1 or {"T", "A"} & set(term.bases)) else term.resolve(variables)
+        for term in record.results
+    )
+    return accumulator, results
+
+
+def folded_dimensions(dim: Any, rank: int) -> frozenset[int]:
+    """As in PyTorch, a 0-d array accepts 0 and -1, and an empty tuple means every dimension."""
+    if dim is None or dim == ():
+        return frozenset(range(rank))
+    try:
+        dims = [operator.index(d) for d in (dim if isinstance(dim, tuple) else (dim,))]
+    except TypeError:
+        raise ArgumentTypeError(f"dim must be None, an integer or a tuple of them, not {dim!r}") from None
+    limit = max(rank, 1)
+    for d in dims:
+        if not -limit <= d < limit:
+            raise DimensionError(f"dim must be from {-limit} to {limit - 1}, but is {d}")
+    folded = frozenset(d % limit for d in dims)
+    if len(folded) < len(dims):
+        raise ArgumentValueError(f"dim {dim} names a dimension twice")
+    return folded if rank else frozenset()
+
+
+def _check_length(folds: Folds, length: int, results: Sequence[DType]) -> None:
+    if folds.needs_elements and length == 0:
+        raise DimensionError("dim has size 0, so there is no element to pick")
+    if folds.gives_indices and len(results) == 1 and not results[0].is_float and not results[0].holds(length - 1):
+        raise ArgumentValueError(f"dtype {results[0]} cannot hold an index below {length}")
+
+
+def _result_operand(result: View, remaining: Sequence[int], rank: int) -> Operand:
+    strides = dict(zip(remaining, result.strides_in(result.shape), strict=True))
+    return Operand(result.dtype, result, tuple(strides.get(d, 0) for d in range(rank)))
+
+
+def _vectorised(rows: Rows, requested: int | None, device: Device) -> Rows:
+    """Points vectors along memory, and makes them as wide as the largest input allows."""
+    read = [slot for slot in range(rows.inputs) if not rows.operands[slot].constant_access]
+    if not read:
+        return rows
+    main = max(read, key=lambda slot: (sum(map(bool, _strides(rows, slot))), rows.operands[slot].dtype.size))
+    kept_step, folded_step = (abs(space.strides[main][0]) for space in (rows.kept, rows.folded))
+    rows = rows._replace(across=kept_step != 0 and (folded_step == 0 or kept_step < folded_step))
+    extent = (rows.kept if rows.across else rows.folded).extents[0]
+    one_line = not rows.across and len(rows.folded.extents) == 1
+
+    if not device.is_fast_cpu:
+        widest = VECTOR_BYTES // max(rows.operands[slot].dtype.size for slot in read)
+    elif rows.across:
+        widest = min(power_of_two_below(extent), 1024)
+    else:
+        widest = 256 if extent >= 2048 else 64 if extent >= 256 else 16
+    vector = min(requested or widest, power_of_two_below(extent))
+
+    while vector > 1:
+        exact = rows._replace(vector=vector)
+        if (extent % vector == 0 or (device.is_fast_cpu and rows.across)) and _access(exact, main, device) == "dense":
+            return exact
+        peeled = exact._replace(peel=True)
+        if one_line and _access(peeled, main, device) == "dense" and _peel_together(peeled, read, device):
+            return peeled
+        vector //= 2
+    return rows
+
+
+def _strides(rows: Rows, slot: int) -> Shape:
+    """An operand's strides, the one that vectors run along first."""
+    kept, folded = rows.kept.strides[slot], rows.folded.strides[slot]
+    return kept + folded if rows.across else folded + kept
+
+
+def _peel_together(rows: Rows, read: Sequence[int], device: Device) -> bool:
+    """Whether, in every row, the inputs that are read by vectors reach alignment together."""
+    phases = {
+        (rows.operands[slot].misalignment // size % rows.vector, *(s % rows.vector for s in rows.kept.strides[slot]))
+        for slot in read
+        if rows.folded.strides[slot][0] == 1
+        for size in [rows.operands[slot].dtype.size]
+    }
+    widest = max(rows.operands[slot].dtype.size for slot in read)
+    return device.is_fast_cpu or (len(phases) == 1 and rows.vector * widest <= VECTOR_BYTES)
+
+
+def _access(rows: Rows, slot: int, device: Device) -> str:
+    operand = rows.operands[slot]
+    is_input = slot < rows.inputs
+    if is_input and operand.constant_access:
+        return operand.constant_access
+    step, *others = _strides(rows, slot)
+    if step == 1 and (rows.peel or operand.is_aligned(rows.vector, others, device)):
+        return "dense"
+    return "broadcast" if is_input and step == 0 else "strided"
+
+
+def _launches(
+    program: Program, rows: Rows, team: Team, folds: Folds, device: Device
+) -> tuple[tuple[Launch, ...], tuple[int, ...]]:
+    """The launches and their workspaces."""
+    if not team.splits:
+        return (_launch(program, rows, team, "whole", 0, folds, device),), ()
+    merged = rows._replace(across=False, vector=1, peel=False)
+    merger = reduce_teams.merger(rows.kept.count, team.splits, device)._replace(splits=team.splits)
+    launches = tuple(
+        launch
+        for number in range(folds.passes)
+        for launch in (
+            _launch(program, rows, team, "split", number, folds, device),
+            _launch(program, merged, merger, "merge", number, folds, device),
+        )
+    )
+    carried = rows.kept.count * folds.state_bytes
+    return launches, (carried * team.splits, *([carried] if folds.passes > 1 else []))
+
+
+def _launch(
+    program: Program, rows: Rows, team: Team, phase: str, number: int, folds: Folds, device: Device
+) -> Launch:
+    length, count = rows.folded.count, rows.kept.count
+    bits = index_bits(rows.kept, rows.folded)
+    blocks_per_split = ceil_div(rows.work.rows, team.threads // team.lanes)
+    blocks = blocks_per_split * (team.splits if phase == "split" else 1)
+    # Shares end where a whole step of the team does, so only the last is ragged.
+    step = team.lanes * team.unroll * (1 if rows.across else rows.vector)
+    share = ceil_div(length, max(team.splits, 1) * step) * step
+
+    members = config(
+        rows.operands,
+        [_access(rows, slot, device) for slot in range(len(rows.operands))],
+        rows.inputs,
+        bits,
+        PHASE=f"reduce::Phase::{phase}",
+        PASS=number,
+        STATE_BYTES=folds.state_bytes,
+        KEPT_RANK=len(rows.kept.extents),
+        FOLDED_RANK=len(rows.folded.extents),
+        ACROSS=rows.across,
+        PEEL=rows.peel,
+        THREADS=team.threads,
+        LANES=team.lanes,
+        COLUMNS=team.columns,
+        VEC=rows.vector,
+        UNROLL=team.unroll,
+    )
+    geometry = Geometry(bits).dimensions(rows.kept).dimensions(rows.folded)
+    geometry.indices(count, length, team.splits, share).divisors(blocks_per_split, rows.vectors_per_line)
+    # A workspace that the plan lacks is never read, so any pointer will do for it.
+    operands = len(rows.operands)
+    states = operands if team.splits else operands - 1
+    carried = states + 1 if team.splits and folds.passes > 1 else states
+    return Launch(
+        program._replace(config=members),
+        blocks if device.is_fast_cpu else checked_blocks(blocks, team.variant(device)),
+        team.threads,
+        (*range(operands), states, carried),
+        slot_format(rows.operands) + "QQ",
+        geometry.pack(),
+        count * (team.splits if phase == "merge" else length),
+    )

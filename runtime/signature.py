@@ -1,0 +1,223 @@
+"""From the dtypes and options of a call to the types of everything in it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial, reduce
+from math import inf
+from typing import Any, NamedTuple
+
+from kernloom.runtime.dtypes import (
+    BOOL,
+    DEFAULTS,
+    DTYPES,
+    F32,
+    F64,
+    I64,
+    Category,
+    DType,
+    as_dtype,
+    common,
+    promote,
+)
+from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, suggest
+from kernloom.runtime.layout import View
+from kernloom.runtime.plan import Argument, Fitter, Number, Request
+from kernloom.runtime.records import Input, Option, Record
+
+_F32_OVERFLOW = 2.0**128 - 2.0**103  # the first number that rounds to infinity
+
+
+class Signature(NamedTuple):
+    """The types of one call."""
+
+    elements: tuple[DType, ...]  # of each input, as the kernel receives it
+    results: tuple[DType, ...]
+    template_arguments: str
+    fitters: tuple[Fitter, ...]
+
+
+def named_dtype(name: str, value: Any) -> DType:
+    """The dtype that the argument `name` stands for."""
+    try:
+        return as_dtype(value)
+    except ArgumentTypeError as error:
+        raise ArgumentTypeError(f"{name}: {error}") from None
+
+
+def promoted_dtype(record: Record, arguments: Sequence[Argument]) -> DType:
+    """T. As in PyTorch, a 0-d array or a number counts only if it is of a higher category."""
+    arrays: list[DType] = []
+    scalars: list[DType] = []
+    numbers: list[DType] = []
+    names = []
+    for spec, argument in zip(record.inputs, arguments, strict=True):
+        if argument is None and not spec.optional:
+            raise ArgumentTypeError(f"{spec.name} must be given, but is None")
+        if argument is None or spec.type is not None:
+            continue
+        names.append(spec.name)
+        if isinstance(argument, Number):
+            numbers.append(DEFAULTS[argument.category])
+        else:
+            (arrays if argument.shape else scalars).append(argument.dtype)
+
+    dtype, *lesser = [reduce(promote, tier) for tier in (arrays, scalars, numbers) if tier] or [
+        DTYPES[record.dtypes[0]]  # every input has a dtype of its own
+    ]
+    for other in lesser:
+        if other.category > dtype.category:
+            dtype = promote(dtype, other)
+    if dtype.name not in record.dtypes:
+        remedy = record.left_out.get(dtype.name)
+        raise ArgumentTypeError(
+            f"{', '.join(names)}: {dtype} was left out; {remedy}"
+            if remedy
+            else f"{', '.join(names)}: expected one of {', '.join(record.dtypes)}, got {dtype}; "
+            "convert it with `cast`"
+        )
+    return dtype
+
+
+def resolve(
+    record: Record,
+    request: Request,
+    dtype: DType,
+    accumulator: DType | None = None,
+    results: tuple[DType, ...] | None = None,
+) -> Signature:
+    """The signature for T = `dtype`. A pattern may give an accumulator and overrule the results."""
+    variables = {"T": dtype, "A": accumulator or dtype, "I": I64, **dtype_options(record, request.settings)}
+    if results is None:
+        results = tuple(term.resolve(variables) for term in record.results)
+        variables["T"] = _widened_for_numbers(record, request.inputs, variables, results)
+
+    elements: list[DType] = []
+    fitters: list[Fitter] = []
+    for position, (spec, argument) in enumerate(zip(record.inputs, request.inputs, strict=True)):
+        expected = spec.type.resolve(variables) if spec.type else variables["T"]
+        if isinstance(argument, View):
+            _check_array(spec, argument, expected)
+            elements.append(argument.dtype)
+            continue
+        elements.append(expected.compute)
+        if argument is not None:
+            _check_number(spec, argument, expected)
+            if fitter := _fitter(spec, expected):
+                fitters.append((position, fitter))
+
+    floats = [result for result in results if result.is_float]
+    cheap = all(result.is_minifloat or (record.relaxed and result is F32) for result in floats)
+    template_arguments = (
+        f"kl::{variables['T'].cpp}",
+        *([f"kl::{accumulator.cpp}"] if accumulator else []),
+        "kl::Cheap" if cheap and len(floats) == len(results) else "kl::Exact",
+        *_static_arguments(record, request, variables),
+    )
+    return Signature(tuple(elements), results, ", ".join(template_arguments), tuple(fitters))
+
+
+def dtype_options(record: Record, settings: Mapping[str, Any]) -> dict[str, DType]:
+    """The type variables that options set."""
+    variables = {}
+    for option in record.options:
+        if option.choices is None:
+            dtype = named_dtype(option.name, settings[option.name])
+            # Masks come along with every selection.
+            if dtype is not BOOL and (remedy := record.left_out.get(dtype.name)):
+                raise ArgumentTypeError(f"{option.name}: {dtype} was left out; {remedy}")
+            variables[f"?{option.name}"] = dtype
+    return variables
+
+
+def _static_arguments(record: Record, request: Request, variables: dict[str, DType]) -> Iterator[str]:
+    for option in record.options:
+        if option.choices is None:
+            yield f"kl::{variables[f'?{option.name}'].cpp}"
+        else:
+            yield _choice(option, option.choices, request.settings[option.name])
+    for spec, argument in zip(record.inputs, request.inputs, strict=True):
+        if spec.optional:
+            yield "false" if argument is None else "true"
+
+
+def _choice(option: Option, choices: tuple[str | int | bool, ...], value: Any) -> str:
+    """Words are numbered; integers and bools stand for themselves."""
+    if value not in choices:
+        hint = suggest(value, map(str, choices))
+        raise ArgumentValueError(f"{option.name}: {value!r} is not offered; {hint}")
+    index = choices.index(value)
+    return str(index if isinstance(choices[index], str) else choices[index]).lower()
+
+
+def _widened_for_numbers(
+    record: Record,
+    arguments: Sequence[Argument],
+    variables: dict[str, DType],
+    results: tuple[DType, ...],
+) -> DType:
+    """i64 in place of T if a number needs it and no result minds, as when u8 is compared with 257."""
+    dtype = variables["T"]
+    if dtype.category is not Category.INTEGER or dtype.size == 8:
+        return dtype
+    numbers = [
+        argument
+        for spec, argument in zip(record.inputs, arguments, strict=True)
+        if spec.type is None and isinstance(argument, Number)
+    ]
+    if all(dtype.holds(number.magnitude) for number in numbers):
+        return dtype
+    wide = {**variables, "T": I64}
+    return I64 if results == tuple(term.resolve(wide) for term in record.results) else dtype
+
+
+def _check_array(spec: Input, array: View, expected: DType) -> None:
+    if spec.is_param:
+        if array.shape:
+            raise ArgumentValueError(
+                f"{spec.name} must be a number or a 0-d array, but has shape {array.shape}"
+            )
+        fits = expected.is_float or _converts_exactly(array.dtype, expected)
+    else:
+        fits = spec.type is None or _converts_exactly(array.dtype, expected)
+    if not fits:
+        raise ArgumentTypeError(
+            f"{spec.name}: expected {expected}, got {array.dtype}; convert it with `cast`"
+        )
+
+
+def _converts_exactly(source: DType, target: DType) -> bool:
+    widens = source.size < target.size and common(source, target) is target
+    return source is target or (widens and source.category is target.category)
+
+
+def _check_number(spec: Input, number: Number, expected: DType) -> None:
+    if number.category > expected.category:
+        raise ArgumentTypeError(
+            f"{spec.name}: expected {expected}, got a Python {number.category.name.lower()}"
+        )
+    in_range = abs(number.magnitude) < 1 << 1023 if expected.is_float else expected.holds(number.magnitude)
+    if not in_range:
+        raise ArgumentValueError(
+            f"{spec.name}: the number does not fit in {expected}; widen the arrays with `cast`"
+        )
+
+
+def _fitter(spec: Input, expected: DType) -> Callable[[Any], Any] | None:
+    if not expected.is_float or expected is F64:
+        return None
+    if spec.only_compared and expected.is_minifloat:
+        import ml_dtypes
+
+        return partial(_round_if_in_range, expected.numpy.type, float(ml_dtypes.finfo(expected.numpy).max))
+    return _fit_f32
+
+
+def _fit_f32(number: float) -> float:
+    """`struct` raises where a cast to f32 would give infinity."""
+    return number if -_F32_OVERFLOW < number < _F32_OVERFLOW else number * inf
+
+
+def _round_if_in_range(rounded: Callable[[float], Any], largest: float, number: float) -> float:
+    """So that f16 [0.1] equals 0.1, as in NumPy and PyTorch, while [inf] does not equal 1e5."""
+    return float(rounded(float(number))) if abs(number) <= largest else _fit_f32(number)

@@ -1,0 +1,56 @@
+"""All that generated Python uses of the runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from math import inf, nan
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
+
+import numpy as np
+
+from kernloom.runtime.dtypes import TypeTerm
+from kernloom.runtime.errors import MissingKernelError, suggest
+from kernloom.runtime.kernel import Kernel
+from kernloom.runtime.records import Case, Family, Folds, Input, Option, Precision, Record
+
+__all__ = [
+    "Array",
+    "Case",
+    "DTypeLike",
+    "Dim",
+    "Family",
+    "Flag",
+    "Folds",
+    "Input",
+    "Kernel",
+    "Literal",
+    "Number",
+    "Option",
+    "Precision",
+    "Record",
+    "Tuple",
+    "TypeTerm",
+    "inf",
+    "missing_kernel_hook",
+    "nan",
+]
+
+# Generated modules define `bool`, `tuple` and any other name that a spec likes, so their
+# annotations come from here.
+Array = TypeVar("Array")  # results are of the inputs' kind
+Number: TypeAlias = float | np.number[Any] | np.bool_
+Flag: TypeAlias = bool
+Tuple = tuple
+Dim: TypeAlias = int | Sequence[int] | None
+DTypeLike: TypeAlias = object  # "f32", "float32", torch.float32 or np.float32
+
+
+def missing_kernel_hook(present: Sequence[str], left_out: Mapping[str, str]) -> Callable[[str], NoReturn]:
+    """A module's `__getattr__`, which says how to get a kernel that the flags left out."""
+
+    def __getattr__(name: str) -> NoReturn:
+        if name in left_out:
+            raise MissingKernelError(f"{name} was left out; {left_out[name]}")
+        raise MissingKernelError(f"there is no kernel '{name}'; {suggest(name, present)}")
+
+    return __getattr__

@@ -1,0 +1,1 @@
+"""The built-in specs, one family to a file, and the tables that they share."""

@@ -1,0 +1,3 @@
+from kernloom._cli import main
+
+main(prog_name="kernloom")

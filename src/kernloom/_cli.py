@@ -1,0 +1,174 @@
+"""The `kernloom` command. Each subcommand imports what it needs, to keep the others quick."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import kernloom
+from kernloom.runtime.errors import KernloomError, SpecError
+
+if TYPE_CHECKING:
+    from kernloom.generator.selection import Selection
+
+_specs = click.option(
+    "--specs", type=click.Path(path_type=Path), help="A spec file or a folder of them. Default: the built-in specs."
+)
+_features = click.option("--features", metavar='"FLAG ..."', help="Feature flags. Default: full.")
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except SpecError as error:
+            click.echo(error, err=True)
+            context.exit(1)
+        except KernloomError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(kernloom.__version__)
+def main() -> None:
+    """GPU kernels from a few lines of YAML."""
+
+
+def _select(specs: Path | None, features: str | None) -> Selection:
+    from kernloom.generator import catalog, tables
+    from kernloom.generator.selection import select
+
+    return select(catalog.load([specs or tables.BUILT_IN]), features)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+@main.command()
+@_specs
+@_features
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    help="The package to write. Default: kernloom's own kernels, or ./generated with --specs.",
+)
+@click.option("--check", is_flag=True, help="Write nothing, and fail if the package is out of date.")
+def generate(specs: Path | None, features: str | None, out: Path | None, check: bool) -> None:
+    """Generate CUDA sources and Python wrappers from specs."""
+    from kernloom.generator import output, render, tables
+
+    own = tables.BUILT_IN.parent / "generated"
+    if out is None:
+        out = Path("generated") if specs else own
+        if specs and out.resolve() == own and specs.resolve() != tables.BUILT_IN:
+            raise click.UsageError("these specs would replace kernloom's own kernels; give --out")
+    selection = _select(specs, features)
+    files = render.package(selection)
+    summary = _count(sum(len(family.kernels) for family in selection.families), "kernel")
+    if not selection.families:
+        click.echo("warning: these features select no kernel; add a kernel-* flag or kernels-all", err=True)
+    if not check:
+        click.echo(f"{out}: {summary}, {_count(len(output.write(files, out)), 'file')} changed")
+    elif changes := output.differences(files, out):
+        listed = "".join(f"\n  {name}: {reason}" for name, reason in changes.items())
+        raise click.ClickException(f"{out} is out of date; generate it again{listed}")
+    else:
+        click.echo(f"{out}: {summary}, up to date")
+
+
+@main.command()
+@click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path))
+def check(paths: tuple[Path, ...]) -> None:
+    """Validate spec files or folders, as one set. Exits with 1 if there is a problem."""
+    from kernloom.generator import catalog
+
+    families = catalog.load(paths).families
+    click.echo(f"ok: {_count(sum(len(f.kernels) for f in families), 'kernel')} in {_count(len(families), 'file')}")
+
+
+@main.command()
+@_specs
+@_features
+def features(specs: Path | None, features: str | None) -> None:
+    """List the feature flags, marking those that a selection turns on."""
+    from kernloom.generator import catalog, tables
+    from kernloom.generator.features import resolve
+
+    implications = catalog.load([specs or tables.BUILT_IN]).implications
+    enabled = resolve(implications, features)
+    for flag, implied in implications.items():
+        shown = " ".join(tables.features().implies.get(flag, implied))
+        click.echo(f"[{'x' if flag in enabled else ' '}] {flag:20}{f' implies {shown}' if shown else ''}".rstrip())
+
+
+@main.command("list")
+@_specs
+@_features
+def list_kernels(specs: Path | None, features: str | None) -> None:
+    """List the kernels, with their family, pattern and dtypes."""
+    from kernloom.generator.render import dtype_list
+
+    for family in _select(specs, features).families:
+        for selected in family.kernels:
+            kernel = selected.kernel
+            click.echo(f"{kernel.name:22} {family.name:12} {kernel.spec.pattern:7} {dtype_list(selected.dtypes)}")
+
+
+@main.command()
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors."""
+    from kernloom.generator.models import FamilySpec
+
+    click.echo(json.dumps(FamilySpec.model_json_schema(), indent=2))
+
+
+@main.command()
+@click.argument("kernel")
+@_specs
+@click.option("--dtype", help="Default: f32, or else the kernel's first.")
+@click.option("--arch", default="sm_90a", show_default=True, help="The GPU to compile PTX for.")
+@click.option("--emit", type=click.Choice(["cuda", "ptx"]), default="cuda", show_default=True)
+def show(kernel: str, specs: Path | None, dtype: str | None, arch: str, emit: str) -> None:
+    """Print a kernel's source, as planned for its first example case."""
+    from kernloom.runtime import inspection
+    from kernloom.runtime.backends import nvrtc
+    from kernloom.runtime.device import H100
+    from kernloom.runtime.dtypes import as_dtype
+
+    function = getattr(kernloom.load(specs) if specs else kernloom.generated, kernel)  # type: ignore[attr-defined]
+    offered = inspection.record_of(function).dtypes
+    chosen = as_dtype(dtype or ("f32" if "f32" in offered else offered[0]))
+    for launch in inspection.example_plans(function, chosen, H100._replace(arch=arch))[0].launches:
+        click.echo(launch.program.source if emit == "cuda" else nvrtc.compile_program(launch.program, arch).ptx)
+
+
+@main.command()
+@click.argument("action", type=click.Choice(["info", "clear"]), default="info")
+def cache(action: str) -> None:
+    """Show the cache of compiled kernels, or clear it."""
+    from kernloom.runtime.backends import cache as disk_cache
+
+    try:
+        if action == "clear":
+            click.echo(f"{disk_cache.directory()}: removed {_count(disk_cache.clear(), 'kernel')}")
+        else:
+            sizes = [entry.stat().st_size for entry in disk_cache.entries()]
+            click.echo(f"{disk_cache.directory()}: {_count(len(sizes), 'kernel')}, {sum(sizes) / 2**20:.1f} MiB")
+    except OSError as error:
+        raise click.ClickException(str(error)) from None
+
+
+@main.command()
+def doctor() -> None:
+    """Report drivers and compilers, and what to install. Exits with 1 if no kernel can run."""
+    from kernloom._doctor import examine
+
+    findings, can_run = examine()
+    for finding in findings:
+        click.echo(f"{'ok' if finding.ok else '--'}  {finding.subject:13} {finding.detail}")
+    if not can_run:
+        raise click.ClickException("neither the CPU nor a GPU can run kernels")
