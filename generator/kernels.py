@@ -21,7 +21,7 @@ from kernloom.runtime.patterns import PATTERNS
 from kernloom.runtime.patterns.reduce import folded_dimensions
 from kernloom.runtime.records import Precision
 
-MAX_FOLDS = 16
+MAX_FOLDS = 8  # their states must fit in registers and shared memory
 
 Report = Callable[[KeyPath, str, str], None]
 

@@ -7,7 +7,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from kernloom.generator.names import ArgumentName, DTypeName, DTypeSet, FlagName, PublicName, Word, invalid
+from kernloom.generator.names import (
+    ArgumentName,
+    DTypeName,
+    DTypeSet,
+    FlagName,
+    PublicName,
+    Word,
+    invalid,
+)
 from kernloom.runtime.layout import MAX_RANK
 
 MAX_BODY_CHARACTERS = 8000

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
+from threading import Thread
 from typing import Any
 
 from kernloom.runtime.arrays.kind import Kind
 from kernloom.runtime.backends import Backend
+from kernloom.runtime.errors import KernloomError
 from kernloom.runtime.overlap import OverlapCheck, through_temporaries
 from kernloom.runtime.patterns import PATTERNS
-from kernloom.runtime.plan import Plan, Request
+from kernloom.runtime.plan import Plan, Program, Request
 from kernloom.runtime.records import Record
 
 # Takes a call's inputs, the values of their slots (and of `out`'s), and `out`; gives the result.
@@ -26,7 +29,7 @@ def plan_around_overlap(record: Record, request: Request) -> Plan:
 def bind(record: Record, request: Request, kind: Kind, gpu: int | None, backend: Backend) -> Call:
     plan = PATTERNS[record.pattern].plan(record, request)
     if request.outs is None:
-        allocators = [kind.allocator(view, gpu, request.inputs) for view in plan.results]
+        allocators = [kind.allocator(view, gpu) for view in plan.results]
         return _allocating(allocators, _runner(plan, kind, gpu, backend))
 
     needs_temporary = OverlapCheck(request.inputs, request.outs, plan.works_in_place).needs_temporary
@@ -65,6 +68,7 @@ def _allocating(allocators: Sequence[Callable[[Sequence[Any]], tuple[Any, int]]]
 
 
 def _runner(plan: Plan, kind: Kind, gpu: int | None, backend: Backend) -> Runner:
+    _load_side_by_side([launch.program for launch in plan.launches], backend)
     launchers = [backend.launcher(launch) for launch in plan.launches]
     workspaces = [kind.workspace_allocator(size, gpu) for size in plan.workspaces]
     fitters, current_stream, settle = plan.fitters, kind.stream_getter(gpu), kind.settler(gpu)
@@ -84,3 +88,20 @@ def _runner(plan: Plan, kind: Kind, gpu: int | None, backend: Backend) -> Runner
             settle()
 
     return run
+
+
+def _load_side_by_side(programs: Sequence[Program], backend: Backend) -> None:
+    """Compilers run without the GIL, so a first call waits for its slowest program only."""
+
+    def load_quietly(program: Program) -> None:
+        with suppress(KernloomError):  # it will be raised again when the launcher is made
+            backend.function(program)
+
+    missing = [program for program in programs if program not in backend.functions]
+    if len(missing) > 1:
+        helpers = [Thread(target=load_quietly, args=(program,)) for program in missing[1:]]
+        for helper in helpers:
+            helper.start()
+        load_quietly(missing[0])
+        for helper in helpers:
+            helper.join()

@@ -6,7 +6,7 @@ nothing of its category takes the kernel's dtype, T.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
 from typing import Any
 

@@ -7,7 +7,15 @@ from typing import NamedTuple
 
 from kernloom.generator.body.builder import INDEX, KERNEL_TYPE, TRUTH, Builder, category_of
 from kernloom.generator.body.graph import BodyError, Node, Op
-from kernloom.generator.body.values import DTypeValue, Maybe, Scope, Value, WordOption, as_dtype, as_node
+from kernloom.generator.body.values import (
+    DTypeValue,
+    Maybe,
+    Scope,
+    Value,
+    WordOption,
+    as_dtype,
+    as_node,
+)
 from kernloom.generator.models import KernelSpec, OptionSpec, ParamSpec
 from kernloom.runtime.dtypes import Category, TypeTerm
 from kernloom.runtime.errors import suggest

@@ -13,7 +13,16 @@ from kernloom.generator.body import calls
 from kernloom.generator.body.builder import INDEX, TRUTH, Builder
 from kernloom.generator.body.graph import Body, BodyError, Node, Op
 from kernloom.generator.body.primitives import CONSTANTS, FOLDS, FUNCTIONS, LIMITS, OPERATORS
-from kernloom.generator.body.values import DTypeValue, Maybe, Scope, Unusable, Value, WordOption, as_dtype, as_node
+from kernloom.generator.body.values import (
+    DTypeValue,
+    Maybe,
+    Scope,
+    Unusable,
+    Value,
+    WordOption,
+    as_dtype,
+    as_node,
+)
 from kernloom.generator.models import KernelSpec
 from kernloom.runtime.dtypes import DTYPES, SPELLINGS
 from kernloom.runtime.errors import suggest

@@ -22,13 +22,13 @@ _BOOL, _FLOAT = Number(Category.BOOL), Number(Category.FLOAT)
 
 def kind_of(value: object) -> Kind | None:
     """None for a number or None. Anything unknown is foreign, and is refused there."""
-    cls = type(value)
-    if value is None or _number_category(cls) is not None:
+    return None if value is None else _kind_of_class(type(value))
+
+
+@lru_cache(maxsize=256)
+def _kind_of_class(cls: type) -> Kind | None:
+    if _number_category(cls) is not None:
         return None
-    return _kind_of_class(cls)
-
-
-def _kind_of_class(cls: type) -> Kind:
     library = "foreign"
     for name, array_class in _ARRAY_CLASSES.items():
         if issubclass(cls, getattr(sys.modules.get(name), array_class, ())):
@@ -68,7 +68,8 @@ _NUMBER_INSPECTORS: dict[Category | None, Inspector] = {
 
 class _Inspectors(dict[type, Inspector]):
     def __missing__(self, cls: type) -> Inspector:
-        inspector = self[cls] = _NUMBER_INSPECTORS.get(_number_category(cls)) or _kind_of_class(cls).inspect
+        kind = _kind_of_class(cls)
+        inspector = self[cls] = kind.inspect if kind else _NUMBER_INSPECTORS[_number_category(cls)]
         return inspector
 
 

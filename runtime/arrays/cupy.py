@@ -7,10 +7,15 @@ from typing import Any
 
 import cupy
 
-from kernloom.runtime.arrays.kind import ALIGNMENT_MASK, Allocator, Description, Kind, view_from_bytes
+from kernloom.runtime.arrays.kind import (
+    ALIGNMENT_MASK,
+    Allocator,
+    Description,
+    Kind,
+    view_from_bytes,
+)
 from kernloom.runtime.dtypes import as_dtype
 from kernloom.runtime.layout import View
-from kernloom.runtime.plan import Argument
 
 
 class CuPy(Kind):
@@ -25,7 +30,7 @@ class CuPy(Kind):
         view = view_from_bytes(as_dtype(array.dtype), array.shape, array.strides, array.data.ptr)
         return Description(view, array.data.device_id)
 
-    def allocator(self, view: View, gpu: int | None, inputs: Sequence[Argument]) -> Allocator:
+    def allocator(self, view: View, gpu: int | None) -> Allocator:
         dtype, size = view.dtype.numpy, view.count * view.dtype.size
         strides = tuple(stride * view.dtype.size for stride in view.strides)
 

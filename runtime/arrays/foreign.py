@@ -18,7 +18,6 @@ from kernloom.runtime.backends import driver
 from kernloom.runtime.dtypes import as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, KernloomError
 from kernloom.runtime.layout import Shape, View, dense_view, phantom
-from kernloom.runtime.plan import Argument
 
 
 class DeviceArray:
@@ -142,7 +141,7 @@ class Foreign(Kind):
     def describe(self, array: Any) -> Description:
         return Description(array._tensor.view, array._tensor.gpu, array._tensor.writable)
 
-    def allocator(self, view: View, gpu: int | None, inputs: Sequence[Argument]) -> Allocator:
+    def allocator(self, view: View, gpu: int | None) -> Allocator:
         def allocate(inputs: Sequence[Any]) -> tuple[Any, int]:
             memory = _Allocation(view.count * view.dtype.size, gpu or 0)
             return DeviceArray(dlpack.Tensor(view, memory.address, gpu, True, memory)), memory.address

@@ -17,7 +17,7 @@ from kernloom.runtime.backends import driver
 from kernloom.runtime.dtypes import I64, SIGNED, as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import View
-from kernloom.runtime.plan import Argument, Conventions
+from kernloom.runtime.plan import Conventions
 
 
 class Jax(Kind):
@@ -41,7 +41,7 @@ class Jax(Kind):
         tensor = _read(array)
         return Description(tensor.view, tensor.gpu, writable=False)
 
-    def allocator(self, view: View, gpu: int | None, inputs: Sequence[Argument]) -> Allocator:
+    def allocator(self, view: View, gpu: int | None) -> Allocator:
         if view.dtype.size == 8 and self.conventions().index_dtype is not I64:
             raise ArgumentTypeError(
                 f"the result is {view.dtype}, which JAX would narrow; enable jax_enable_x64 or ask for another dtype"

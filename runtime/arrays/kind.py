@@ -10,7 +10,7 @@ from kernloom.runtime.device import VECTOR_BYTES
 from kernloom.runtime.dtypes import UNSIGNED, DType
 from kernloom.runtime.errors import ArgumentValueError
 from kernloom.runtime.layout import Shape, View
-from kernloom.runtime.plan import Argument, Conventions
+from kernloom.runtime.plan import Conventions
 
 # Given a call's inputs, makes an array, and returns it with its address.
 Allocator = Callable[[Sequence[Any]], tuple[Any, int]]
@@ -46,11 +46,11 @@ class Kind(ABC):
         """For an array that needs no stand-in."""
 
     @abstractmethod
-    def allocator(self, view: View, gpu: int | None, inputs: Sequence[Argument]) -> Allocator:
+    def allocator(self, view: View, gpu: int | None) -> Allocator:
         """For a dense view. The memory is aligned, and is freed in the order of the stream."""
 
     def workspace_allocator(self, size: int, gpu: int | None) -> Allocator:
-        return self.allocator(View(UNSIGNED[1], (size,), (1,)), gpu, ())
+        return self.allocator(View(UNSIGNED[1], (size,), (1,)), gpu)
 
     def stream_getter(self, gpu: int | None) -> Callable[[], int]:
         """What gives the caller's current stream."""

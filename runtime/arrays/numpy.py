@@ -7,11 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from kernloom.runtime.arrays.kind import ALIGNMENT_MASK, Allocator, Description, Kind, view_from_bytes
+from kernloom.runtime.arrays.kind import (
+    ALIGNMENT_MASK,
+    Allocator,
+    Description,
+    Kind,
+    view_from_bytes,
+)
 from kernloom.runtime.dtypes import as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import View
-from kernloom.runtime.plan import Argument
 
 
 class NumPy(Kind):
@@ -40,7 +45,7 @@ class NumPy(Kind):
         view = view_from_bytes(as_dtype(array.dtype), array.shape, array.strides, array.ctypes.data)
         return Description(view, None, array.flags.writeable)
 
-    def allocator(self, view: View, gpu: int | None, inputs: Sequence[Argument]) -> Allocator:
+    def allocator(self, view: View, gpu: int | None) -> Allocator:
         dtype = view.dtype.numpy
         if view.count * dtype.itemsize >> 62:
             raise ArgumentValueError(f"a result of shape {view.shape} is too large")

@@ -8,13 +8,26 @@ from typing import Any
 
 import torch
 
-from kernloom.runtime.arrays.kind import ALIGNMENT_MASK, Allocator, Description, Kind, view_from_bytes
+from kernloom.runtime.arrays.kind import (
+    ALIGNMENT_MASK,
+    Allocator,
+    Description,
+    Kind,
+    view_from_bytes,
+)
 from kernloom.runtime.dtypes import as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import View
-from kernloom.runtime.plan import Argument
 
 _gradients_are_on = torch.is_grad_enabled
+
+# What Inductor's own generated code calls. They are private, so the public ways remain as well.
+try:
+    _raw_stream, _current_device = torch._C._cuda_getCurrentRawStream, torch._C._cuda_getDevice
+    _empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
+    _has_shortcuts = True
+except AttributeError:
+    _has_shortcuts = False
 
 
 class Torch(Kind):
@@ -27,7 +40,7 @@ class Torch(Kind):
             array.dtype,
             array.shape,
             array.stride(),
-            array.device,
+            array.get_device() if array.is_cuda else array.device,  # an integer hashes faster
             address & ALIGNMENT_MASK if address else None,
             array.is_neg(),
             array.requires_grad and _gradients_are_on(),
@@ -58,34 +71,27 @@ class Torch(Kind):
         view = view_from_bytes(dtype, tuple(array.shape), byte_strides, array.data_ptr())
         return Description(view, array.device.index if array.is_cuda else None)
 
-    def allocator(self, view: View, gpu: int | None, inputs: Sequence[Argument]) -> Allocator:
-        # Of PyTorch's ways to allocate, `empty_like` has the fewest arguments to parse.
-        empty_like, empty_strided = torch.empty_like, torch.empty_strided
-        shape, strides = view.shape, view.strides
-        for position, twin in enumerate(inputs):
-            if isinstance(twin, View) and twin[:2] == view[:2] and twin.strides_in(shape) == view.strides_in(shape):
-
-                def allocate_like(inputs: Sequence[Any], position: int = position) -> tuple[Any, int]:
-                    tensor = empty_like(inputs[position])
-                    return tensor, tensor.data_ptr()
-
-                return allocate_like
-
-        dtype = getattr(torch, view.dtype.library_name)
+    def allocator(self, view: View, gpu: int | None) -> Allocator:
+        shape, strides, dtype = view.shape, view.strides, getattr(torch, view.dtype.library_name)
         device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
 
         def allocate(inputs: Sequence[Any]) -> tuple[Any, int]:
-            tensor = empty_strided(shape, strides, dtype=dtype, device=device)
+            tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
             return tensor, tensor.data_ptr()
 
-        return allocate
+        def allocate_quickly(inputs: Sequence[Any]) -> tuple[Any, int]:
+            if _current_device() != gpu:
+                return allocate(inputs)
+            tensor = _empty_on_current_device(shape, strides, dtype)
+            return tensor, tensor.data_ptr()
+
+        return allocate_quickly if gpu is not None and _has_shortcuts else allocate
 
     def stream_getter(self, gpu: int | None) -> Callable[[], int]:
         if gpu is None:
             return super().stream_getter(gpu)
-        # What Triton and Inductor use; the public call builds a Stream object first.
-        if raw_stream := getattr(torch._C, "_cuda_getCurrentRawStream", None):
-            return partial(raw_stream, gpu)
+        if _has_shortcuts:
+            return partial(_raw_stream, gpu)
         return lambda: int(torch.cuda.current_stream(gpu).cuda_stream)
 
     def mark_written(self, out: Any) -> None:

@@ -10,7 +10,7 @@ from functools import cache
 from operator import itemgetter
 from typing import Any
 
-from kernloom.runtime.backends import Launcher, driver, nvrtc
+from kernloom.runtime.backends import Backend, Launcher, driver, nvrtc
 from kernloom.runtime.errors import BackendError
 from kernloom.runtime.plan import Launch, Program
 
@@ -37,13 +37,11 @@ class _Scratch(threading.local):
         self.parts = (memoryview(self._memory).cast("B"), config, ctypes.addressof(self._argument))
 
 
-class CudaBackend:
+class CudaBackend(Backend):
     def __init__(self, ordinal: int) -> None:
-        self.device = driver.describe(ordinal)
+        super().__init__(driver.describe(ordinal))
         self._ordinal = ordinal
         self._scratch = _Scratch()
-        # Never unloaded: a captured graph may launch a function at any time.
-        self._functions: dict[Program, Any] = {}
         _check_nvrtc_suits_driver()
 
         cu = driver.library()
@@ -54,17 +52,15 @@ class CudaBackend:
         waits = int(self.device.arch.removeprefix("sm_").rstrip("a")) >= 90
         self._attributes = _ATTRIBUTES.pack(self._early_start.getPtr(), waits)
 
-    def _function(self, program: Program) -> Any:
-        if program not in self._functions:
-            cubin = nvrtc.cubin(program, self.device.arch)
-            with driver.on_device(self._ordinal):
-                module = driver.call("cuModuleLoadData", cubin.image)
-                self._functions[program] = driver.call("cuModuleGetFunction", module, cubin.symbol)
-        return self._functions[program]
+    def _load(self, program: Program) -> Any:
+        cubin = nvrtc.cubin(program, self.device.arch)
+        with driver.on_device(self._ordinal):
+            module = driver.call("cuModuleLoadData", cubin.image)
+            return driver.call("cuModuleGetFunction", module, cubin.symbol)
 
     def launcher(self, launch: Launch) -> Launcher:
         cu = driver.library()
-        function, ordinal = self._function(launch.program), self._ordinal
+        function, ordinal = self.function(launch.program), self._ordinal
         context = int(driver.primary_context(ordinal))
         current_context, launch_kernel = cu.cuCtxGetCurrent, cu.cuLaunchKernelEx
         grid = _GRID.pack(launch.blocks, 1, 1, launch.threads, 1, 1, 0)

@@ -13,9 +13,8 @@ from functools import cache
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-from kernloom.runtime.backends import Launcher, cxx
+from kernloom.runtime.backends import Backend, Launcher, cxx
 from kernloom.runtime.backends import cache as disk_cache
-from kernloom.runtime.device import Device
 from kernloom.runtime.errors import BackendError
 from kernloom.runtime.plan import Launch, Program
 
@@ -64,16 +63,15 @@ class _Scratch(threading.local):
         return ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
 
 
-class HostBackend:
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self._scratch = _Scratch()
-        self._functions: dict[Program, Callable[..., int]] = {}
+_scratch = _Scratch()
+
+
+class HostBackend(Backend):
+    def _load(self, program: Program) -> Callable[..., int]:
+        return load(cxx.shared_library(program, self.device.arch))
 
     def launcher(self, launch: Launch) -> Launcher:
-        if launch.program not in self._functions:
-            self._functions[launch.program] = load(cxx.shared_library(launch.program, self.device.arch))
-        function, scratch = self._functions[launch.program], None if self.device.is_fast_cpu else self._scratch
+        function, scratch = self.function(launch.program), None if self.device.is_fast_cpu else _scratch
         pack = struct.Struct(f"<{launch.slot_format}{len(launch.geometry)}s").pack
         select = itemgetter(*launch.slots)
         most_parts = min(launch.blocks, launch.elements // _ELEMENTS_PER_THREAD)

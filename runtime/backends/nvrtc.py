@@ -15,7 +15,7 @@ INSTALL_HINT = (
 )
 
 # The warnings are about locals and parameters that a compile-time branch left unused.
-_OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--diag-suppress=177,550")
+_OPTIONS = ("--std=c++17", "--minimal", "--device-as-default-execution-space", "--diag-suppress=177,550")
 
 
 class Cubin(NamedTuple):
@@ -61,6 +61,8 @@ def compile_program(program: Program, arch: str, *extra_options: str) -> Compile
     nvrtc = _library()
     entry = program.entry.encode()
     options = [f"--gpu-architecture={arch}", f"--include-path={disk_cache.INCLUDE}", *_OPTIONS, *extra_options]
+    if version() >= (12, 9):
+        options.append("--no-cache")  # its own cache would start the driver, and lose the log
     _, handle = nvrtc.nvrtcCreateProgram(program.source.encode(), f"{program.kernel}.cu".encode(), 0, [], [])
 
     def read(what: str) -> bytes:

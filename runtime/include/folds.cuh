@@ -27,6 +27,13 @@ KL_FN auto total(Term term) {
   return tree(get<0>(for_lanes<N>(term)), [](auto a, auto b) KL_LAMBDA { return a + b; });
 }
 
+// The least j < N that passes a test, given that one does.
+template <int N, class Test>
+KL_FN int first_where(Test test) {
+  const auto candidates = for_lanes<N>([&](int j) KL_LAMBDA { return test(j) ? j : N - 1; });
+  return tree(get<0>(candidates), [](int a, int b) KL_LAMBDA { return a < b ? a : b; });
+}
+
 // A fold whose state is a single value, kept as an array of D would keep it.
 template <class Self, class D>
 struct Simple {
@@ -94,10 +101,9 @@ struct Arg {
   static KL_FN void absorb(State& state, const Vec<T, N>& values, i64 first, i64 step) {
     const T best = tree(values, [](T a, T b) KL_LAMBDA { return Extreme::merge(a, b); });
     if (!(beats(best, state.value) | (state.index == HIGHEST<i64>))) return;
-    const auto matches = for_lanes<N>([&](int j) KL_LAMBDA {
-      return (values.at[j] == best) | (values.at[j] != values.at[j]) ? j : N;
-    });
-    state = {best, first + tree(get<0>(matches), [](int a, int b) KL_LAMBDA { return a < b ? a : b; }) * step};
+    const int position = best == best ? first_where<N>([&](int j) KL_LAMBDA { return values.at[j] == best; })
+                                      : first_where<N>([&](int j) KL_LAMBDA { return values.at[j] != values.at[j]; });
+    state = {best, first + position * step};
   }
   static KL_FN i64 result(State state, i64) { return state.index; }
 };

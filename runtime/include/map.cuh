@@ -12,7 +12,7 @@ struct Schedule;
 template <class Config, class... Inputs, class... Results>
 struct Schedule<Config, List<Inputs...>, List<Results...>> {
   using Index = typename Config::Index;
-  static constexpr int THREADS = Config::THREADS, RANK = Config::RANK, VEC = Config::VEC, UNROLL = Config::UNROLL;
+  static constexpr int THREADS = Config::THREADS, RANK = Config::RANK, VEC = Config::VEC;
   static constexpr int OPERANDS = sizeof...(Inputs) + sizeof...(Results);
 
   using Point = Vec<Index, RANK>;
@@ -88,26 +88,23 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     (write<Results>(get<Results::SLOT - sizeof...(Inputs)>(values), a, place), ...);
   }
 
-  // A block takes a run of UNROLL * THREADS vectors. Every load is issued before the first use.
+  template <class Body, int N>
+  static KL_FN void run_vector(const Arguments& a, Index flat) {
+    const Place place = place_of(a, flat);
+    Elements<N> elements;
+    (load(elements.template of<Inputs>(), a, place), ...);
+    apply<Body>(elements, a, place);
+  }
+
+  // One vector to a thread: on an H100, two or four are up to 2% slower.
   template <class Body>
   static KL_FN void run_linear(const Arguments& a) {
-    const Index start = Index(block_index()) * (UNROLL * THREADS * VEC), whole = a.count & -VEC;
-    const Index first = start + thread_index() * VEC;
-
-    Elements<VEC> elements[UNROLL];
-    KL_UNROLL for (int u = 0; u < UNROLL; ++u)
-      if (const Index flat = first + u * (THREADS * VEC); flat < whole)
-        (load(elements[u].template of<Inputs>(), a, place_of(a, flat)), ...);
-    KL_UNROLL for (int u = 0; u < UNROLL; ++u)
-      if (const Index flat = first + u * (THREADS * VEC); flat < whole) apply<Body>(elements[u], a, place_of(a, flat));
+    const Index start = Index(block_index()) * (THREADS * VEC), whole = a.count & -VEC;
+    if (const Index flat = start + thread_index() * VEC; flat < whole) run_vector<Body, VEC>(a, flat);
 
     // The first block also takes the few elements that do not fill a vector.
-    if (VEC == 1 || start != 0) return;
-    KL_ROLLED for (Index flat = whole + thread_index(); flat < a.count; flat += THREADS) {
-      Elements<1> single;
-      (load(single.template of<Inputs>(), a, place_of(a, flat)), ...);
-      apply<Body>(single, a, place_of(a, flat));
-    }
+    if (start != 0) return;
+    KL_ROLLED for (Index flat = whole + thread_index(); flat < a.count; flat += THREADS) run_vector<Body, 1>(a, flat);
   }
 
   // A block takes a square of the two innermost dimensions. Transposed inputs are read along
@@ -140,22 +137,23 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     corner.at[0] = (block - band * a.tiles_across.value) * TILE;
     corner.at[1] = (band - batch * a.tiles_down.value) * TILE;
 
-    // Runs visit(place) unless the cell at (across, down) lies outside the array.
-    const auto within = [&](int across, int down, auto visit) KL_LAMBDA {
+    // Cells past the edge load the nearest vector instead: behind a branch, each load would be awaited.
+    const Index width = a.dimensions.extent[0].value, height = a.dimensions.extent[1].value;
+    const auto nearest = [&](int across, int down, int across_span, int down_span) KL_LAMBDA {
       Place place{0, corner};
-      place.point.at[0] += across, place.point.at[1] += down;
-      if (place.point.at[0] < a.dimensions.extent[0].value && place.point.at[1] < a.dimensions.extent[1].value) visit(place);
+      place.point.at[0] = lesser(corner.at[0] + across, width - across_span);
+      place.point.at[1] = lesser(corner.at[1] + down, height - down_span);
+      return place;
     };
 
     // A step fetches its share of every input at once: transposed ones with the roles swapped.
     const auto fetch = [&](auto op, auto& lanes, Cell cell) KL_LAMBDA {
       using Op = decltype(op);
       if constexpr (Op::ACCESS == Access::transposed) {
-        within(cell.row, cell.column, [&](const Place& place) KL_LAMBDA {
-          load_vector(lanes.stored, a.slots[Op::SLOT].template as_pointer<typename Op::Element>() + offset<Op>(a, place));
-        });
+        const auto* base = a.slots[Op::SLOT].template as_pointer<typename Op::Element>();
+        load_vector(lanes.stored, base + offset<Op>(a, nearest(cell.row, cell.column, 1, VEC)));
       } else {
-        within(cell.column, cell.row, [&](const Place& place) KL_LAMBDA { load(lanes, a, place); });
+        load(lanes, a, nearest(cell.column, cell.row, VEC, 1));
       }
     };
     Stages& stages = shared<Stages>();
@@ -178,7 +176,8 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     KL_STEPS for (int s = 0; s < STEPS; ++s) {
       const Cell cell = cell_of(s);
       (unstage(Inputs{}, elements[s].template of<Inputs>(), cell), ...);
-      within(cell.column, cell.row, [&](const Place& place) KL_LAMBDA { apply<Body>(elements[s], a, place); });
+      if (corner.at[0] + cell.column < width && corner.at[1] + cell.row < height)
+        apply<Body>(elements[s], a, nearest(cell.column, cell.row, VEC, 1));
     }
   }
 };

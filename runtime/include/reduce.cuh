@@ -21,11 +21,14 @@ enum class Phase {
 
 template <class T>
 KL_FN T shuffle_xor(const T& value, int mask) {
-  union { T value; u32 words[(sizeof(T) + 3) / 4]; } parcel;
-  parcel.words[(sizeof(T) - 1) / 4] = 0;
-  parcel.value = value;
-  KL_UNROLL for (u32& word : parcel.words) word = shuffle_xor_word(word, mask);
-  return parcel.value;
+  if constexpr (sizeof(T) % 4 != 0) {
+    struct alignas(4) Padded { T value; };
+    return shuffle_xor(Padded{value}, mask).value;
+  } else {
+    auto words = bit_cast<Vec<u32, sizeof(T) / 4>>(value);
+    KL_UNROLL for (u32& word : words.at) word = shuffle_xor_word(word, mask);
+    return bit_cast<T>(words);
+  }
 }
 
 template <class Config, class Inputs = typename Config::Inputs, class Results = typename Config::Results>
@@ -112,12 +115,13 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     static_assert(sizeof(State) <= Config::STATE_BYTES, "the workspace is too small");
     State* const saved = a.states.template as_pointer<State>() + seat.row;
 
-    State states[WIDTH];
+    Vec<State, WIDTH> team_states;
+    auto& states = team_states.at;
     KL_LANES for (int j = 0; j < WIDTH; ++j) states[j] = Fold::identity();
-    if constexpr (PHASE == Phase::merge) merge_saved<Fold>(a, seat, saved, states);
+    if constexpr (PHASE == Phase::merge) merge_saved<Fold>(a, seat, saved, states[0]);
     else if constexpr (Config::ACROSS) fold_across<Body, PASS, Fold>(a, seat, rows, states);
     else fold_along<Body, PASS, Fold>(a, seat, rows[0], states[0]);
-    if constexpr (LANES > 1) merge_team<Fold, (Row::PASSES > 1)>(states);
+    if constexpr (LANES > 1) merge_team<Fold, PHASE == Phase::whole && PASS + 1 < Row::PASSES>(team_states);
 
     if constexpr (PHASE == Phase::split) {
       if (seat.writes) KL_LANES for (int j = 0; j < WIDTH; ++j) saved[i64(seat.split) * a.rows + j] = states[j];
@@ -153,10 +157,11 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
 
   // How many elements precede the first aligned vector. The planner makes the dense inputs agree.
   static KL_FN Index misaligned_head(const Arguments& a, const Seat& seat) {
+    if constexpr (!Config::PEEL) return 0;
     Index head = 0;
     const auto measure = [&](auto op) KL_LAMBDA {
       using Op = decltype(op);
-      if constexpr (Config::PEEL && Op::ACCESS == Access::dense) {
+      if constexpr (Op::ACCESS == Access::dense) {
         const auto* start = a.slots[Op::SLOT].template as_pointer<typename Op::Element>();
         start += a.kept.template offset<Op>(seat.point) + seat.begin;
         head = Index((0 - reinterpret_cast<u64>(start) / sizeof *start) % VEC);
@@ -188,10 +193,14 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     constexpr int STEP = LANES * VEC;
     KL_ROLLED for (Index first = begin + seat.lane * VEC; first < end; first += UNROLL * STEP) {
       Loaded<VEC, Inputs...> elements[UNROLL];
-      KL_UNROLL for (int u = 0; u < UNROLL; ++u)
-        if (u == 0 || first + u * STEP < end) load(elements[u], a, seat, first + u * STEP);
-      KL_UNROLL for (int u = 0; u < UNROLL; ++u)
-        if (u == 0 || first + u * STEP < end) absorb(elements[u], Constant<VEC>{}, first + u * STEP);
+      // Steps past the end repeat the first and are discarded: behind a branch, each load would be awaited.
+      const auto inside = [&](int u) KL_LAMBDA { return u == 0 || first + u * STEP < end; };
+      KL_UNROLL for (int u = 0; u < UNROLL; ++u) load(elements[u], a, seat, inside(u) ? first + u * STEP : first);
+      KL_UNROLL for (int u = 0; u < UNROLL; ++u) {
+        const auto before = state;
+        absorb(elements[u], Constant<VEC>{}, first + u * STEP);
+        if (!inside(u)) state = before;
+      }
     }
     if constexpr (Config::PEEL) singly(end, seat.end);
   }
@@ -218,43 +227,46 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   }
 
   template <class Fold, class State>
-  static KL_FN void merge_saved(const Arguments& a, const Seat& seat, const State* saved, State (&states)[WIDTH]) {
+  static KL_FN void merge_saved(const Arguments& a, const Seat& seat, const State* saved, State& state) {
     KL_ROLLED for (Index first = seat.lane; first < seat.end; first += UNROLL * LANES) {
       State parts[UNROLL];
       KL_UNROLL for (int u = 0; u < UNROLL; ++u)
         parts[u] = first + u * LANES < seat.end ? saved[i64(first + u * LANES) * a.rows] : Fold::identity();
-      KL_UNROLL for (int u = 0; u < UNROLL; ++u) states[0] = Fold::merge(states[0], parts[u]);
+      KL_UNROLL for (int u = 0; u < UNROLL; ++u) state = Fold::merge(state, parts[u]);
     }
   }
 
-  // Merges the states of the lanes that are FIRST, 2 FIRST, ... apart, up to LAST.
-  template <class Fold, int FIRST, int LAST, class State>
-  static KL_FN State merge_by_shuffles(State state) {
-    KL_UNROLL for (int mask = FIRST; mask < LAST; mask *= 2) state = Fold::merge(state, shuffle_xor(state, mask));
-    return state;
+  template <class Fold, class States>
+  static KL_FN void merge_into(States& states, const States& others) {
+    KL_LANES for (int j = 0; j < WIDTH; ++j) states.at[j] = Fold::merge(states.at[j], others.at[j]);
   }
 
-  // Leaves the merged states in every lane. AGAIN says that another merge may follow.
-  template <class Fold, bool AGAIN, class State>
-  static KL_FN void merge_team(State (&states)[WIDTH]) {
+  // Merges the states of the lanes that are FIRST, 2 FIRST, ... apart, up to LAST.
+  template <class Fold, int FIRST, int LAST, class States>
+  static KL_FN void merge_by_shuffles(States& states) {
+    KL_UNROLL for (int mask = FIRST; mask < LAST; mask *= 2) merge_into<Fold>(states, shuffle_xor(states, mask));
+  }
+
+  // Leaves the merged states in the team's first lane, or in every lane if they will be used AGAIN.
+  template <class Fold, bool AGAIN, class States>
+  static KL_FN void merge_team(States& states) {
     constexpr int IN_WARP = TEAM_SPAN < WARP ? TEAM_SPAN : WARP, WARPS = TEAM_SPAN / IN_WARP;
     static_assert(COLUMNS <= WARP, "a warp holds a lane of every interleaved team");
-    KL_UNROLL for (int j = 0; j < WIDTH; ++j) states[j] = merge_by_shuffles<Fold, COLUMNS, IN_WARP>(states[j]);
+    merge_by_shuffles<Fold, COLUMNS, IN_WARP>(states);
 
     if constexpr (WARPS > 1) {
-      auto& board = shared<State[THREADS / WARP][COLUMNS]>();
+      auto& board = shared<States[THREADS / WARP][COLUMNS]>();
       const unsigned thread = thread_index(), warp = thread / WARP, lane = thread % WARP;
-      const unsigned first_warp = warp - warp % WARPS, column = lane % COLUMNS;
+      if (lane < COLUMNS) board[warp][lane] = states;
+      sync_block();  // every warp has posted
+      if (!AGAIN && warp % WARPS != 0) return;
+
       constexpr int READERS = WARP / COLUMNS < WARPS ? WARP / COLUMNS : WARPS;
-      KL_UNROLL for (int j = 0; j < WIDTH; ++j) {
-        if (lane < COLUMNS) board[warp][lane] = states[j];
-        sync_block();  // every warp has posted
-        const unsigned reader = first_warp + lane / COLUMNS % READERS;
-        State state = board[reader][column];
-        KL_UNROLL for (int w = READERS; w < WARPS; w += READERS) state = Fold::merge(state, board[reader + w][column]);
-        states[j] = merge_by_shuffles<Fold, COLUMNS, COLUMNS * READERS>(state);
-        if (j + 1 < WIDTH || AGAIN) sync_block();  // the board may be written again
-      }
+      const unsigned reader = warp - warp % WARPS + lane / COLUMNS % READERS, column = lane % COLUMNS;
+      states = board[reader][column];
+      KL_ROLLED for (int w = READERS; w < WARPS; w += READERS) merge_into<Fold>(states, board[reader + w][column]);
+      merge_by_shuffles<Fold, COLUMNS, COLUMNS * READERS>(states);
+      if (AGAIN) sync_block();  // the board may be written again
     }
   }
 

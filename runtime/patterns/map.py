@@ -12,17 +12,24 @@ from kernloom.runtime import signature
 from kernloom.runtime.device import VECTOR_BYTES, Device
 from kernloom.runtime.dtypes import UNSIGNED
 from kernloom.runtime.errors import ArgumentValueError
-from kernloom.runtime.layout import Dimensions, View, ceil_div, dense_view, memory_order, merge
+from kernloom.runtime.layout import (
+    Dimensions,
+    View,
+    ceil_div,
+    memory_order,
+    merge,
+    power_of_two_above,
+)
 from kernloom.runtime.patterns.operands import (
     Geometry,
     Operand,
     allowed_variants,
     checked_blocks,
-    result_views,
     config,
     index_bits,
     input_arrays,
     make_operands,
+    result_views,
     slot_format,
 )
 from kernloom.runtime.plan import Launch, Plan, Program, Request
@@ -30,6 +37,7 @@ from kernloom.runtime.records import Record
 
 VARIANTS = ("linear", "tiled")
 
+_THREADS = 512  # an H100 starts smaller blocks too slowly to keep its memory busy
 _SHARED_BYTES = 48 << 10
 _SMALLEST_TILED_EXTENT = 16  # below it, most of a tile would be idle
 
@@ -41,7 +49,6 @@ class Walk(NamedTuple):
     accesses: tuple[str, ...]
     threads: int
     vector: int
-    unroll: int = 1
     ragged: bool = False
     tile: int = 0
 
@@ -102,7 +109,7 @@ def _launch(
         blocks = prod(tiles) * prod(space.extents[2:])
     else:
         tiles = [1, 1]
-        blocks = ceil_div(count, walk.threads * walk.vector * walk.unroll)
+        blocks = ceil_div(count, walk.threads * walk.vector)
     bits = index_bits(space)
     members = config(
         operands,
@@ -112,7 +119,6 @@ def _launch(
         RANK=len(space.extents),
         THREADS=walk.threads,
         VEC=walk.vector,
-        UNROLL=walk.unroll,
         RAGGED=walk.ragged,
         TILE=walk.tile,
     )
@@ -140,15 +146,13 @@ def _access(operand: Operand, is_input: bool, strides: Sequence[int], vector: in
     return "broadcast" if is_input and strides[0] == 0 else "strided"
 
 
-def _linear_shape(operands: Sequence[Operand], device: Device) -> tuple[int, int, int]:
-    """Threads, vector width and unrolling."""
-    if device.is_fast_cpu:
-        return 1, 64, 1
-    return 128, VECTOR_BYTES // _widest(operands), 2
+def _linear_shape(operands: Sequence[Operand], device: Device) -> tuple[int, int]:
+    """Threads and vector width."""
+    return (1, 64) if device.is_fast_cpu else (_THREADS, VECTOR_BYTES // _widest(operands))
 
 
 def _linear_walk(operands: Sequence[Operand], inputs: int, space: Dimensions, device: Device) -> Walk:
-    threads, vector, unroll = _linear_shape(operands, device)
+    threads, vector = _linear_shape(operands, device)
     flat_strides = tuple(accumulate(space.extents[:-1], mul, initial=1))
     ragged = len(space.extents) > 1 and space.extents[0] % vector != 0
     accesses = []
@@ -159,14 +163,20 @@ def _linear_walk(operands: Sequence[Operand], inputs: int, space: Dimensions, de
         elif ragged and (access == "broadcast" or (access == "dense" and not device.is_fast_cpu)):
             access = "strided"  # vectors start anywhere in a row, and may run into the next
         accesses.append(access)
-    return Walk(space, tuple(accesses), threads, vector, unroll, ragged)
+    return Walk(space, tuple(accesses), threads, vector, ragged)
 
 
-def _tile_shape(widest: int, vector: int, device: Device) -> tuple[int, int]:
+def _tile_shape(space: Dimensions, staged_bytes: int, vector: int, device: Device) -> tuple[int, int]:
     """Threads, and the side of a tile."""
     if device.is_fast_cpu:
         return 1, 64
-    return 256, {1: 128, 2: 64, 4: 64, 8: 32}[widest] if vector > 1 else 32
+    if vector == 1:
+        return 256, 32
+    # Runs of 256 bytes stream 2% faster than runs of 128.
+    tile = max(32, min(16 * vector, 128, power_of_two_above(min(space.extents[:2]))))
+    while tile > 32 and tile * tile * staged_bytes >= _SHARED_BYTES:
+        tile //= 2
+    return min(_THREADS, tile * tile // vector), tile
 
 
 def _tiled_walk(
@@ -189,12 +199,11 @@ def _tiled_walk(
         if strides[1] == 1 and abs(strides[0]) > 1
     ]
 
-    widest = _widest(operands)
-    vector = 16 if device.is_fast_cpu else VECTOR_BYTES // widest
+    vector = 16 if device.is_fast_cpu else VECTOR_BYTES // _widest(operands)
     aligned = all(op.is_aligned(vector, (s[0], *s[2:]), device) for _, op, s in crossed)
     if not aligned or space.extents[0] % vector or space.extents[1] % vector:
         vector = 1
-    threads, tile = _tile_shape(widest, vector, device)
+    threads, tile = _tile_shape(space, sum(op.dtype.size for _, op, _ in crossed), vector, device)
 
     accesses = [
         _access(operand, slot < inputs, strides, vector, device)

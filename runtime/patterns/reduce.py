@@ -16,7 +16,6 @@ from kernloom.runtime.layout import (
     Shape,
     View,
     ceil_div,
-    dense_view,
     memory_order,
     merge,
     power_of_two_below,
@@ -27,16 +26,20 @@ from kernloom.runtime.patterns.operands import (
     Operand,
     allowed_variants,
     checked_blocks,
-    result_views,
     config,
     index_bits,
     input_arrays,
     make_operands,
+    result_views,
     slot_format,
 )
 from kernloom.runtime.patterns.reduce_teams import Team, Work
 from kernloom.runtime.plan import Launch, Plan, Program, Request
 from kernloom.runtime.records import Folds, Record
+
+# Across rows, a thread holds a state for each element of its vector, and 256 threads post theirs
+# in 48 KiB of shared memory.
+_THREAD_STATE_BYTES = 192
 
 
 class Rows(NamedTuple):
@@ -96,7 +99,7 @@ def plan(record: Record, request: Request) -> Plan:
         merge(shape, strides, [d for d in order if d not in folded]),
         merge(shape, strides, folded_order),
     )
-    rows = _vectorised(rows, record.precision[dtype.name].vector, device)
+    rows = _vectorised(rows, record.precision[dtype.name].vector, folds, device)
     team = reduce_teams.choose(rows.work, variants, device)
     program = Program("reduce", record.family, record.name, types.template_arguments, ())
     launches, workspaces = _launches(program, rows, team, folds, device)
@@ -155,7 +158,7 @@ def _result_operand(result: View, remaining: Sequence[int], rank: int) -> Operan
     return Operand(result.dtype, result, tuple(strides.get(d, 0) for d in range(rank)))
 
 
-def _vectorised(rows: Rows, requested: int | None, device: Device) -> Rows:
+def _vectorised(rows: Rows, requested: int | None, folds: Folds, device: Device) -> Rows:
     """Points vectors along memory, and makes them as wide as the largest input allows."""
     read = [slot for slot in range(rows.inputs) if not rows.operands[slot].constant_access]
     if not read:
@@ -173,6 +176,8 @@ def _vectorised(rows: Rows, requested: int | None, device: Device) -> Rows:
     else:
         widest = 256 if extent >= 2048 else 64 if extent >= 256 else 16
     vector = min(requested or widest, power_of_two_below(extent))
+    if rows.across and not device.is_fast_cpu:
+        vector = min(vector, power_of_two_below(_THREAD_STATE_BYTES // folds.state_bytes))
 
     while vector > 1:
         exact = rows._replace(vector=vector)

@@ -12,6 +12,7 @@ VARIANTS = ("per_unit", "per_plane", "per_cube", "multi_cube")
 
 _THREADS = 256
 _MAX_THREADS = 1024
+_MAX_SPLITS = 4096  # as many states as one block merges in one step
 
 
 class Work(NamedTuple):
@@ -69,37 +70,46 @@ def _as_variant(team: Team, variant: str, work: Work, device: Device) -> Team:
     cube = Team(_THREADS, _THREADS // columns, columns, team.unroll)
     if variant == "per_cube":
         return cube
-    return cube._replace(splits=max(2, _splits(cube, work, device)))
+    return cube._replace(splits=max(2, _splits(cube, work, device.resident_threads)))
 
 
-def _unroll(work: Work) -> int:
-    """Enough loads in flight to hide the memory's latency."""
-    return max(2, min(power_of_two_below(64 // work.vector_bytes), 16))
-
-
-def _splits(team: Team, work: Work, device: Device) -> int:
-    """Blocks to a row that fill the device, while each still has a few steps to take."""
-    wanted = 2 * device.resident_threads // (work.rows * team.lanes)
-    return min(wanted, work.length // (2 * team.lanes * team.unroll))
+def _splits(team: Team, work: Work, threads: int) -> int:
+    """Blocks to a row that make about this many threads, while each still has a step to take."""
+    return min(threads // (work.rows * team.lanes), work.length // (team.lanes * team.unroll))
 
 
 def _along(work: Work, device: Device) -> Team:
-    unroll = _unroll(work)
-    lanes = power_of_two_above(ceil_div(work.length, unroll))
-    if lanes <= _THREADS:
-        return Team(_THREADS, lanes, 1, unroll)
-    team = Team(_THREADS, _THREADS, 1, unroll)
-    splits = _splits(team, work, device)
-    return team._replace(splits=splits) if splits > 1 else team
+    """DRAM streams fastest when a team takes its whole row in one step, and the grid sweeps in order."""
+    row_bytes = work.length * work.vector_bytes
+    thread_bytes = 16 if row_bytes <= 128 else 32 if row_bytes <= 8192 else 64
+    unroll = min(power_of_two_below(thread_bytes // work.vector_bytes), 16, power_of_two_above(work.length))
+    lanes = min(power_of_two_above(ceil_div(work.length, unroll)), _MAX_THREADS)
+    if lanes < _MAX_THREADS:
+        return Team(max(lanes, _THREADS), lanes, 1, unroll)
+    # A second launch pays only if some multiprocessors would otherwise idle for a while.
+    if 4 * work.rows >= 3 * device.multiprocessors or work.length <= 2 * lanes * unroll:
+        return Team(lanes, lanes, 1, unroll)
+    lanes = 2 * _THREADS
+    return Team(lanes, lanes, 1, unroll, min(ceil_div(work.length, lanes * unroll), _MAX_SPLITS))
 
 
 def _across(work: Work, device: Device) -> Team:
-    unroll = _unroll(work)
+    resident = device.resident_threads
+    unroll = max(2, min(power_of_two_below(64 // work.vector_bytes), 16))
     columns = min(power_of_two_above(work.rows), device.warp)
-    wanted = power_of_two_above(ceil_div(device.resident_threads, work.rows))
-    lanes = min(wanted, power_of_two_below(work.length // unroll), _THREADS // columns)
-    team = Team(_THREADS, lanes, columns, unroll)
-    splits = _splits(team, work, device) if lanes * columns == _THREADS else 0
+    if work.vector_bytes <= 4 and work.rows >= 32 * _THREADS:
+        # Narrow vectors mean misaligned rows, whose sectors are shared best by wide blocks.
+        team, threads = Team(_THREADS, 1, columns, unroll), 4 * resident
+    else:
+        wanted = min(power_of_two_above(ceil_div(resident // 4, work.rows)), power_of_two_below(work.length // unroll))
+        if wanted * columns <= _THREADS:
+            deep = work.length >= 2 * wanted * unroll
+            return Team(_THREADS, wanted, columns, min(unroll * (1 + deep), 16))
+        # All the blocks are resident at once; with many splits, fewer states to merge matter more.
+        columns = min(columns, max(16, 256 // work.vector_bytes))
+        team = Team(_THREADS, _THREADS // columns, columns, unroll)
+        threads = resident if work.vector_bytes <= 4 else resident // (2 if work.rows >= 512 else 4)
+    splits = _splits(team, work, threads)
     return team._replace(splits=splits) if splits > 1 else team
 
 

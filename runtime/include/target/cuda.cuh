@@ -47,7 +47,8 @@ KL_FN void await_previous_kernel() {
 #endif
 }
 
-// Moving whole words keeps the compiler from splitting an access by element.
+// Moving whole words keeps the compiler from splitting an access by element. There are no cache
+// hints: on an H100, streaming and no-allocate loads cost a map 2.5%, and gain a reduction nothing.
 template <int BYTES> struct alignas(BYTES < 16 ? BYTES : 16) Words {
   If<(BYTES < 4), Unsigned<BYTES>, u32> word[(BYTES + 3) / 4];
 };
@@ -94,7 +95,13 @@ struct Codec<f16> {
 
 #if __CUDA_ARCH__ >= 800
 template <>
-struct Codec<bf16> : SoftCodec<bf16> {
+struct Codec<bf16> {
+  // One instruction for either half of a word, where a shift would first extract the upper.
+  static KL_FN f32 decode(bf16 value) {
+    f32 wide;
+    asm("mov.b32 %0, {0, %1};" : "=f"(wide) : "h"(value.bits));
+    return wide;
+  }
   static KL_FN Vec<bf16, 2> encode_pair(f32 first, f32 second) {
     u32 pair;
     asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));

@@ -1,0 +1,1 @@
+"""Races kernloom against its peers: `make bench`."""

@@ -1,0 +1,58 @@
+"""Races kernels on the CPU against NumPy. Both sides allocate their results."""
+
+from __future__ import annotations
+
+import math
+import platform
+import re
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import erf
+
+from benchmarks.results import OURS, Job, Race, summarise
+from kernloom.runtime.backends.host import thread_count
+
+SHAPE = (4096, 4096)
+ROUNDS = 15
+SETS = 3
+
+
+def describe() -> str:
+    info = Path("/proc/cpuinfo")
+    named = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())
+    return f"{named[1] if named else platform.machine()}, {thread_count()} threads, NumPy {np.__version__}"
+
+
+def jobs(kl: Any) -> list[Job]:
+    cases: list[tuple[str, int, Callable[..., Any], Callable[..., Any], float]] = [
+        ("add", 2, lambda a, b: kl.add(a, b), np.add, 0.9),
+        ("add a bias row", 2, lambda a, b: kl.add(a, b[0]), lambda a, b: a + b[0], 0.9),
+        ("add transposed", 2, lambda a, b: kl.add(a, b.T), lambda a, b: a + b.T, 0.9),
+        ("gelu", 1, lambda x: kl.gelu(x), lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))), 2),
+        ("exp", 1, lambda x: kl.exp(x), np.exp, 0.9),
+        ("sum of rows", 1, lambda x: kl.sum(x, 1), lambda x: x.sum(1), 0.9),
+        ("sum of columns", 1, lambda x: kl.sum(x, 0), lambda x: x.sum(0), 0.9),
+        ("sum of all", 1, lambda x: kl.sum(x), np.sum, 0.9),
+        ("argmax of rows", 1, lambda x: kl.argmax(x, 1), lambda x: x.argmax(1), 0.9),
+        ("var of rows", 1, lambda x: kl.var(x, 1), lambda x: x.var(1, ddof=1), 0.9),
+    ]
+    return [(name, partial(_race, f"f32 {name} {SHAPE[0]}x{SHAPE[1]}", *rest)) for name, *rest in cases]
+
+
+def _race(case: str, arity: int, ours: Callable[..., Any], formula: Callable[..., Any], floor: float) -> Race:
+    sets = np.random.default_rng(0).standard_normal((SETS, arity, *SHAPE), np.float32)
+    exact = formula(*sets[0].astype(np.float64))
+    np.testing.assert_allclose(ours(*sets[0]), exact, rtol=1e-6, atol=1e-5 * np.abs(exact).mean())
+
+    rounds: dict[str, list[float]] = {OURS: [], "NumPy": []}
+    for turn in range(2 * ROUNDS):  # each turn reads another set than the one before
+        name, contender = ((OURS, ours), ("NumPy", formula))[turn % 2]
+        start = time.perf_counter()
+        contender(*sets[turn % SETS])
+        rounds[name].append(time.perf_counter() - start)
+    return summarise(case, rounds, floor)

@@ -1,0 +1,92 @@
+"""Races kernels on the GPU against PyTorch eager and torch.compile."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+from benchmarks.gpu_cases import Case, cases
+from benchmarks.results import OURS, Job, Race, summarise
+
+ROUNDS, WARM_UP_ROUNDS = 41, 3
+LEAST_CALLS = 6  # in one graph
+ROTATED_L2S = 6
+
+
+def describe() -> str:
+    return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
+
+
+def jobs(kl: Any) -> list[Job]:
+    races: list[Job] = [(case.name, partial(_race, case)) for case in cases(kl)]
+    return [*races, ("host time", partial(_host_time, kl))]
+
+
+def _race(case: Case) -> Race:
+    def inputs() -> list[Any]:
+        return [torch.randn(shape, device="cuda", dtype=case.dtype) for shape in case.shapes]
+
+    torch.manual_seed(0)
+    sets = [inputs()]
+    result = case.ours(*sets[0])
+    _check(result, case.formula(*(array.double() for array in sets[0])))
+    moved = sum(array.nbytes for array in (*sets[0], result))
+    cache_bytes = torch.cuda.get_device_properties().L2_cache_size
+    sets += [inputs() for _ in range(max(1, ROTATED_L2S * cache_bytes // moved))]
+
+    torch.compiler.reset()
+    compiled = torch.compile(lambda *arrays: case.formula(*arrays), dynamic=False, fullgraph=True)
+    contenders = {OURS: case.ours, "eager": case.formula, "torch.compile": compiled}
+    calls = max(LEAST_CALLS, len(sets))
+    graphs = [_capture(contender, sets, calls) for contender in contenders.values()]
+
+    turns = graphs * (WARM_UP_ROUNDS + ROUNDS)
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(len(turns) + 1)]
+    marks[0].record()
+    for graph, mark in zip(turns, marks[1:], strict=True):
+        graph.replay()
+        mark.record()
+    torch.cuda.synchronize()
+    seconds = [start.elapsed_time(end) / 1e3 / calls for start, end in pairwise(marks)]
+    timed = seconds[WARM_UP_ROUNDS * len(graphs) :]
+    rounds = {name: timed[turn :: len(graphs)] for turn, name in enumerate(contenders)}
+    return summarise(case.name, rounds, case.floor, moved)
+
+
+def _check(result: Any, exact: Any) -> None:
+    """Every element: within a unit of the result's last place, or f32's noise at a typical size."""
+    if not result.is_floating_point():
+        torch.testing.assert_close(result, exact)
+        return
+    noise = 1e-5 * exact.double().abs().mean().item()
+    torch.testing.assert_close(result.double(), exact.double(), rtol=torch.finfo(result.dtype).eps, atol=noise)
+
+
+def _capture(contender: Callable[..., Any], sets: Sequence[list[Any]], calls: int) -> Any:
+    contender(*sets[0])
+    graph = torch.cuda.CUDAGraph()
+    recent: deque[Any] = deque(maxlen=len(sets) - 1)  # kept alive, so that results rotate too
+    with torch.cuda.graph(graph):
+        recent.extend(contender(*sets[call % len(sets)]) for call in range(calls))
+    return graph
+
+
+def _host_time(kl: Any, calls: int = 500) -> Race:
+    """The launch queue is deeper than `calls`, so the host never waits for the GPU."""
+    a, b = torch.randn(2, 1024, device="cuda")
+    torch.testing.assert_close(kl.add(a, b), a + b)
+    rounds: dict[str, list[float]] = {OURS: [], "eager": []}
+    for _ in range(ROUNDS):
+        for name, add in ((OURS, kl.add), ("eager", torch.add)):
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(calls):
+                add(a, b)
+            rounds[name].append((time.perf_counter() - start) / calls)
+    return summarise("host time of a warm add", rounds, floor=1 / 1.5)

@@ -1,0 +1,102 @@
+"""The GPU's cases. Each formula is written once, for PyTorch to run eagerly and to compile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+import kernloom
+
+LARGE = (16384, 8192)
+F32 = torch.float32
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    shapes: tuple[tuple[int, ...], ...]
+    ours: Callable[..., Any]
+    formula: Callable[..., Any]
+    dtype: torch.dtype = torch.bfloat16
+    floor: float = 0.97
+
+
+def _times(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+def cases(kl: Any) -> list[Case]:
+    """`kl` may be a subset, so its kernels are looked up only when a case runs."""
+    blocks = kernloom.load(Path(__file__).parents[1] / "examples" / "blocks.yaml")
+
+    def same(name: str, formula: Any, shapes: Any, dtype: torch.dtype = torch.bfloat16, note: str = "") -> Case:
+        label = f"{'f32 ' * (dtype is F32)}{name}{note} {_times(shapes[0])}"
+        return Case(label, shapes, lambda *arrays: getattr(kl, name)(*arrays), formula, dtype)
+
+    def transposed(shape: tuple[int, int], dtype: torch.dtype = torch.bfloat16) -> Case:
+        label = f"{'f32 ' * (dtype is F32)}add transposed {_times(shape)}"
+        return Case(label, (shape, shape[::-1]), lambda a, b: kl.add(a, b.T), lambda a, b: a + b.T, dtype)
+
+    def fold(name: str, shape: tuple[int, ...], dim: Any, dtype: torch.dtype = torch.bfloat16) -> Case:
+        over = {None: "of all", 1: "of rows", 0: "of columns"}.get(dim, f"over {dim}")
+        label = f"{'f32 ' * (dtype is F32)}{name} {over} {_times(shape)}"
+        formula = partial(getattr(torch, {"max": "amax"}.get(name, name)), dim=dim)
+        return Case(label, (shape,), lambda x: getattr(kl, name)(x, dim), lambda x: formula(x), dtype)
+
+    def cosine(a: Any, b: Any) -> Any:
+        wide = torch.promote_types(a.dtype, F32)
+        x, y = a.to(wide), b.to(wide)
+        return ((x * y).sum(1) / ((x * x).sum(1).sqrt() * (y * y).sum(1).sqrt()).clamp(min=1e-8)).to(a.dtype)
+
+    size = _times(LARGE)
+    return [
+        same("add", torch.add, (LARGE, LARGE)),
+        same("add", torch.add, (LARGE, LARGE[1:]), note=" a bias row"),
+        transposed(LARGE),
+        same("gelu", F.gelu, (LARGE,)),
+        same("swiglu", lambda gate, up: F.silu(gate) * up, (LARGE, LARGE)),
+        Case(f"cast f32 to bf16 {size}", (LARGE,), lambda x: kl.cast(x, "bf16"), lambda x: x.bfloat16(), F32),
+        fold("sum", LARGE, None),
+        fold("sum", LARGE, 1),
+        fold("sum", LARGE, 0),
+        fold("max", (2097152, 64), 1),
+        fold("argmax", (256, 128256), 1, F32),
+        Case(
+            f"user's leaky_gate {size}",
+            (LARGE, LARGE),
+            blocks.leaky_gate,
+            lambda x, g: x * torch.where(g > 0, g, 0.01 * g),
+        ),
+        Case(
+            f"user's gated_residual {size}",
+            (LARGE, LARGE, LARGE, LARGE[1:]),
+            blocks.gated_residual,
+            lambda residual, x, g, bias: residual + F.gelu(x + bias) * torch.sigmoid(g),
+        ),
+        Case(f"user's cosine {size}", (LARGE, LARGE), partial(blocks.cosine, dim=1), cosine),
+        # Other shapes of the same kinds: small, odd, narrow and wide.
+        same("add", torch.add, ((2048, 2048), (2048, 2048))),
+        same("add", torch.add, ((4096, 50257), (50257,)), note=" a bias row"),
+        transposed((5000, 12000), F32),
+        transposed((8191, 8193)),
+        same("gelu", F.gelu, ((8192, 3072),), F32),
+        same("softplus", F.softplus, (LARGE,)),
+        fold("sum", (4096, 50257), 1),
+        fold("sum", (4096, 50257), 0),
+        fold("sum", (131072, 1024), 0),
+        fold("sum", (1024, 131072), 0),
+        fold("sum", (4096, 4096), 0, F32),
+        fold("mean", (128, 256, 56, 56), (0, 2, 3)),
+        fold("max", (1000000, 100), 1),
+        fold("argmax", (32, 151936), 1),
+        fold("argmax", LARGE, 0),
+        fold("var", (131072, 768), 1),
+        fold("var", LARGE, 0),
+        fold("logsumexp", (4096, 32000), 1),
+    ]
