@@ -654,7 +654,7 @@ _tanhshrink_kernel = _rt.Kernel(
         results=(_rt.TypeTerm(("T",)),),
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
         variants=("linear", "tiled"),
-        operations=16,
+        operations=23,
     )
 )
 
@@ -669,8 +669,10 @@ def tanhshrink(
     """x - tanh(x).
 
         s = x * x
-        series = x * s * (1 / 3 - s * (2 / 15 - s * (17 / 315 - s * (62 / 2835 - s * (1382 / 155925)))))
-        where(abs(x) < 0.05, series, x - tanh(x))  # the difference cancels near zero
+        # Near zero the difference cancels, so it is taken in Lambert's continued fraction for tanh.
+        above = s * (11486475 + s * (810810 + s * (12870 + s * 44)))
+        below = 34459425 + s * (16216200 + s * (945945 + s * (13860 + s * 45)))
+        where(s < 1, x * (above * reciprocal(below)), x - tanh(x))
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2.
     """

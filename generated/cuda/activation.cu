@@ -332,9 +332,9 @@ struct tanhshrink_body {
   using T = Compute<D>;
   static KL_FN auto apply(T x) {
     const T s = x * x;
-    const T t = T(0.05396825396825397) - s * (T(0.021869488536155203) - s * T(0.008863235529902197));
-    const T series = x * s * (T(0.3333333333333333) - s * (T(0.13333333333333333) - s * t));
-    return where(absolute(x) < T(0.05), series, x - M::tanh(x));
+    const T above = s * (T(11486475) + s * (T(810810) + s * (T(12870) + s * T(44))));
+    const T below = T(34459425) + s * (T(16216200) + s * (T(945945) + s * (T(13860) + s * T(45))));
+    return where(s < T(1), x * (above * M::reciprocal(below)), x - M::tanh(x));
   }
 };
 

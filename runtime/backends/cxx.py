@@ -18,15 +18,16 @@ from kernloom.runtime.errors import BackendError
 from kernloom.runtime.plan import Program
 
 # No fast-math, which would lose NaN; no contraction, so that vector and scalar code round alike.
-# Without -fno-trapping-math, loops with a select do not vectorise.
+# Without -fno-trapping-math, loops with a select do not vectorise; without -fno-builtin, lane
+# loops become calls to memcpy.
 _FLAGS = (
     *("-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", "-g0", "-w"),
-    *("-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing", "-fno-stack-protector"),
+    *("-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing", "-fno-stack-protector", "-fno-builtin"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"),
 )
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _NATIVE = ("-march=native", "-mprefer-vector-width=512") if _IS_X86 else ("-mcpu=native",)
-_TARGET_FLAGS = {"cpu": ("-O2", "-ftree-vectorize", *_NATIVE), "emulator": ("-O1", "-DKL_EMULATOR", *_NATIVE)}
+_TARGET_FLAGS = {"cpu": ("-O2", "-ftree-vectorize", "-fpeel-loops", *_NATIVE), "emulator": ("-O1", "-DKL_EMULATOR", *_NATIVE)}
 
 
 class Compiler(NamedTuple):

@@ -119,20 +119,31 @@ struct SquaredDeviations {
 
   static KL_FN State identity() { return {0, 0, 0}; }
 
-  static KL_FN State merge(State a, State b) {
-    const T count = a.count + b.count, share = b.count / (count > 0 ? count : 1), gap = b.mean - a.mean;
-    return {count, a.mean + gap * share, a.squares + b.squares + gap * (gap * (a.count * share))};
+  // For a count, which is neither subnormal nor zero, f32's approximation is good to the last place.
+  static KL_FN T one_over(T count) {
+    if constexpr (IS_SAME<T, f32>) return approximate_reciprocal(count);
+    else return 1 / count;
   }
 
+  static KL_FN State merge(State a, State b) {
+    const T count = a.count + b.count, share = b.count * one_over(maximum(count, T(1))), gap = b.mean - a.mean;
+    return {count, a.count > 0 ? a.mean + gap * share : b.mean, a.squares + b.squares + gap * (gap * (a.count * share))};
+  }
+
+  // Sums deviations from a pivot, and corrects for its distance from the mean. That cancels up to a
+  // factor of N, so a wide vector first finds its own mean; a narrow one goes on from the state's.
   template <class X, int N>
   static KL_FN void absorb(State& state, const Vec<X, N>& values, i64, i64) {
-    const T pivot = T(values.at[0]);
-    const T shift = total<N>([&](int j) KL_LAMBDA { return T(values.at[j]) - pivot; }) * (T(1) / N);
-    const T squares = total<N>([&](int j) KL_LAMBDA {
-      const T deviation = T(values.at[j]) - pivot - shift;
-      return deviation * deviation;
-    });
-    state = merge(state, {N, pivot + shift, squares});
+    constexpr bool IS_WIDE = N > 16;
+    const State before = IS_WIDE ? identity() : state;
+    T pivot = before.count > 0 ? before.mean : T(values.at[0]);
+    const auto deviation = [&](int j) KL_LAMBDA { return T(values.at[j]) - pivot; };
+    if constexpr (IS_WIDE) pivot += total<N>(deviation) * (T(1) / N);
+
+    const T sum = total<N>(deviation), shift = sum * one_over(before.count + N);
+    const T squares = total<N>([&](int j) KL_LAMBDA { return deviation(j) * deviation(j); });
+    const State after{before.count + N, pivot + shift, before.squares + maximum(squares - sum * shift, T(0))};
+    state = IS_WIDE ? merge(state, after) : after;
   }
   static KL_FN T result(State state, i64) { return state.squares; }
 };

@@ -37,7 +37,15 @@ KL_FN void copy_bytes(void* to, const void* from) {
   KL_UNROLL for (int i = 0; i < BYTES / PIECE; ++i) ((Piece*)to)[i] = ((const Piece*)from)[i];
 }
 
-template <int N, class T> KL_FN void load_vector(Vec<T, N>& to, const T* from) { copy_bytes<sizeof to>(&to, from); }
+// Loads come in bursts between stretches of arithmetic, so the memory is asked well ahead.
+template <int N, class T>
+KL_FN void load_vector(Vec<T, N>& to, const T* from) {
+  constexpr int AHEAD = 2048, LINE = 64;
+  if constexpr (LINE < sizeof to && sizeof to <= AHEAD)
+    KL_UNROLL for (int i = 0; i < int(sizeof to); i += LINE) __builtin_prefetch((const u8*)from + AHEAD + i);
+  copy_bytes<sizeof to>(&to, from);
+}
+
 template <int N, class T> KL_FN void store_vector(T* to, const Vec<T, N>& from) { copy_bytes<sizeof from>(to, &from); }
 
 template <class Kernel>

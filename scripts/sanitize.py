@@ -1,0 +1,31 @@
+"""Runs the tests of every schedule on the GPU, under each of compute-sanitizer's tools."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
+TESTS = ("tests/runtime/test_map_layouts.py", "tests/runtime/test_reduce_layouts.py")
+
+
+def is_clean(tool: str) -> bool:
+    # cuda-python probes for driver functions, and the misses would count as errors.
+    sanitizer = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no", "--error-exitcode", "9"]
+    tests = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "gpu", *TESTS]
+    # One allocation to a tensor, or a stray access would land in the same pooled block.
+    environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    run = subprocess.run([*sanitizer, *tests], env=environment, capture_output=True, text=True, check=False)
+    lines = (run.stdout + run.stderr).splitlines()
+    print(f"{tool}:", *(lines[:60] if run.returncode else []), *lines[-2:], sep="\n  ", flush=True)
+    return run.returncode == 0
+
+
+if __name__ == "__main__":
+    if not shutil.which("compute-sanitizer"):
+        sys.exit("compute-sanitizer was not found; it comes with the CUDA Toolkit")
+    with ThreadPoolExecutor() as pool:
+        sys.exit(not all(list(pool.map(is_clean, TOOLS))))

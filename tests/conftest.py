@@ -1,0 +1,71 @@
+import os
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import kernloom as kl
+from kernloom.generator.tables import BUILT_IN
+from tests.backends import HAS_GPU, Gpu, Host
+
+os.environ.setdefault("KERNLOOM_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "test-cache"))
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.pop("KERNLOOM_EMULATE", None)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--features", default="", help="test only what these feature flags select")
+
+
+def pytest_configure(config):
+    if features := config.getoption("--features"):
+        try:
+            sys.modules["kernloom.generated"] = kl.load(BUILT_IN, features=features)
+        except kl.KernloomError as error:
+            raise pytest.UsageError(str(error)) from None
+
+
+def pytest_collection_modifyitems(config, items):
+    if not HAS_GPU:
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """With --features, a test that needs something left out is skipped. Otherwise it fails."""
+    try:
+        return (yield)
+    except (Exception, pytest.fail.Exception) as error:
+        if item.config.getoption("--features") and "was left out" in repr(error) + str(error):
+            pytest.skip("needs features that are not selected")
+        raise
+
+
+@pytest.fixture(params=["cpu", "emulator", *[pytest.param("gpu", marks=pytest.mark.gpu)] * HAS_GPU])
+def backend(request, monkeypatch):
+    if request.param == "emulator":
+        monkeypatch.setenv("KERNLOOM_EMULATE", "1")
+    return Gpu() if request.param == "gpu" else Host(request.param)
+
+
+@pytest.fixture
+def write_spec(tmp_path):
+    """Writes a family around the text of its kernels, which then start on line 5."""
+
+    def write(kernels, dtypes="[f16, bf16, f32]", family="mine", head=""):
+        path = tmp_path / f"{family}.yaml"
+        body = textwrap.indent(textwrap.dedent(kernels).strip("\n"), "  ")
+        text = f"version: 1\nfamily: {family}\ndtypes: {dtypes}\n{head}kernels:\n{body}\n"
+        path.write_text(text, encoding="utf-8")
+        return path
+
+    return write

@@ -1,0 +1,122 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import kernloom as kl
+from tests.numerics import assert_close, assert_same, bf16, small_integers
+from tests.runtime.layouts import shapes, views
+
+VARIANTS = [None, "per_unit", "per_plane", "per_cube", "multi_cube"]
+
+SPEC = """
+dot: {pattern: reduce, inputs: [a, b], body: sum(a * b)}
+spread:
+  pattern: reduce
+  inputs: [x]
+  body: |
+    low = min(x)
+    above = sum(x - low)
+    return low, above, argmax(x * above - sum(x * low))
+"""
+
+
+def variants_for(backend):
+    return st.just(None) if backend.name == "cpu" else st.sampled_from(VARIANTS)
+
+
+@settings(max_examples=50)
+@given(st.data(), shapes, st.sampled_from([np.float32, bf16, np.int8]), st.booleans())
+def test_any_strides_and_dims(backend, data, shape, dtype, keepdim):
+    x = data.draw(views(shape, dtype))
+    dims = tuple(data.draw(st.sets(st.sampled_from(range(len(shape))), min_size=1))) if shape else None
+    result = backend.call(kl.sum, x, dims, keepdim=keepdim, dtype="f32", variant=data.draw(variants_for(backend)))
+    assert_same(result, x.astype(np.float32).sum(dims, keepdims=keepdim))
+
+
+@settings(max_examples=25)
+@given(st.data(), shapes.filter(len))
+def test_indices_are_row_major_in_any_layout(backend, data, shape):
+    x = data.draw(views(shape, np.float32))
+    dim = data.draw(st.sampled_from([None, *range(-len(shape), 0)]))
+    assert_same(backend.call(kl.argmax, x, dim, variant=data.draw(variants_for(backend))), x.argmax(dim))
+
+
+@settings(max_examples=25)
+@given(st.data(), shapes.filter(len))
+def test_two_inputs_of_different_layouts(backend, write_spec, data, shape):
+    a, b = data.draw(views(shape, np.float32)), data.draw(views(shape, np.float16))
+    dim = data.draw(st.sampled_from(range(len(shape))))
+    result = backend.call(kl.load(write_spec(SPEC)).dot, a, b, dim, variant=data.draw(variants_for(backend)))
+    assert_same(result, (a * b).sum(dim))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim"),
+    [
+        *(((300, n), 1) for n in (1, 7, 8, 64, 100, 768, 1031)),
+        ((3, 20_003), 1),
+        ((2, 140_001), 1),
+        ((2100, 3), 0),
+        ((2100, 1001), 0),
+        ((70, 9001), 0),
+        ((1300, 4096), 0),
+        ((5, 40_000), 0),
+        ((6, 50, 200), 1),
+        ((6, 50, 200), (0, 2)),
+    ],
+)
+def test_the_default_team(backend, shape, dim):
+    x = small_integers(shape, np.float16)
+    assert_same(backend.call(kl.sum, x, dim, dtype="f32"), x.astype(np.float32).sum(dim))
+
+
+@pytest.mark.parametrize("offsets", [(1, 1), (1, 2), (0, 3)])
+def test_rows_that_start_within_a_vector(backend, write_spec, offsets):
+    a, b = (small_integers(9 * 515 + 8, seed=n)[n : n + 9 * 515].reshape(9, 515) for n in offsets)
+    assert_same(backend.call(kl.load(write_spec(SPEC)).dot, a, b, 1), (a * b).sum(1))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_fold_may_use_another_folds_result(backend, write_spec, variant, dim):
+    x = small_integers((20, 1100) if dim else (1100, 20))
+    low, above, best = backend.call(kl.load(write_spec(SPEC)).spread, x, dim, variant=variant)
+    assert_same(low, x.min(dim))
+    assert_same(above, (x - x.min(dim, keepdims=True)).sum(dim))
+    assert_same(best, x.argmax(dim))
+
+
+def test_the_most_folds_fit_in_shared_memory(backend, write_spec):
+    body = " + ".join(f"squared_deviations(x * {n})" for n in range(1, 9))
+    many = kl.load(write_spec(f"many: {{pattern: reduce, inputs: [x], body: {body}}}", "[f64]")).many
+    x = small_integers((600, 64), np.float64)
+    expected = 204 * 600 * x.var(0)
+    assert_close(backend.call(many, x, 0), expected, 1e-13 * expected)
+
+
+def test_out_may_overlap_the_input(backend):
+    x = small_integers((300, 300))
+    square = backend.put(x.copy())
+    kl.sum(square, 1, out=square[0])
+    assert_same(backend.get(square), np.vstack([x.sum(1), x[1:]]))
+
+
+def test_a_strided_out(backend):
+    x, canvas = small_integers((40, 64)), backend.put(np.full((64, 2), 99, np.float32))
+    kl.sum(backend.put(x), 0, out=canvas[:, 1])
+    assert_same(backend.get(canvas), np.stack([np.full(64, 99, np.float32), x.sum(0)], 1))
+
+
+def test_forms_of_dim(backend):
+    x = small_integers((3, 4, 5))
+    for dim, axis in (([0, -1], (0, 2)), (np.int64(1), 1), ((), None)):
+        assert_same(backend.call(kl.sum, x, dim), x.sum(axis))
+    assert_same(backend.call(kl.sum, np.array(3, np.float32), -1), np.float32(3))
+
+
+def test_the_same_bits_every_time(backend):
+    x = backend.put(np.random.default_rng(0).standard_normal((256, 2048), np.float32))
+    for dim in (0, 1, None):
+        runs = {backend.get(kl.var(x, dim)).tobytes() for _ in range(50 if backend.name == "gpu" else 3)}
+        assert len(runs) == 1
