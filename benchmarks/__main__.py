@@ -27,7 +27,11 @@ def _has_gpu() -> bool:
 @click.option("--features", default="", help="Only the cases that these flags allow.")
 @click.option("--match", default="", help="Only the cases whose name contains this.")
 @click.option("--cpu", is_flag=True, help="Race NumPy even if there is a GPU.")
-@click.option("--out", type=click.Path(path_type=Path), help="Default: docs/results, or build/results for a subset.")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    help="Default: docs/results, or build/results for a subset.",
+)
 def main(features: str, match: str, cpu: bool, out: Path | None) -> None:
     """Race kernloom against PyTorch eager and torch.compile, or against NumPy without a GPU."""
     on_gpu = not cpu and _has_gpu()

@@ -25,7 +25,8 @@ SETS = 3
 def describe() -> str:
     info = Path("/proc/cpuinfo")
     named = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())
-    return f"{named[1] if named else platform.machine()}, {thread_count()} threads, NumPy {np.__version__}"
+    processor = named[1] if named else platform.machine()
+    return f"{processor}, {thread_count()} threads, NumPy {np.__version__}"
 
 
 def jobs(kl: Any) -> list[Job]:
@@ -41,10 +42,14 @@ def jobs(kl: Any) -> list[Job]:
         ("argmax of rows", 1, lambda x: kl.argmax(x, 1), lambda x: x.argmax(1), 0.9),
         ("var of rows", 1, lambda x: kl.var(x, 1), lambda x: x.var(1, ddof=1), 0.9),
     ]
-    return [(name, partial(_race, f"f32 {name} {SHAPE[0]}x{SHAPE[1]}", *rest)) for name, *rest in cases]
+    return [
+        (name, partial(_race, f"f32 {name} {SHAPE[0]}x{SHAPE[1]}", *rest)) for name, *rest in cases
+    ]
 
 
-def _race(case: str, arity: int, ours: Callable[..., Any], formula: Callable[..., Any], floor: float) -> Race:
+def _race(
+    case: str, arity: int, ours: Callable[..., Any], formula: Callable[..., Any], floor: float
+) -> Race:
     sets = np.random.default_rng(0).standard_normal((SETS, arity, *SHAPE), np.float32)
     exact = formula(*sets[0].astype(np.float64))
     np.testing.assert_allclose(ours(*sets[0]), exact, rtol=1e-6, atol=1e-5 * np.abs(exact).mean())

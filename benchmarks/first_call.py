@@ -1,4 +1,4 @@
-"""Times a first call, each in a new process that has imported its array library and started CUDA."""
+"""Times a first call, in a new process that has imported its array library and started CUDA."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def jobs(kl: Any, on_gpu: bool) -> list[Job]:
 
 def _measure(arrays: str, kernel: str, arguments: str, is_cached: bool) -> Wait:
     script = _SCRIPT.format(arrays=arrays, kernel=kernel, arguments=arguments)
-    # An installed package has its bytecode compiled, even where this environment forbids writing it.
+    # An installed package has its bytecode, even where this environment forbids writing it.
     environment = dict(os.environ)
     if environment.pop("PYTHONDONTWRITEBYTECODE", None):
         environment["PYTHONPYCACHEPREFIX"] = str(Path(__file__).parents[1] / "build" / "bytecode")
@@ -61,10 +61,18 @@ def _measure(arrays: str, kernel: str, arguments: str, is_cached: bool) -> Wait:
     times = []
     with tempfile.TemporaryDirectory() as folder:
         for run in range(1 + RUNS):
-            environment["KERNLOOM_CACHE_DIR"] = os.path.join(folder, "shared" if is_cached else str(run))
-            printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+            environment["KERNLOOM_CACHE_DIR"] = os.path.join(
+                folder, "shared" if is_cached else str(run)
+            )
+            printed = subprocess.check_output(
+                [sys.executable, "-c", script], env=environment, text=True
+            )
             call, import_and_call = map(float, printed.split()[-2:])
             times.append(import_and_call if is_cached else call)
     call = f"{kernel}(x{', ' * bool(arguments)}{arguments})"
-    case = f"import and first {call}, from the disk cache" if is_cached else f"first {call}, empty cache"
+    case = (
+        f"import and first {call}, from the disk cache"
+        if is_cached
+        else f"first {call}, empty cache"
+    )
     return Wait(case, median(times[1:]), LIMIT)

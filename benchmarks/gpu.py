@@ -65,7 +65,9 @@ def _check(result: Any, exact: Any) -> None:
         torch.testing.assert_close(result, exact)
         return
     noise = 1e-5 * exact.double().abs().mean().item()
-    torch.testing.assert_close(result.double(), exact.double(), rtol=torch.finfo(result.dtype).eps, atol=noise)
+    torch.testing.assert_close(
+        result.double(), exact.double(), rtol=torch.finfo(result.dtype).eps, atol=noise
+    )
 
 
 def _capture(contender: Callable[..., Any], sets: Sequence[list[Any]], calls: int) -> Any:

@@ -35,24 +35,34 @@ def cases(kl: Any) -> list[Case]:
     """`kl` may be a subset, so its kernels are looked up only when a case runs."""
     blocks = kernloom.load(Path(__file__).parents[1] / "examples" / "blocks.yaml")
 
-    def same(name: str, formula: Any, shapes: Any, dtype: torch.dtype = torch.bfloat16, note: str = "") -> Case:
+    def same(
+        name: str, formula: Any, shapes: Any, dtype: torch.dtype = torch.bfloat16, note: str = ""
+    ) -> Case:
         label = f"{'f32 ' * (dtype is F32)}{name}{note} {_times(shapes[0])}"
         return Case(label, shapes, lambda *arrays: getattr(kl, name)(*arrays), formula, dtype)
 
     def transposed(shape: tuple[int, int], dtype: torch.dtype = torch.bfloat16) -> Case:
         label = f"{'f32 ' * (dtype is F32)}add transposed {_times(shape)}"
-        return Case(label, (shape, shape[::-1]), lambda a, b: kl.add(a, b.T), lambda a, b: a + b.T, dtype)
+        return Case(
+            label, (shape, shape[::-1]), lambda a, b: kl.add(a, b.T), lambda a, b: a + b.T, dtype
+        )
 
-    def fold(name: str, shape: tuple[int, ...], dim: Any, dtype: torch.dtype = torch.bfloat16) -> Case:
+    def fold(
+        name: str, shape: tuple[int, ...], dim: Any, dtype: torch.dtype = torch.bfloat16
+    ) -> Case:
         over = {None: "of all", 1: "of rows", 0: "of columns"}.get(dim, f"over {dim}")
         label = f"{'f32 ' * (dtype is F32)}{name} {over} {_times(shape)}"
         formula = partial(getattr(torch, {"max": "amax"}.get(name, name)), dim=dim)
-        return Case(label, (shape,), lambda x: getattr(kl, name)(x, dim), lambda x: formula(x), dtype)
+        return Case(
+            label, (shape,), lambda x: getattr(kl, name)(x, dim), lambda x: formula(x), dtype
+        )
 
     def cosine(a: Any, b: Any) -> Any:
         wide = torch.promote_types(a.dtype, F32)
         x, y = a.to(wide), b.to(wide)
-        return ((x * y).sum(1) / ((x * x).sum(1).sqrt() * (y * y).sum(1).sqrt()).clamp(min=1e-8)).to(a.dtype)
+        return (
+            (x * y).sum(1) / ((x * x).sum(1).sqrt() * (y * y).sum(1).sqrt()).clamp(min=1e-8)
+        ).to(a.dtype)
 
     size = _times(LARGE)
     return [
@@ -61,7 +71,13 @@ def cases(kl: Any) -> list[Case]:
         transposed(LARGE),
         same("gelu", F.gelu, (LARGE,)),
         same("swiglu", lambda gate, up: F.silu(gate) * up, (LARGE, LARGE)),
-        Case(f"cast f32 to bf16 {size}", (LARGE,), lambda x: kl.cast(x, "bf16"), lambda x: x.bfloat16(), F32),
+        Case(
+            f"cast f32 to bf16 {size}",
+            (LARGE,),
+            lambda x: kl.cast(x, "bf16"),
+            lambda x: x.bfloat16(),
+            F32,
+        ),
         fold("sum", LARGE, None),
         fold("sum", LARGE, 1),
         fold("sum", LARGE, 0),

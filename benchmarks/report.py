@@ -17,7 +17,11 @@ def write(folder: Path, name: str, machine: str, results: Sequence[Race | Wait])
     races = [result for result in results if isinstance(result, Race)]
     waits = [result for result in results if isinstance(result, Wait)]
     table = "\n".join([f"{machine}.", *_race_lines(races), *_wait_lines(waits)])
-    data = {"machine": machine, "races": list(map(asdict, races)), "waits": list(map(asdict, waits))}
+    data = {
+        "machine": machine,
+        "races": list(map(asdict, races)),
+        "waits": list(map(asdict, waits)),
+    }
 
     folder.mkdir(parents=True, exist_ok=True)
     (folder / f"{name}.json").write_text(json.dumps(data, indent=1) + "\n", encoding="utf-8")
@@ -51,10 +55,14 @@ def _race_lines(races: Sequence[Race]) -> list[str]:
 
 def _wait_lines(waits: Sequence[Wait]) -> list[str]:
     rows = [
-        _row(wait.case, f"{wait.seconds:.3f} s", f"{wait.limit} s{_MISSED * (not wait.meets_target)}")
+        _row(
+            wait.case, f"{wait.seconds:.3f} s", f"{wait.limit} s{_MISSED * (not wait.meets_target)}"
+        )
         for wait in waits
     ]
-    return ["", _row("case", "kernloom", "limit"), _row("---", "--:", "--:"), *rows] if waits else []
+    return (
+        ["", _row("case", "kernloom", "limit"), _row("---", "--:", "--:"), *rows] if waits else []
+    )
 
 
 def _draw(races: Sequence[Race], machine: str, path: Path) -> None:
@@ -62,13 +70,20 @@ def _draw(races: Sequence[Race], machine: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     ratios = [race.ratio for race in races]
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "kernloom", "font.size": 9}):
+    with matplotlib.rc_context(
+        {"svg.fonttype": "none", "svg.hashsalt": "kernloom", "font.size": 9}
+    ):
         figure = Figure(figsize=(8, 1 + 0.24 * len(races)), layout="constrained")
         axes = figure.subplots()
         colours = ["#2a78b5" if ratio >= 1 else "#9aa5b1" for ratio in ratios]
-        axes.bar_label(axes.barh([race.case for race in races], ratios, color=colours), fmt="%.2f", padding=3)
+        axes.bar_label(
+            axes.barh([race.case for race in races], ratios, color=colours), fmt="%.2f", padding=3
+        )
         axes.axvline(1, color="#222", linewidth=0.8)
-        axes.set(title=machine, xlabel="the fastest peer's time over kernloom's (above 1, kernloom is faster)")
+        axes.set(
+            title=machine,
+            xlabel="the fastest peer's time over kernloom's (above 1, kernloom is faster)",
+        )
         axes.set_ylim(len(races) - 0.4, -0.6)
         axes.spines[["top", "right"]].set_visible(False)
         figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -39,7 +39,9 @@ class Wait:
 Job = tuple[str, Callable[[], Race | Wait]]
 
 
-def summarise(case: str, rounds: Mapping[str, Sequence[float]], floor: float, moved: int = 0) -> Race:
+def summarise(
+    case: str, rounds: Mapping[str, Sequence[float]], floor: float, moved: int = 0
+) -> Race:
     """Clocks sag under load, so the ratio is the median of each round's, not a ratio of medians."""
     ratio = min(
         median(theirs / ours for theirs, ours in zip(times, rounds[OURS], strict=True))

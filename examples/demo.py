@@ -58,7 +58,9 @@ def main() -> int:
         is_right = np.allclose(result, expected, rtol=1e-5, atol=1e-4)
         wrong += not is_right
         error = np.abs(result - expected).max()
-        print(f"{'ok   ' if is_right else 'WRONG'} {call:36} largest error against f64: {error:.1e}")
+        print(
+            f"{'ok   ' if is_right else 'WRONG'} {call:36} largest error against f64: {error:.1e}"
+        )
     return 1 if wrong else 0
 
 

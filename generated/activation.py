@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from kernloom.runtime import wrappers as _rt
 
 _family = _rt.Family("activation", __spec__)
@@ -27,7 +29,7 @@ def relu(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """max(x, 0).
 
@@ -57,7 +59,7 @@ def relu6(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`x` clamped to [0, 6].
 
@@ -90,7 +92,7 @@ def leaky_relu(
     negative_slope: _rt.Array | _rt.Number = 0.01,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`x`, scaled where it is negative.
 
@@ -125,7 +127,7 @@ def hardtanh(
     max_val: _rt.Array | _rt.Number = 1.0,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`x` clamped to [min_val, max_val].
 
@@ -155,7 +157,7 @@ def hardsigmoid(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """A straight line from 0 at -3 to 1 at 3.
 
@@ -188,7 +190,7 @@ def hardswish(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """x * hardsigmoid(x).
 
@@ -222,7 +224,7 @@ def hardshrink(
     lambd: _rt.Array | _rt.Number = 0.5,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`x`, or 0 within `lambd` of zero.
 
@@ -253,7 +255,7 @@ def softshrink(
     lambd: _rt.Array | _rt.Number = 0.5,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`x` moved towards zero by `lambd`, and no further.
 
@@ -285,7 +287,7 @@ def threshold(
     value: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`x`, or `value` where it is at most `threshold`.
 
@@ -315,7 +317,7 @@ def sigmoid(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The logistic function.
 
@@ -346,7 +348,7 @@ def logsigmoid(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """log(sigmoid(x)).
 
@@ -379,7 +381,7 @@ def silu(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """x * sigmoid(x), also called swish.
 
@@ -408,10 +410,10 @@ _gelu_kernel = _rt.Kernel(
 @_gelu_kernel.wrapped_by
 def gelu(
     x: _rt.Array,
-    approximate: _rt.Literal["none", "tanh"] = "none",
+    approximate: Literal["none", "tanh"] = "none",
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`x` times the normal distribution function, or its approximation by tanh.
 
@@ -443,7 +445,7 @@ def gelu_tanh(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The approximation of gelu by tanh.
 
@@ -479,7 +481,7 @@ def softplus(
     threshold: _rt.Array | _rt.Number = 20.0,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """log(1 + exp(beta * x)) / beta, and `x` itself once beta * x passes `threshold`.
 
@@ -510,7 +512,7 @@ def mish(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """x * tanh(softplus(x)).
 
@@ -543,7 +545,7 @@ def elu(
     alpha: _rt.Array | _rt.Number = 1.0,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`x`, or alpha * (exp(x) - 1) where it is negative.
 
@@ -574,7 +576,7 @@ def celu(
     alpha: _rt.Array | _rt.Number = 1.0,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`x`, or alpha * (exp(x / alpha) - 1) where it is negative.
 
@@ -604,7 +606,7 @@ def selu(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The self-normalising elu.
 
@@ -634,7 +636,7 @@ def softsign(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """x / (1 + abs(x)).
 
@@ -664,7 +666,7 @@ def tanhshrink(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """x - tanh(x).
 
@@ -699,7 +701,7 @@ def swiglu(
     up: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """silu(gate) * up.
 

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from kernloom.runtime import wrappers as _rt
 
 _family = _rt.Family("cast", __spec__)
@@ -33,7 +35,7 @@ def cast(
     dtype: _rt.DTypeLike,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`x` as `dtype`. Floats round to nearest even, and f8e4m3 saturates at 448. Float to integer truncates and saturates, NaN giving 0. Integer to integer wraps.
 

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from kernloom.runtime import wrappers as _rt
 
 _family = _rt.Family("elementwise", __spec__)
@@ -35,7 +37,7 @@ def add(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The sum.
 
@@ -69,7 +71,7 @@ def sub(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The difference.
 
@@ -103,7 +105,7 @@ def mul(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The product.
 
@@ -137,7 +139,7 @@ def div(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The true quotient, which is f32 for integers.
 
@@ -171,7 +173,7 @@ def floor_divide(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The quotient, rounded down.
 
@@ -205,7 +207,7 @@ def trunc_divide(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The quotient, rounded towards zero.
 
@@ -239,7 +241,7 @@ def remainder(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """What `floor_divide` leaves. It has the sign of `b`.
 
@@ -276,7 +278,7 @@ def fmod(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """What `trunc_divide` leaves. It has the sign of `a`.
 
@@ -310,7 +312,7 @@ def pow(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`a` to the power `b`. A negative power of an integer is truncated.
 
@@ -344,7 +346,7 @@ def squared_difference(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The square of a - b.
 
@@ -376,7 +378,7 @@ def fma(
     c: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """a * b + c, rounded once.
 
@@ -408,7 +410,7 @@ def lerp(
     weight: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The point `weight` of the way from `start` to `end`.
 
@@ -443,7 +445,7 @@ def hypot(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """sqrt(a * a + b * b), without overflow.
 
@@ -477,7 +479,7 @@ def atan2(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The angle of the point (b, a).
 
@@ -511,7 +513,7 @@ def copysign(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`a` with the sign of `b`.
 
@@ -542,7 +544,7 @@ def logaddexp(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """log(exp(a) + exp(b)), without overflow.
 
@@ -577,7 +579,7 @@ def xlogy(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """a * log(b), and 0 where `a` is 0 and `b` is not NaN.
 
@@ -611,7 +613,7 @@ def maximum(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The larger.
 
@@ -645,7 +647,7 @@ def minimum(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The smaller.
 
@@ -680,7 +682,7 @@ def clamp(
     max: _rt.Array | _rt.Number | None = None,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`x` held between `min` and `max`. If they cross, `max` wins.
 
@@ -719,7 +721,7 @@ def where(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`a` where the bool `cond` is true, and `b` elsewhere.
 
@@ -757,7 +759,7 @@ def where_nonzero(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`a` where the number `cond` is not zero, and `b` elsewhere.
 
@@ -794,7 +796,7 @@ def masked_fill(
     value: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`x`, with `value` where `mask` is true.
 
@@ -830,7 +832,7 @@ def eq(
     dtype: _rt.DTypeLike = "bool",
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `a` equals `b`, as a bool or as 0 and 1 of `dtype`.
 
@@ -866,7 +868,7 @@ def ne(
     dtype: _rt.DTypeLike = "bool",
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `a` differs from `b`, as a bool or as 0 and 1 of `dtype`.
 
@@ -902,7 +904,7 @@ def lt(
     dtype: _rt.DTypeLike = "bool",
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `a` is below `b`, as a bool or as 0 and 1 of `dtype`.
 
@@ -938,7 +940,7 @@ def le(
     dtype: _rt.DTypeLike = "bool",
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `a` is at most `b`, as a bool or as 0 and 1 of `dtype`.
 
@@ -974,7 +976,7 @@ def gt(
     dtype: _rt.DTypeLike = "bool",
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `a` is above `b`, as a bool or as 0 and 1 of `dtype`.
 
@@ -1010,7 +1012,7 @@ def ge(
     dtype: _rt.DTypeLike = "bool",
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `a` is at least `b`, as a bool or as 0 and 1 of `dtype`.
 
@@ -1041,7 +1043,7 @@ def bitwise_and(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The bits that are set in both.
 
@@ -1072,7 +1074,7 @@ def bitwise_or(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The bits that are set in either.
 
@@ -1103,7 +1105,7 @@ def bitwise_xor(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The bits that are set in one.
 
@@ -1134,7 +1136,7 @@ def bitwise_left_shift(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`a` shifted left. A count outside the width gives 0.
 
@@ -1168,7 +1170,7 @@ def bitwise_right_shift(
     b: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`a` shifted right, keeping its sign. A count outside the width leaves only the sign.
 

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from kernloom.runtime import wrappers as _rt
 
 _family = _rt.Family("reduction", __spec__)
@@ -47,7 +49,7 @@ def sum(
     acc: _rt.DTypeLike = None,
     dtype: _rt.DTypeLike = None,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
+    variant: Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
 ) -> _rt.Array:
     """The sum. Integers give their accumulator (32 bits, unless they have 64) and wrap in it, unlike in PyTorch; pass `dtype="i64"` for more room.
 
@@ -97,7 +99,7 @@ def prod(
     acc: _rt.DTypeLike = None,
     dtype: _rt.DTypeLike = None,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
+    variant: Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
 ) -> _rt.Array:
     """The product. Integers give their accumulator and wrap in it, as in `sum`.
 
@@ -150,7 +152,7 @@ def mean(
     acc: _rt.DTypeLike = None,
     dtype: _rt.DTypeLike = None,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
+    variant: Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
 ) -> _rt.Array:
     """The mean. Integers are summed in f64, so they never wrap, and give f32.
 
@@ -200,7 +202,7 @@ def max(
     acc: _rt.DTypeLike = None,
     dtype: _rt.DTypeLike = None,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
+    variant: Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
 ) -> _rt.Array:
     """The largest value, or NaN if there is one.
 
@@ -250,7 +252,7 @@ def min(
     acc: _rt.DTypeLike = None,
     dtype: _rt.DTypeLike = None,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
+    variant: Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
 ) -> _rt.Array:
     """The smallest value, or NaN if there is one.
 
@@ -300,7 +302,7 @@ def maxabs(
     acc: _rt.DTypeLike = None,
     dtype: _rt.DTypeLike = None,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
+    variant: Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
 ) -> _rt.Array:
     """The largest magnitude. That of the lowest signed integer is given as the highest.
 
@@ -351,7 +353,7 @@ def argmax(
     acc: _rt.DTypeLike = None,
     dtype: _rt.DTypeLike = None,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
+    variant: Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
 ) -> _rt.Array:
     """The first index of the largest value or of NaN, row-major over the folded dimensions.
 
@@ -401,7 +403,7 @@ def argmin(
     acc: _rt.DTypeLike = None,
     dtype: _rt.DTypeLike = None,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
+    variant: Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
 ) -> _rt.Array:
     """The first index of the smallest value or of NaN, row-major over the folded dimensions.
 
@@ -455,7 +457,7 @@ def var(
     acc: _rt.DTypeLike = None,
     dtype: _rt.DTypeLike = None,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
+    variant: Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
 ) -> _rt.Array:
     """The variance, over count - correction.
 
@@ -512,7 +514,7 @@ def std(
     acc: _rt.DTypeLike = None,
     dtype: _rt.DTypeLike = None,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
+    variant: Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
 ) -> _rt.Array:
     """The square root of `var`.
 
@@ -562,7 +564,7 @@ def logsumexp(
     acc: _rt.DTypeLike = None,
     dtype: _rt.DTypeLike = None,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
+    variant: Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
 ) -> _rt.Array:
     """log(sum(exp(x))), in one pass and without overflow.
 

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from kernloom.runtime import wrappers as _rt
 
 _family = _rt.Family("scalar", __spec__)
@@ -31,7 +33,7 @@ def scale(
     scalar: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """x * scalar.
 
@@ -65,7 +67,7 @@ def rsub(
     scalar: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """scalar - x.
 
@@ -99,7 +101,7 @@ def rdiv(
     scalar: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """scalar / x.
 
@@ -133,7 +135,7 @@ def rmodulo(
     scalar: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """remainder(scalar, x).
 
@@ -167,7 +169,7 @@ def rpow(
     scalar: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """`scalar` to the power `x`.
 
@@ -201,7 +203,7 @@ def ratan2(
     scalar: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """atan2(scalar, x).
 
@@ -235,7 +237,7 @@ def rxlogy(
     scalar: _rt.Array | _rt.Number,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """xlogy(scalar, x).
 

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from kernloom.runtime import wrappers as _rt
 
 _family = _rt.Family("unary", __spec__)
@@ -30,7 +32,7 @@ def neg(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The negation.
 
@@ -63,7 +65,7 @@ def abs(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The magnitude. The lowest signed integer wraps to itself.
 
@@ -96,7 +98,7 @@ def sign(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """One with the sign of `x`; zero and NaN stay as they are.
 
@@ -129,7 +131,7 @@ def ceil(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Rounds up.
 
@@ -162,7 +164,7 @@ def floor(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Rounds down.
 
@@ -195,7 +197,7 @@ def trunc(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Rounds towards zero.
 
@@ -228,7 +230,7 @@ def round(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Rounds to the nearest integer, ties to even.
 
@@ -258,7 +260,7 @@ def frac(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The fractional part, with the sign of `x`.
 
@@ -288,7 +290,7 @@ def bitwise_not(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Flips every bit, or negates a bool.
 
@@ -325,7 +327,7 @@ def nan_to_num(
     neginf: _rt.Array | _rt.Number | None = None,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Replaces NaN and the infinities, by default with 0 and the dtype's extremes.
 
@@ -360,7 +362,7 @@ def square(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The square.
 
@@ -393,7 +395,7 @@ def sqrt(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The square root.
 
@@ -426,7 +428,7 @@ def rsqrt(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """One over the square root.
 
@@ -459,7 +461,7 @@ def cbrt(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The cube root.
 
@@ -492,7 +494,7 @@ def reciprocal(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """One over `x`.
 
@@ -525,7 +527,7 @@ def exp(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """e to the power `x`.
 
@@ -558,7 +560,7 @@ def exp2(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Two to the power `x`.
 
@@ -591,7 +593,7 @@ def expm1(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """exp(x) - 1, accurate near zero.
 
@@ -624,7 +626,7 @@ def log(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The natural logarithm.
 
@@ -657,7 +659,7 @@ def log2(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The logarithm to base two.
 
@@ -690,7 +692,7 @@ def log10(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The logarithm to base ten.
 
@@ -723,7 +725,7 @@ def log1p(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """log(1 + x), accurate near zero.
 
@@ -756,7 +758,7 @@ def erf(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The error function.
 
@@ -789,7 +791,7 @@ def erfc(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """1 - erf(x), accurate in the tail.
 
@@ -822,7 +824,7 @@ def deg2rad(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Degrees to radians.
 
@@ -855,7 +857,7 @@ def rad2deg(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Radians to degrees.
 
@@ -888,7 +890,7 @@ def sin(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The sine.
 
@@ -921,7 +923,7 @@ def cos(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The cosine.
 
@@ -954,7 +956,7 @@ def tan(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The tangent.
 
@@ -987,7 +989,7 @@ def asin(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The inverse sine.
 
@@ -1020,7 +1022,7 @@ def acos(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The inverse cosine.
 
@@ -1053,7 +1055,7 @@ def atan(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The inverse tangent.
 
@@ -1086,7 +1088,7 @@ def sinh(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The hyperbolic sine.
 
@@ -1119,7 +1121,7 @@ def cosh(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The hyperbolic cosine.
 
@@ -1152,7 +1154,7 @@ def tanh(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The hyperbolic tangent.
 
@@ -1185,7 +1187,7 @@ def asinh(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The inverse hyperbolic sine.
 
@@ -1218,7 +1220,7 @@ def acosh(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The inverse hyperbolic cosine.
 
@@ -1251,7 +1253,7 @@ def atanh(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """The inverse hyperbolic tangent.
 
@@ -1284,7 +1286,7 @@ def isnan(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `x` is NaN.
 
@@ -1320,7 +1322,7 @@ def isinf(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `x` is infinite.
 
@@ -1356,7 +1358,7 @@ def isposinf(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `x` is positive infinity.
 
@@ -1392,7 +1394,7 @@ def isneginf(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `x` is negative infinity.
 
@@ -1428,7 +1430,7 @@ def isfinite(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `x` is neither infinite nor NaN.
 
@@ -1461,7 +1463,7 @@ def is_normal(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `x` is finite, and neither zero nor subnormal in its dtype.
 
@@ -1491,7 +1493,7 @@ def is_subnormal(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `x` is subnormal in its dtype.
 
@@ -1524,7 +1526,7 @@ def is_zero(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `x` is zero.
 
@@ -1557,7 +1559,7 @@ def is_nonzero(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `x` is not zero. NaN is not.
 
@@ -1590,7 +1592,7 @@ def is_positive(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `x` is above zero.
 
@@ -1623,7 +1625,7 @@ def is_negative(
     x: _rt.Array,
     *,
     out: _rt.Array | None = None,
-    variant: _rt.Literal["linear", "tiled"] | None = None,
+    variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
     """Whether `x` is below zero.
 

@@ -74,17 +74,29 @@ def _check_names(found: Sequence[Source]) -> None:
     """Families become modules of one package, and kernels its functions."""
     families: dict[str, Document] = {}
     for source in found:
-        if source.family and (first := families.setdefault(source.family.family, source.document)) is not source.document:
-            source.document.report(("family",), f"{first.file} has the same family", "rename one, or merge the files")
+        if (
+            source.family
+            and (first := families.setdefault(source.family.family, source.document))
+            is not source.document
+        ):
+            source.document.report(
+                ("family",), f"{first.file} has the same family", "rename one, or merge the files"
+            )
 
     owners: dict[str, str] = {}
     for source in found:
         for name, kernel in source.kernels.items():
             for public in (name, *(kernel.aliases if kernel else ())):
                 if public in owners:
-                    source.document.report(("kernels", name), f"'{public}' is already in {owners[public]}", "rename one")
+                    source.document.report(
+                        ("kernels", name),
+                        f"'{public}' is already in {owners[public]}",
+                        "rename one",
+                    )
                 elif families.get(public, source.document) is not source.document:
-                    source.document.report(("kernels", name), f"'{public}' is another family's name", "rename one")
+                    source.document.report(
+                        ("kernels", name), f"'{public}' is another family's name", "rename one"
+                    )
                 owners[public] = source.document.file
 
 
@@ -93,8 +105,12 @@ def _check_flags(source: Source, family: FamilySpec, implications: features.Impl
     for name, kernel in source.kernels.items():
         if kernel:
             gates.append((("kernels", name, "when"), kernel.when))
-            gates += [(("kernels", name, "variants", v), spec.when) for v, spec in kernel.variants.items()]
-    mentions: list[tuple[KeyPath, Iterable[str]]] = [(path, gate.flags()) for path, gate in gates if gate]
+            gates += [
+                (("kernels", name, "variants", v), spec.when) for v, spec in kernel.variants.items()
+            ]
+    mentions: list[tuple[KeyPath, Iterable[str]]] = [
+        (path, gate.flags()) for path, gate in gates if gate
+    ]
     mentions.append((("implies",), family.implies))
     mentions += [(("features", flag), implied) for flag, implied in family.features.items()]
     for path, flags in mentions:

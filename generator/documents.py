@@ -43,7 +43,7 @@ class Node(NamedTuple):
     value: Any
     line: int
     parts: dict[str | int, tuple[int, Node]]  # the line of each key, and its value
-    count: int = 1
+    values: int = 1
     depth: int = 1
     keeps_lines: bool = False  # a `|` block, whose line n is the file's `line + n`
 
@@ -89,7 +89,9 @@ def _decode(path: Path, composer: _Composer) -> str:
     except OSError as error:
         raise composer.fatal(1, f"cannot be read: {error.strerror}", "check the path") from None
     if len(raw) > MAX_BYTES:
-        raise composer.fatal(1, f"the file is larger than {MAX_BYTES >> 20} MiB", "split it into several families")
+        raise composer.fatal(
+            1, f"the file is larger than {MAX_BYTES >> 20} MiB", "split it into several families"
+        )
     encoding = next((name for bom, name in _BOMS if raw.startswith(bom)), "utf-8-sig")
     try:
         text = raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
@@ -109,9 +111,15 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, composer: _Composer) -
     if re.match(r" *\t", lines[line - 1]):
         return composer.fatal(line, "a tab is used to indent", "indent with spaces")
     if re.match(r" *\xa0", lines[line - 1]):
-        return composer.fatal(line, "a no-break space is used to indent", "indent with ordinary spaces")
-    context = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-    hint = "check indentation and brackets, and quote text that contains ': ' or starts with a symbol"
+        return composer.fatal(
+            line, "a no-break space is used to indent", "indent with ordinary spaces"
+        )
+    context = (
+        f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+    )
+    hint = (
+        "check indentation and brackets, and quote text that contains ': ' or starts with a symbol"
+    )
     return composer.fatal(line, f"invalid YAML: {error.problem}{context}", hint)
 
 
@@ -136,7 +144,9 @@ class _Composer:
         self._events: Iterator[Any] = iter(())
 
     def fatal(self, line: int, message: str, suggestion: str, path: KeyPath = ()) -> SpecError:
-        return SpecError([*self.problems, SpecProblem(self._file, line, _dotted(path), message, suggestion)])
+        return SpecError(
+            [*self.problems, SpecProblem(self._file, line, _dotted(path), message, suggestion)]
+        )
 
     def compose(self, events: Iterator[Any]) -> Node:
         self._events = events
@@ -145,7 +155,11 @@ class _Composer:
             if isinstance(event, yaml.NodeEvent):
                 node = self._node(event, ())
                 if root.value is not None and node.value is not None:
-                    raise self.fatal(node.line, "a second document follows `---`", "put each family in its own file")
+                    raise self.fatal(
+                        node.line,
+                        "a second document follows `---`",
+                        "put each family in its own file",
+                    )
                 root = root if node.value is None else node
         return root
 
@@ -156,7 +170,7 @@ class _Composer:
                 message = f"the alias *{event.anchor} names no finished anchor"
                 raise self.fatal(line, message, "define it earlier, and not around the alias", path)
             node = self._anchors[str(event.anchor)]
-            self._admit(node.count, len(path) + node.depth, line, path)
+            self._admit(node.values, len(path) + node.depth, line, path)
             return node
 
         self._admit(1, len(path) + 1, line, path)
@@ -164,10 +178,17 @@ class _Composer:
             raise self.fatal(line, f"the tag {event.tag} is not supported", "remove it", path)
         if isinstance(event, yaml.ScalarEvent):
             is_plain = not event.style and event.tag is None
-            node = Node(_scalar(event.value) if is_plain else event.value, line, {}, keeps_lines=event.style == "|")
+            node = Node(
+                _scalar(event.value) if is_plain else event.value,
+                line,
+                {},
+                keeps_lines=event.style == "|",
+            )
         else:
             before = self._values - 1
-            collect = self._sequence if isinstance(event, yaml.SequenceStartEvent) else self._mapping
+            collect = (
+                self._sequence if isinstance(event, yaml.SequenceStartEvent) else self._mapping
+            )
             value, parts = collect(path)
             depth = 1 + max((part.depth for _, part in parts.values()), default=0)
             node = Node(value, line, parts, self._values - before, depth)
@@ -205,18 +226,31 @@ class _Composer:
         for event in self._children():
             line = event.start_mark.line + 1
             if not isinstance(event, yaml.ScalarEvent):
-                raise self.fatal(line, "a key must be a plain name", "quote text that starts with a bracket", path)
+                raise self.fatal(
+                    line,
+                    "a key must be a plain name",
+                    "quote text that starts with a bracket",
+                    path,
+                )
             key = event.value
             node = self._node(next(self._events), (*path, key))
             if key == "<<":
-                sources = [node.parts[i][1] for i in range(len(node.value))] if isinstance(node.value, list) else [node]
+                sources = (
+                    [node.parts[i][1] for i in range(len(node.value))]
+                    if isinstance(node.value, list)
+                    else [node]
+                )
                 if not all(isinstance(source.value, dict) for source in sources):
                     raise self.fatal(line, "`<<` merges mappings only", "write `<<: *anchor`", path)
                 for source in sources:
-                    merged |= {name: part for name, part in source.parts.items() if name not in merged}
+                    merged |= {
+                        name: part for name, part in source.parts.items() if name not in merged
+                    }
             elif key in own:
                 message = f"the key '{key}' is repeated; it first stands on line {own[key][0]}"
-                self.problems.append(SpecProblem(self._file, line, _dotted((*path, key)), message, "keep one"))
+                self.problems.append(
+                    SpecProblem(self._file, line, _dotted((*path, key)), message, "keep one")
+                )
             else:
                 own[key] = (line, node)
         parts = merged | own

@@ -1,4 +1,4 @@
-"""Feature flags, which work as Cargo's: a flag turns on those that it implies, and none turns any off."""
+"""Feature flags, as in Cargo: a flag turns on those that it implies, and none turns any off."""
 
 from __future__ import annotations
 
@@ -23,16 +23,21 @@ def family_flag(family: str) -> str:
 
 
 def declared(families: Iterable[FamilySpec]) -> Implications:
-    """The built-in families' flags always exist, so one selection can serve several sets of specs."""
+    """The built-in families' flags always exist, so one selection serves any set of specs."""
     table = tables.features().implies
     flags: dict[str, list[str]] = {dtype_flag(dtype): [] for dtype in DTYPES}
     flags |= {family_flag(file.stem): [] for file in sorted(tables.BUILT_IN.glob("*.yaml"))}
     for family in families:
-        for flag, implied in {family_flag(family.family): family.implies, **family.features}.items():
+        for flag, implied in {
+            family_flag(family.family): family.implies,
+            **family.features,
+        }.items():
             flags.setdefault(flag, []).extend(implied)
     names = [*flags, *table]
     for flag, patterns in table.items():
-        implied = [name for pattern in patterns for name in matching(names, pattern) if name != flag]
+        implied = [
+            name for pattern in patterns for name in matching(names, pattern) if name != flag
+        ]
         flags.setdefault(flag, []).extend(implied)
     return flags
 
@@ -40,7 +45,9 @@ def declared(families: Iterable[FamilySpec]) -> Implications:
 def resolve(implications: Implications, selection: str | Iterable[str] | None) -> frozenset[str]:
     """The flags that a selection turns on. A string separates them by spaces or commas."""
     table = tables.features()
-    chosen = selection.replace(",", " ").split() if isinstance(selection, str) else list(selection or ())
+    chosen = (
+        selection.replace(",", " ").split() if isinstance(selection, str) else list(selection or ())
+    )
     for flag in chosen:
         if flag not in implications:
             raise FeatureError(f"unknown feature flag '{flag}'; {suggest(flag, implications)}")
@@ -66,8 +73,14 @@ def remedy(gate: GateSpec, flags: frozenset[str], wanted: bool = True) -> str:
         return f"{'add' if wanted else 'drop'} {gate.flag}"
     if gate.not_:
         return remedy(gate.not_, flags, not wanted)
-    steps = [remedy(part, flags, wanted) for part in gate.all or gate.any or () if part.holds(flags) != wanted]
+    steps = [
+        remedy(part, flags, wanted)
+        for part in gate.all or gate.any or ()
+        if part.holds(flags) != wanted
+    ]
     needs_each = (gate.all is not None) == wanted
     if len(steps) <= 1:
         return steps[0] if steps else "change its `when`"
-    return (" and " if needs_each else " or ").join(f"({s})" if s.count(" ") > 1 else s for s in steps)
+    return (" and " if needs_each else " or ").join(
+        f"({s})" if s.count(" ") > 1 else s for s in steps
+    )

@@ -40,9 +40,13 @@ class Kernel:
 
 
 def check_kernel(
-    name: str, spec: KernelSpec, family_dtypes: Sequence[str] | None, library: Library, document: Document
+    name: str,
+    spec: KernelSpec,
+    family_dtypes: Sequence[str] | None,
+    library: Library,
+    document: Document,
 ) -> Kernel | None:
-    """None if there is a problem, which is then in `document`. `family_dtypes` is None if they had one."""
+    """None once a problem is in `document`. `family_dtypes` is None if they had one."""
 
     def report(path: KeyPath, message: str, suggestion: str) -> None:
         document.report(("kernels", name, *path), message, suggestion)
@@ -60,7 +64,11 @@ def check_kernel(
     except BodyError as error:
         document.report(("kernels", name, "body"), error.message, error.suggestion, error.line)
         return None
-    return Kernel(name, spec, precision, RELAXED_F32 in words, body) if len(document.problems) == before else None
+    return (
+        Kernel(name, spec, precision, RELAXED_F32 in words, body)
+        if len(document.problems) == before
+        else None
+    )
 
 
 def _expand(words: Iterable[str]) -> list[str]:
@@ -84,29 +92,45 @@ def _dtype_words(spec: KernelSpec, family_dtypes: Sequence[str], report: Report)
         else:
             members = [word] * (_stored(word) in stored)
         if not members:
-            report(("dtypes", position), f"the family does not have {word}", "add it to the family's `dtypes`")
+            report(
+                ("dtypes", position),
+                f"the family does not have {word}",
+                "add it to the family's `dtypes`",
+            )
         words += members
     return words or offered
 
 
 def _precision(spec: KernelSpec, words: Sequence[str], report: Report) -> dict[str, Precision]:
     rows = {_stored(word): tables.precision()[word] for word in words}
-    precision = {name: Precision(rows[name].accumulator or name, rows[name].vector) for name in DTYPES if name in rows}
+    precision = {
+        name: Precision(rows[name].accumulator or name, rows[name].vector)
+        for name in DTYPES
+        if name in rows
+    }
     for position, row in enumerate(spec.precision):
         path = ("precision", position)
         if spec.pattern != "reduce":
             report(path, "only reductions have a precision", "remove it")
         elif row.input not in precision:
-            report((*path, "input"), f"the kernel does not take {row.input}", suggest(row.input, precision))
+            report(
+                (*path, "input"),
+                f"the kernel does not take {row.input}",
+                suggest(row.input, precision),
+            )
         elif row.accumulator == "bool":
             report((*path, "accumulator"), "bool cannot accumulate", "use an integer or a float")
         else:
-            precision[row.input] = Precision(row.accumulator or precision[row.input].accumulator, row.vector)
+            precision[row.input] = Precision(
+                row.accumulator or precision[row.input].accumulator, row.vector
+            )
     return precision
 
 
 def _check_arguments(spec: KernelSpec, accumulators: Mapping[str, str], report: Report) -> None:
-    owners = dict.fromkeys(PATTERNS[spec.pattern].settings, f"an argument of every {spec.pattern} kernel")
+    owners = dict.fromkeys(
+        PATTERNS[spec.pattern].settings, f"an argument of every {spec.pattern} kernel"
+    )
     for section in ("inputs", "params", "options"):
         for name in getattr(spec, section):
             if name in owners:
@@ -115,7 +139,9 @@ def _check_arguments(spec: KernelSpec, accumulators: Mapping[str, str], report: 
 
     optional = [each.optional for each in spec.inputs.values()]
     if optional != sorted(optional) or optional[0]:
-        report(("inputs",), "optional inputs must follow a required one, and come last", "reorder them")
+        report(
+            ("inputs",), "optional inputs must follow a required one, and come last", "reorder them"
+        )
 
     build = Builder(accumulators)
     for name, param in spec.params.items():
@@ -123,14 +149,22 @@ def _check_arguments(spec: KernelSpec, accumulators: Mapping[str, str], report: 
             if param.default is not None:
                 build.check_fits(build.literal(param.default).value, param_type(build, param))
         except BodyError as error:
-            report(("params", name), error.message, "give it a dtype that holds it: {default: ..., dtype: ...}")
+            report(
+                ("params", name),
+                error.message,
+                "give it a dtype that holds it: {default: ..., dtype: ...}",
+            )
 
 
 def _check_variants(spec: KernelSpec, report: Report) -> None:
     offered = PATTERNS[spec.pattern].variants
     for name in spec.variants:
         if name not in offered:
-            report(("variants", name), f"the {spec.pattern} pattern has no variant {name[:40]!r}", suggest(name, offered))
+            report(
+                ("variants", name),
+                f"the {spec.pattern} pattern has no variant {name[:40]!r}",
+                suggest(name, offered),
+            )
 
 
 def _check_cases(spec: KernelSpec, report: Report) -> None:
@@ -138,19 +172,35 @@ def _check_cases(spec: KernelSpec, report: Report) -> None:
     dtypes = list(SPELLINGS)
     choices: dict[str, Sequence[object]] = {
         "variant": list(spec.variants or pattern.variants),
-        **({"keepdim": [False, True], "acc": dtypes, "dtype": dtypes} if "dim" in pattern.settings else {}),
+        **(
+            {"keepdim": [False, True], "acc": dtypes, "dtype": dtypes}
+            if "dim" in pattern.settings
+            else {}
+        ),
         **{name: option.choices or dtypes for name, option in spec.options.items()},
     }
     for position, case in enumerate(spec.cases):
         path = ("cases", position)
         for name in case.shapes:
             if name not in spec.inputs:
-                report((*path, "shapes", name), f"there is no input {name[:40]!r}", suggest(name, spec.inputs))
+                report(
+                    (*path, "shapes", name),
+                    f"there is no input {name[:40]!r}",
+                    suggest(name, spec.inputs),
+                )
         for name, value in case.settings.items():
             if name not in (*pattern.settings, *spec.options):
-                report((*path, "settings", name), f"there is no setting {name[:40]!r}", suggest(name, choices))
+                report(
+                    (*path, "settings", name),
+                    f"there is no setting {name[:40]!r}",
+                    suggest(name, choices),
+                )
             elif name in choices and value not in choices[name]:
-                report((*path, "settings", name), f"{value!r} is not offered", suggest(value, map(str, choices[name])))
+                report(
+                    (*path, "settings", name),
+                    f"{value!r} is not offered",
+                    suggest(value, map(str, choices[name])),
+                )
         try:
             shape = broadcast({name: tuple(shape) for name, shape in case.shapes.items()})
             dim = case.settings.get("dim") if "dim" in pattern.settings else None
@@ -159,18 +209,29 @@ def _check_cases(spec: KernelSpec, report: Report) -> None:
             report(path, str(error), "correct the case")
         else:
             if not case.shapes or prod(shape) >= 2**38:
-                report((*path, "shapes"), "a case needs a shape, of fewer than 2^38 elements", "correct the case")
+                report(
+                    (*path, "shapes"),
+                    "a case needs a shape, of fewer than 2^38 elements",
+                    "correct the case",
+                )
 
 
 def _check_body(spec: KernelSpec, body: Body) -> None:
     if len(body.inputs) + len(body.results) > MAX_OPERANDS:
-        raise BodyError(f"there are more than {MAX_OPERANDS} inputs, params and results", "split the kernel")
+        raise BodyError(
+            f"there are more than {MAX_OPERANDS} inputs, params and results", "split the kernel"
+        )
     if spec.pattern != "reduce":
         return
     folds = sum(map(len, body.passes))
     if not 1 <= folds <= MAX_FOLDS:
-        hint = "split the kernel" if folds else "fold with sum, mean, max, ..., or use `pattern: map`"
+        hint = (
+            "split the kernel" if folds else "fold with sum, mean, max, ..., or use `pattern: map`"
+        )
         raise BodyError(f"a reduce kernel has 1 to {MAX_FOLDS} folds, and this has {folds}", hint)
     for node in reachable(body.results, into_folds=False):
         if node.op is Op.INPUT and node.varies:
-            raise BodyError(f"the result uses `{node.value}` outside a fold", f"fold it, as in sum({node.value})")
+            raise BodyError(
+                f"the result uses `{node.value}` outside a fold",
+                f"fold it, as in sum({node.value})",
+            )

@@ -28,7 +28,9 @@ class Model(BaseModel):
 
 def _short_form(expand: Callable[[Any], Any], accepted: Any) -> BeforeValidator:
     """Anything but a mapping goes through `expand` first."""
-    return BeforeValidator(lambda value: value if isinstance(value, dict) else expand(value), accepted)
+    return BeforeValidator(
+        lambda value: value if isinstance(value, dict) else expand(value), accepted
+    )
 
 
 def _named(items: Any) -> Any:
@@ -37,7 +39,11 @@ def _named(items: Any) -> Any:
         raise invalid("expected a list of names", "write it as [x, y]")
     named: dict[Any, Any] = {}
     for item in items:
-        entries = item if isinstance(item, dict) else {item if isinstance(item, str) else repr(item): None}
+        entries = (
+            item
+            if isinstance(item, dict)
+            else {item if isinstance(item, str) else repr(item): None}
+        )
         for name, value in entries.items():
             if name in named:
                 raise invalid(f"'{name}' is listed twice", "rename one")
@@ -56,7 +62,9 @@ class GateSpec(Model):
     @model_validator(mode="after")
     def _has_one_operator(self) -> GateSpec:
         if sum(part is not None for part in (self.flag, self.all, self.any, self.not_)) != 1:
-            raise invalid("a gate takes exactly one of all, any and not", "nest them: {all: [a, {not: b}]}")
+            raise invalid(
+                "a gate takes exactly one of all, any and not", "nest them: {all: [a, {not: b}]}"
+            )
         return self
 
     def holds(self, flags: frozenset[str]) -> bool:
@@ -75,7 +83,9 @@ class GateSpec(Model):
 
 Gate = Annotated[
     GateSpec,
-    _short_form(lambda gate: {"all" if isinstance(gate, list) else "flag": gate}, str | list[Any] | GateSpec),
+    _short_form(
+        lambda gate: {"all" if isinstance(gate, list) else "flag": gate}, str | list[Any] | GateSpec
+    ),
 ]
 
 
@@ -90,7 +100,9 @@ def _expand_input(word: Any) -> dict[str, Any]:
 
 def _number(value: Any) -> Any:
     if value is not None and not isinstance(value, int | float):
-        hint = "write a number such as 0.5, 1e-5 or .inf, or null for none; words belong in `options`"
+        hint = (
+            "write a number such as 0.5, 1e-5 or .inf, or null for none; words belong in `options`"
+        )
         raise invalid(f"expected a number, got {repr(value)[:40]}", hint)
     return value
 
@@ -101,9 +113,18 @@ class ParamSpec(Model):
 
 
 def _choices(values: Any) -> Any:
-    if not isinstance(values, list) or {type(value) for value in values} not in ({str}, {int}, {bool}):
-        raise invalid("an option's choices are all words or all integers", "write [first, second], true or false")
-    if len(set(values)) < len(values) or any(isinstance(n, int) and not -(2**31) < n < 2**31 for n in values):
+    if not isinstance(values, list) or {type(value) for value in values} not in (
+        {str},
+        {int},
+        {bool},
+    ):
+        raise invalid(
+            "an option's choices are all words or all integers",
+            "write [first, second], true or false",
+        )
+    if len(set(values)) < len(values) or any(
+        isinstance(n, int) and not -(2**31) < n < 2**31 for n in values
+    ):
         raise invalid("a choice is repeated or is too large", "list each once, and within 32 bits")
     return values
 
@@ -146,7 +167,9 @@ class VariantSpec(Model):
 class CaseSpec(Model):
     """An example call."""
 
-    shapes: dict[str, Annotated[list[Annotated[int, Field(ge=1, lt=2**40)]], Field(max_length=MAX_RANK)]]
+    shapes: dict[
+        str, Annotated[list[Annotated[int, Field(ge=1, lt=2**40)]], Field(max_length=MAX_RANK)]
+    ]
     settings: dict[str, Any] = Field({}, description="Options, and arguments such as `dim`.")
 
 
@@ -163,20 +186,29 @@ class KernelSpec(Model):
     ]
     params: dict[
         ArgumentName,
-        Annotated[ParamSpec, _short_form(lambda value: {"default": value}, float | bool | ParamSpec | None)],
+        Annotated[
+            ParamSpec,
+            _short_form(lambda value: {"default": value}, float | bool | ParamSpec | None),
+        ],
     ] = Field({}, description="Run-time numbers, with their defaults.")
     options: dict[
         ArgumentName,
-        Annotated[OptionSpec, _short_form(_expand_option, list[str | int] | bool | Literal["dtype"] | OptionSpec)],
+        Annotated[
+            OptionSpec,
+            _short_form(_expand_option, list[str | int] | bool | Literal["dtype"] | OptionSpec),
+        ],
     ] = Field({}, description="Compile-time choices.")
     results: Annotated[dict[ArgumentName, DTypeName | None], _short_form(_named, Names)] = Field(
         {}, description="Names for the results, each with a dtype of its own if need be."
     )
     body: str = Field(min_length=1, max_length=MAX_BODY_CHARACTERS)
-    dtypes: Annotated[list[DTypeSet], Field(min_length=1)] | None = Field(None, description="Narrows the family's.")
+    dtypes: Annotated[list[DTypeSet], Field(min_length=1)] | None = Field(
+        None, description="Narrows the family's."
+    )
     precision: list[PrecisionSpec] = []
     variants: Annotated[
-        dict[str, Annotated[VariantSpec, _short_form(lambda gate: {"when": gate}, Any)]], _short_form(_named, Names)
+        dict[str, Annotated[VariantSpec, _short_form(lambda gate: {"when": gate}, Any)]],
+        _short_form(_named, Names),
     ] = Field({}, description="Narrows the pattern's variants, or gates them.")
     aliases: list[PublicName] = []
     private: bool = Field(False, description="Only for other bodies to call.")
@@ -192,7 +224,9 @@ class FamilySpec(Model):
     doc: str = ""
     dtypes: list[DTypeSet] = Field(min_length=1)
     implies: list[FlagName] = Field([], description="Flags that the family's own flag turns on.")
-    features: dict[FlagName, list[FlagName]] = Field({}, description="Further flags, and what each implies.")
+    features: dict[FlagName, list[FlagName]] = Field(
+        {}, description="Further flags, and what each implies."
+    )
     when: Gate | None = None
     kernels: dict[PublicName, KernelSpec] = Field(min_length=1)
 

@@ -31,7 +31,9 @@ def invalid(message: str, suggestion: str) -> PydanticCustomError:
 def _name(pattern: str, rule: str, *reserved: str) -> Callable[[str], str]:
     def check(name: str) -> str:
         if not re.fullmatch(pattern, name) or len(name) > 64:
-            raise invalid(f"{name[:70]!r} is not a valid name", f"use up to 64 {rule}, starting with a letter")
+            raise invalid(
+                f"{name[:70]!r} is not a valid name", f"use up to 64 {rule}, starting with a letter"
+            )
         if name in reserved:
             raise invalid(f"the name '{name}' is reserved", f"try '{name}_'")
         return name
@@ -59,14 +61,23 @@ _ASCII = "ASCII letters, digits and underscores"
 
 # Families and kernels: they become files, modules and functions.
 PublicName = Annotated[
-    str, AfterValidator(_name("[a-z][a-z0-9_]*", f"lower-case {_ASCII}", *keyword.kwlist, "cuda", "annotations"))
+    str,
+    AfterValidator(
+        _name("[a-z][a-z0-9_]*", f"lower-case {_ASCII}", *keyword.kwlist, "cuda", "annotations")
+    ),
 ]
 # Inputs, params, options and results.
-ArgumentName = Annotated[str, AfterValidator(_name("[A-Za-z][A-Za-z0-9_]*", _ASCII, *keyword.kwlist, "out", "variant"))]
+ArgumentName = Annotated[
+    str, AfterValidator(_name("[A-Za-z][A-Za-z0-9_]*", _ASCII, *keyword.kwlist, "out", "variant"))
+]
 Word = Annotated[str, AfterValidator(_name("[A-Za-z][A-Za-z0-9_]*", _ASCII))]
-FlagName = Annotated[str, AfterValidator(_name("[a-z][a-z0-9_-]*", "lower-case letters, digits, - and _"))]
+FlagName = Annotated[
+    str, AfterValidator(_name("[a-z][a-z0-9_-]*", "lower-case letters, digits, - and _"))
+]
 
 DTypeName = Annotated[str, BeforeValidator(_dtype()), _listing(*DTYPES)]
 DTypeSet = Annotated[
-    str, BeforeValidator(_dtype(RELAXED_F32, *DTYPE_GROUPS)), _listing(*DTYPES, RELAXED_F32, *DTYPE_GROUPS)
+    str,
+    BeforeValidator(_dtype(RELAXED_F32, *DTYPE_GROUPS)),
+    _listing(*DTYPES, RELAXED_F32, *DTYPE_GROUPS),
 ]

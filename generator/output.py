@@ -30,11 +30,13 @@ def differences(files: Mapping[str, str], folder: Path) -> dict[str, str]:
 def write(files: Mapping[str, str], folder: Path) -> dict[str, str]:
     """Returns what it changed."""
     try:
-        foreign = [name for name in files if os.path.lexists(folder / name) and not _is_own(folder / name)]
+        foreign = [
+            name for name in files if os.path.lexists(folder / name) and not _is_own(folder / name)
+        ]
         if foreign:
             raise OutputError(
-                f"nothing was written, because kernloom did not generate {', '.join(foreign)} in {folder}; "
-                "choose another folder, or move them away"
+                f"nothing was written, because kernloom did not generate {', '.join(foreign)} "
+                f"in {folder}; choose another folder, or move them away"
             )
         changes = differences(files, folder)
         if changes:

@@ -51,11 +51,15 @@ def literal(value: Any) -> str:
     if isinstance(value, str):
         return f'"{value}"' if repr(value) == f"'{value}'" and '"' not in value else repr(value)
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{literal(key)}: {literal(item)}" for key, item in value.items()) + "}"
+        return (
+            "{" + ", ".join(f"{literal(key)}: {literal(item)}" for key, item in value.items()) + "}"
+        )
     if hasattr(value, "_fields"):
         defaults = value._field_defaults
         fields = [
-            f"{name}={literal(item)}" if name in defaults or isinstance(item, int) else literal(item)
+            f"{name}={literal(item)}"
+            if name in defaults or isinstance(item, int)
+            else literal(item)
             for name, item in value._asdict().items()
             if name not in defaults or item != defaults[name]
         ]
@@ -84,11 +88,13 @@ def wrapper(selected: SelectedKernel) -> Wrapper:
     parameters.append(Parameter("out", f"{returns} | None", "None"))
     parameters.append(Parameter("variant", f"{_one_of(selected.variants)} | None", "None"))
     settings = [*PATTERNS[spec.pattern].settings, *spec.options]
-    return Wrapper(parameters, returns, _tuple(list(kernel.body.inputs)), _tuple(settings), _record(selected))
+    return Wrapper(
+        parameters, returns, _tuple(list(kernel.body.inputs)), _tuple(settings), _record(selected)
+    )
 
 
 def _one_of(choices: Sequence[object]) -> str:
-    return f"_rt.Literal[{', '.join(map(literal, choices))}]"
+    return f"Literal[{', '.join(map(literal, choices))}]"
 
 
 def _own_parameters(spec: KernelSpec) -> dict[str, Parameter]:
@@ -117,10 +123,19 @@ def _option_parameter(name: str, option: OptionSpec) -> Parameter:
 def _record(selected: SelectedKernel) -> dict[str, Any]:
     kernel, spec, body = selected.kernel, selected.kernel.spec, selected.kernel.body
     inputs = [
-        Input(name, body.inputs[name].type if each.dtype else None, each.optional, False, body.only_compares(name))
+        Input(
+            name,
+            body.inputs[name].type if each.dtype else None,
+            each.optional,
+            False,
+            body.only_compares(name),
+        )
         for name, each in spec.inputs.items()
     ]
-    inputs += [Input(name, body.inputs[name].type, param.default is None, True) for name, param in spec.params.items()]
+    inputs += [
+        Input(name, body.inputs[name].type, param.default is None, True)
+        for name, param in spec.params.items()
+    ]
     is_reduce = spec.pattern == "reduce"
     fields = {
         "pattern": spec.pattern,
@@ -129,11 +144,17 @@ def _record(selected: SelectedKernel) -> dict[str, Any]:
         "dtypes": selected.dtypes,
         "variants": selected.variants,
         "operations": max(1, sum(_is_per_element(node.op, node.varies) for node in body.nodes)),
-        "options": [Option(name, option.choices and tuple(option.choices)) for name, option in spec.options.items()],
+        "options": [
+            Option(name, tuple(option.choices) if option.choices else None)
+            for name, option in spec.options.items()
+        ],
         "relaxed": kernel.relaxed,
         "precision": is_reduce and {dtype: kernel.precision[dtype] for dtype in selected.dtypes},
         "folds": is_reduce and _folds(kernel),
-        "cases": [Case(case.shapes, case.settings) for case in spec.cases],
+        "cases": [
+            Case({name: tuple(shape) for name, shape in case.shapes.items()}, case.settings)
+            for case in spec.cases
+        ],
         "left_out": selected.left_out,
     }
     return {name: value for name, value in fields.items() if value}
@@ -144,7 +165,9 @@ def _is_per_element(op: object, varies: bool) -> bool:
 
 
 def _folds(kernel: Kernel) -> Folds:
-    passes = [[node.op for node in nodes if isinstance(node.op, Fold)] for nodes in kernel.body.passes]
+    passes = [
+        [node.op for node in nodes if isinstance(node.op, Fold)] for nodes in kernel.body.passes
+    ]
     every = [fold for folds in passes for fold in folds]
     state_words = max(sum(fold.state_words for fold in folds) for folds in passes)
     carried_words = 1 + len(every) if len(passes) > 1 else 0  # the count, and every result

@@ -107,7 +107,9 @@ def _docstring(text: str, indent: int = 0) -> str:
     if not rest and not first.endswith('"'):
         return f'"""{first}"""'
     margin = " " * indent
-    return "\n".join([f'"""{first}', *(margin + line if line else "" for line in rest), f'{margin}"""'])
+    return "\n".join(
+        [f'"""{first}', *(margin + line if line else "" for line in rest), f'{margin}"""']
+    )
 
 
 def _field(value: Any, name: str, indent: int) -> str:
@@ -117,7 +119,10 @@ def _field(value: Any, name: str, indent: int) -> str:
         return whole
     items: Sequence[str]
     if isinstance(value, dict):
-        brackets, items = "{}", [f"{python.literal(key)}: {python.literal(item)}" for key, item in value.items()]
+        brackets, items = (
+            "{}",
+            [f"{python.literal(key)}: {python.literal(item)}" for key, item in value.items()],
+        )
     elif isinstance(value, list):
         brackets, items = "()", [python.literal(item) for item in value]
     else:
@@ -127,7 +132,9 @@ def _field(value: Any, name: str, indent: int) -> str:
         if lines[-1] and indent + len(lines[-1] + item) + 6 > _LINE_LENGTH:
             lines.append("")
         lines[-1] += f" {item},"
-    return f"\n{margin}".join([f"{name}={brackets[0]}", *(f"   {line}" for line in lines), f"{brackets[1]},"])
+    return f"\n{margin}".join(
+        [f"{name}={brackets[0]}", *(f"   {line}" for line in lines), f"{brackets[1]},"]
+    )
 
 
 def _table_cell(text: str) -> str:

@@ -52,7 +52,8 @@ class Selection:
 
 def select(catalog: Catalog, chosen: str | Iterable[str] | None) -> Selection:
     flags = features.resolve(catalog.implications, chosen)
-    families, left_out = [], {}
+    families = []
+    left_out: dict[str, str] = {}
     for family in catalog.families:
         kernels = []
         for kernel in family.kernels:
@@ -72,8 +73,12 @@ def _flag(name: str) -> GateSpec:
 
 
 def _variant_gates(kernel: Kernel) -> dict[str, GateSpec]:
-    declared = kernel.spec.variants or dict.fromkeys(PATTERNS[kernel.spec.pattern].variants, VariantSpec())
-    return {name: variant.when or GateSpec.model_construct(all=[]) for name, variant in declared.items()}
+    declared = kernel.spec.variants or dict.fromkeys(
+        PATTERNS[kernel.spec.pattern].variants, VariantSpec()
+    )
+    return {
+        name: variant.when or GateSpec.model_construct(all=[]) for name, variant in declared.items()
+    }
 
 
 def _gate(family: FamilySpec, kernel: Kernel) -> GateSpec:
@@ -82,7 +87,9 @@ def _gate(family: FamilySpec, kernel: Kernel) -> GateSpec:
         _flag(features.family_flag(family.family)),
         family.when,
         kernel.spec.when,
-        GateSpec.model_construct(any=[_flag(features.dtype_flag(dtype)) for dtype in kernel.dtypes]),
+        GateSpec.model_construct(
+            any=[_flag(features.dtype_flag(dtype)) for dtype in kernel.dtypes]
+        ),
         GateSpec.model_construct(any=list(_variant_gates(kernel).values())),
     ]
     return GateSpec.model_construct(all=[part for part in parts if part])
@@ -91,8 +98,15 @@ def _gate(family: FamilySpec, kernel: Kernel) -> GateSpec:
 def _narrow(kernel: Kernel, flags: frozenset[str]) -> SelectedKernel:
     has_dtype_option = any(option.choices is None for option in kernel.spec.options.values())
     variants = _variant_gates(kernel)
-    gates = {name: _flag(features.dtype_flag(name)) for name in (DTYPES if has_dtype_option else kernel.dtypes)}
-    left_out = {name: _remedy(gate, flags) for name, gate in (gates | variants).items() if not gate.holds(flags)}
+    gates = {
+        name: _flag(features.dtype_flag(name))
+        for name in (DTYPES if has_dtype_option else kernel.dtypes)
+    }
+    left_out = {
+        name: _remedy(gate, flags)
+        for name, gate in (gates | variants).items()
+        if not gate.holds(flags)
+    }
     return SelectedKernel(
         kernel,
         [dtype for dtype in kernel.dtypes if dtype not in left_out],

@@ -15,7 +15,7 @@ from kernloom.runtime.errors import SpecError, SpecProblem
 
 @dataclass
 class Source:
-    """One file. A part that is None has a problem in `document`; the others can still be checked."""
+    """One file. A part that is None has a problem in `document`; the rest can be checked."""
 
     document: Document
     family: FamilySpec | None
@@ -28,12 +28,18 @@ def spec_files(path: Path) -> list[Path]:
         return [path]
     try:
         files = sorted(
-            file for file in path.iterdir() if file.suffix.lower() in (".yaml", ".yml") and file.name[0] not in ".~#"
+            file
+            for file in path.iterdir()
+            if file.suffix.lower() in (".yaml", ".yml") and file.name[0] not in ".~#"
         )
     except OSError as error:
-        raise SpecError([SpecProblem(str(path), 1, "", f"cannot be read: {error.strerror}", "check the path")]) from None
+        raise SpecError(
+            [SpecProblem(str(path), 1, "", f"cannot be read: {error.strerror}", "check the path")]
+        ) from None
     if not files:
-        raise SpecError([SpecProblem(str(path), 1, "", "the folder has no .yaml file", "check the path")])
+        raise SpecError(
+            [SpecProblem(str(path), 1, "", "the folder has no .yaml file", "check the path")]
+        )
     return files
 
 
@@ -54,7 +60,9 @@ def _read(file: Path) -> Source:
     document = documents.read(file)
     data = document.root.value
     if not isinstance(data, dict):
-        document.report((), "a spec is a mapping", "start with `version: 1`, then family, dtypes and kernels")
+        document.report(
+            (), "a spec is a mapping", "start with `version: 1`, then family, dtypes and kernels"
+        )
         return Source(document, None, {})
     if family := validate(FamilySpec, data, document):
         return Source(document, family, dict(family.kernels))

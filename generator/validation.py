@@ -40,7 +40,10 @@ def validate(model: type[M], data: Any, document: Document, at: KeyPath = ()) ->
     except ValidationError as error:
         for detail in error.errors():
             # Pydantic adds steps of its own for a mapping's keys and a union's members.
-            path = (*at, *(step for step in detail["loc"] if not re.fullmatch(r".*\[.*\]", str(step))))
+            path = (
+                *at,
+                *(step for step in detail["loc"] if not re.fullmatch(r".*\[.*\]", str(step))),
+            )
             if not (detail["type"] in _EXPECTED and "choices" in path[-3:-1]):
                 document.report(path, *_reword(detail, path))
         return None
@@ -48,7 +51,11 @@ def validate(model: type[M], data: Any, document: Document, at: KeyPath = ()) ->
 
 def known_part(model: type[models.Model], data: Any) -> Any:
     """`data` without the keys that the model does not know."""
-    return {key: value for key, value in data.items() if key in model.model_fields} if isinstance(data, dict) else data
+    return (
+        {key: value for key, value in data.items() if key in model.model_fields}
+        if isinstance(data, dict)
+        else data
+    )
 
 
 def _keys_allowed_at(path: KeyPath) -> list[str]:
@@ -66,15 +73,22 @@ def _reword(detail: ErrorDetails, path: KeyPath) -> tuple[str, str]:
     if kind == "extra_forbidden":
         return f"unknown key {repr(path[-1])[:70]}", suggest(path[-1], _keys_allowed_at(path))
     if kind == "missing":
-        return f"the key '{path[-1]}' is missing", "add `version: 1`" if path == ("version",) else "add it"
+        return f"the key '{path[-1]}' is missing", "add `version: 1`" if path == (
+            "version",
+        ) else "add it"
     if path == ("version",):
         return f"version {shown} is unknown", "this release reads version 1"
     if kind == "literal_error":
-        return f"{shown} is not offered", suggest(given, re.split(", | or ", context["expected"].replace("'", "")))
+        return f"{shown} is not offered", suggest(
+            given, re.split(", | or ", context["expected"].replace("'", ""))
+        )
     if kind in _EXPECTED:
         return f"expected {_EXPECTED[kind][0]}, got {shown}", _EXPECTED[kind][1]
     if kind in ("too_short", "string_too_short"):
         return "it is empty", "fill it in"
     if kind == "string_too_long":
-        return f"it is longer than {context['max_length']:,} characters", "move parts into kernels of their own"
+        return (
+            f"it is longer than {context['max_length']:,} characters",
+            "move parts into kernels of their own",
+        )
     return detail["msg"][0].lower() + detail["msg"][1:], "see `kernloom schema`"

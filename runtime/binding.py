@@ -32,7 +32,9 @@ def bind(record: Record, request: Request, kind: Kind, gpu: int | None, backend:
         allocators = [kind.allocator(view, gpu) for view in plan.results]
         return _allocating(allocators, _runner(plan, kind, gpu, backend))
 
-    needs_temporary = OverlapCheck(request.inputs, request.outs, plan.works_in_place).needs_temporary
+    needs_temporary = OverlapCheck(
+        request.inputs, request.outs, plan.works_in_place
+    ).needs_temporary
     run = _runner(plan, kind, gpu, backend)
     detour = cache(lambda: _runner(plan_around_overlap(record, request), kind, gpu, backend))
     mark_written, is_single = kind.mark_written, len(request.outs) == 1
@@ -49,7 +51,9 @@ def bind(record: Record, request: Request, kind: Kind, gpu: int | None, backend:
 Runner = Callable[[Sequence[Any], list[Any]], None]
 
 
-def _allocating(allocators: Sequence[Callable[[Sequence[Any]], tuple[Any, int]]], run: Runner) -> Call:
+def _allocating(
+    allocators: Sequence[Callable[[Sequence[Any]], tuple[Any, int]]], run: Runner
+) -> Call:
     allocate = allocators[0]
 
     def one_result(inputs: Sequence[Any], values: list[Any], outs: None) -> Any:

@@ -1,4 +1,4 @@
-"""What a planner knows of a device. It is plain data, so one can plan for a GPU without having it."""
+"""What a planner knows of a device. Plain data, so one can plan for a GPU without having it."""
 
 from __future__ import annotations
 

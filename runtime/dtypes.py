@@ -60,7 +60,8 @@ class DType:
         if self.is_minifloat and self is not F16:
             import ml_dtypes
 
-            return np.dtype(getattr(ml_dtypes, self.library_name))
+            scalar_type: type[np.generic] = getattr(ml_dtypes, self.library_name)
+            return np.dtype(scalar_type)
         return np.dtype(self.library_name)
 
     def holds(self, integer: int) -> bool:

@@ -54,7 +54,7 @@ class SpecProblem(NamedTuple):
 
 
 class SpecError(KernloomError, ValueError):
-    """Specs are broken. `problems` lists all that was found; the other attributes are the first's."""
+    """Specs are broken. `problems` lists them all; the other attributes are the first's."""
 
     def __init__(self, problems: Iterable[SpecProblem]) -> None:
         self.problems = tuple(sorted(dict.fromkeys(problems), key=lambda problem: problem[:2]))

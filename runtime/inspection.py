@@ -74,16 +74,22 @@ def explain(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explana
         given = bound.arguments
         inputs = [given[spec.name] for spec in record.inputs]
         operands = intake.prepare(record, (*inputs, *intake.as_outs(record, given["out"])))
-        settings = intake.hashable_settings(record, [given[name] for name in intake.setting_names(record)])
+        settings = intake.hashable_settings(
+            record, [given[name] for name in intake.setting_names(record)]
+        )
         request = intake.describe(record, operands, settings).request
         plan = PATTERNS[record.pattern].plan(record, request)
         if request.outs:
             addresses = [INSPECTORS[type(operand)](operand)[1] for operand in operands]
-            if OverlapCheck(request.inputs, request.outs, plan.works_in_place).needs_temporary(addresses):
+            if OverlapCheck(request.inputs, request.outs, plan.works_in_place).needs_temporary(
+                addresses
+            ):
                 plan = plan_around_overlap(record, request)
 
     arrays = [view for view in (*request.inputs, *plan.results) if isinstance(view, View)]
-    blocks, threads = (plan.launches[0].blocks, plan.launches[0].threads) if plan.launches else (0, 0)
+    blocks, threads = (
+        (plan.launches[0].blocks, plan.launches[0].threads) if plan.launches else (0, 0)
+    )
     return Explanation(
         kernel=record.name,
         device=request.device.name,
@@ -91,7 +97,7 @@ def explain(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explana
         grid=(blocks, 1, 1),
         block=(threads, 1, 1),
         launches=len(plan.launches),
-        bytes=sum(view.stored_count * view.dtype.size for view in arrays),
+        bytes=sum(view.stored_size * view.dtype.size for view in arrays),
         workspace_bytes=sum(plan.workspaces),
         flops=plan.flops,
         source="\n".join(launch.program.source for launch in plan.launches),
@@ -107,15 +113,26 @@ def example_plans(kernel: Callable[..., Any], dtype: DType, device: Device) -> l
     for case in record.cases or [Case(dict.fromkeys(required, _DEFAULT_SHAPE))]:
         defaults = {name: parameter.default for name, parameter in parameters.items()}
         # The only setting that may lack a default is a dtype.
-        settings = {name: dtype if value is inspect.Parameter.empty else value for name, value in defaults.items()}
+        settings = {
+            name: dtype if value is inspect.Parameter.empty else value
+            for name, value in defaults.items()
+        }
         settings |= case.settings
         variables = {"T": dtype, "A": dtype, "I": DTYPES["i64"]}
         inputs: list[Argument] = []
         for spec in record.inputs:
             if spec.name in case.shapes:
-                inputs.append(dense_view(spec.type.resolve(variables) if spec.type else dtype, case.shapes[spec.name]))
+                inputs.append(
+                    dense_view(
+                        spec.type.resolve(variables) if spec.type else dtype, case.shapes[spec.name]
+                    )
+                )
             else:
                 inputs.append(None if spec.optional else Number(Category.BOOL))  # fits every dtype
         with intake.blaming(record.name):
-            plans.append(PATTERNS[record.pattern].plan(record, Request(tuple(inputs), settings, None, device)))
+            plans.append(
+                PATTERNS[record.pattern].plan(
+                    record, Request(tuple(inputs), settings, None, device)
+                )
+            )
     return plans

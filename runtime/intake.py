@@ -45,7 +45,9 @@ def hashable_settings(record: Record, settings: Sequence[Any]) -> tuple[Any, ...
 def as_outs(record: Record, out: Any) -> tuple[Any, ...]:
     outs = () if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
     if out is not None and len(outs) != len(record.results):
-        expected = "an array" if len(record.results) == 1 else f"a tuple of {len(record.results)} arrays"
+        expected = (
+            "an array" if len(record.results) == 1 else f"a tuple of {len(record.results)} arrays"
+        )
         raise ArgumentTypeError(f"out must be {expected}")
     return outs
 
@@ -74,7 +76,9 @@ def describe(record: Record, operands: Sequence[Any], settings: Sequence[Any]) -
         with blaming(name):
             view, gpu, writable = kind.describe(operand)
         if len(view.shape) > MAX_RANK:
-            raise ArgumentValueError(f"{name} has {len(view.shape)} dimensions; the limit is {MAX_RANK}")
+            raise ArgumentValueError(
+                f"{name} has {len(view.shape)} dimensions; the limit is {MAX_RANK}"
+            )
         if name == "out" and not writable:
             raise ArgumentValueError(f"out is a read-only {kind.name} array")
         arguments.append(view)
@@ -84,7 +88,13 @@ def describe(record: Record, operands: Sequence[Any], settings: Sequence[Any]) -
     named_settings = dict(zip(setting_names(record), settings, strict=True))
     inputs, outs = arguments[: len(record.inputs)], arguments[len(record.inputs) :]
     device = _device(gpu, named_settings["variant"])
-    request = Request(tuple(inputs), named_settings, tuple(cast(list[View], outs)) or None, device, kind.conventions())
+    request = Request(
+        tuple(inputs),
+        named_settings,
+        tuple(cast(list[View], outs)) or None,
+        device,
+        kind.conventions(),
+    )
     return Intake(request, kind, gpu)
 
 

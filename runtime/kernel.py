@@ -35,7 +35,8 @@ class Kernel:
         try:
             outs = () if out is None else intake.as_outs(self.record, out)
             try:
-                keys, values = [settings], []
+                keys: list[object] = [settings]
+                values = []
                 for operand in inputs + outs:
                     key, value = INSPECTORS[type(operand)](operand)
                     keys.append(key)
@@ -59,14 +60,18 @@ class Kernel:
         self._calls.clear()
 
     def _bind(self, layout: Hashable, operands: list[Any], settings: tuple[Any, ...]) -> Call:
-        found = intake.describe(self.record, operands, intake.hashable_settings(self.record, settings))
+        found = intake.describe(
+            self.record, operands, intake.hashable_settings(self.record, settings)
+        )
         call = bind(self.record, found.request, found.kind, found.gpu, _backend(found))
         if len(self._calls) >= MAX_STORED_CALLS:
             self.forget_calls()
         self._calls[(layout, is_emulating()) if found.gpu is None else layout] = call
         return call
 
-    def _run_unusual(self, inputs: tuple[Any, ...], settings: tuple[Any, ...], outs: tuple[Any, ...]) -> Any:
+    def _run_unusual(
+        self, inputs: tuple[Any, ...], settings: tuple[Any, ...], outs: tuple[Any, ...]
+    ) -> Any:
         """For arguments that gave no key: either a check names the culprit, or `dim` is a list."""
         intake.prepare(self.record, inputs + outs)
         hashable = intake.hashable_settings(self.record, settings)
@@ -75,7 +80,9 @@ class Kernel:
             raise ArgumentTypeError("an argument could not be read")
         return self.run(inputs, hashable, outs or None)
 
-    def _run_on_stand_ins(self, prepared: list[Any], settings: tuple[Any, ...], outs: tuple[Any, ...]) -> Any:
+    def _run_on_stand_ins(
+        self, prepared: list[Any], settings: tuple[Any, ...], outs: tuple[Any, ...]
+    ) -> Any:
         inputs, stand_ins = prepared[: len(self.record.inputs)], prepared[len(self.record.inputs) :]
         result = self.run(tuple(inputs), settings, stand_ins or None)
         for out, stand_in in zip(outs, stand_ins, strict=True):

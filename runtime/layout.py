@@ -26,11 +26,11 @@ class View(NamedTuple):
     misalignment: int = 0  # the address modulo VECTOR_BYTES
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return prod(self.shape)
 
     @property
-    def stored_count(self) -> int:
+    def stored_size(self) -> int:
         """The elements that are in memory, counting a broadcast one once."""
         return prod(n if stride else min(n, 1) for n, stride in self.dimensions)
 
@@ -84,7 +84,9 @@ def memory_order(shape: Shape, views: Iterable[View]) -> list[int]:
     for view in views:
         strides = view.strides_in(shape)
         if all(stride or n == 1 for n, stride in zip(shape, strides, strict=True)):
-            ranked = iter(sorted((d for d in order if shape[d] != 1), key=lambda d: abs(strides[d])))
+            ranked = iter(
+                sorted((d for d in order if shape[d] != 1), key=lambda d: abs(strides[d]))
+            )
             return [d if shape[d] == 1 else next(ranked) for d in order]
     return order
 
@@ -105,7 +107,7 @@ class Dimensions(NamedTuple):
     strides: tuple[Shape, ...]
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return prod(self.extents)
 
 

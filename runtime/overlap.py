@@ -18,20 +18,29 @@ from kernloom.runtime.plan import Argument, Plan
 class OverlapCheck:
     """Made once for a layout; called with the addresses of each call."""
 
-    def __init__(self, inputs: Sequence[Argument], outs: Sequence[View], works_in_place: bool) -> None:
+    def __init__(
+        self, inputs: Sequence[Argument], outs: Sequence[View], works_in_place: bool
+    ) -> None:
         written = list(enumerate(outs, len(inputs)))
         read = [(slot, view) for slot, view in enumerate(inputs) if isinstance(view, View)]
         self._hazards = [
-            (slot, out_slot, *_clashing_distances(view, out), works_in_place and _coincide(view, out))
+            (
+                slot,
+                out_slot,
+                *_clashing_distances(view, out),
+                works_in_place and _coincide(view, out),
+            )
             for slot, view in read
             for out_slot, out in written
-            if view.count and out.count
+            if view.size and out.size
         ]
         self._out_pairs = list(combinations(written, 2))
 
     def needs_temporary(self, addresses: Sequence[Any]) -> bool:
         for (slot, view), (other_slot, other) in self._out_pairs:
-            if np.shares_memory(phantom(view, addresses[slot]), phantom(other, addresses[other_slot])):
+            if np.shares_memory(
+                phantom(view, addresses[slot]), phantom(other, addresses[other_slot])
+            ):
                 raise ArgumentValueError("the arrays in out overlap each other")
         for slot, out_slot, low, high, same_is_safe in self._hazards:
             distance = addresses[out_slot] - addresses[slot]
@@ -48,7 +57,9 @@ def _clashing_distances(view: View, out: View) -> tuple[int, int]:
 
 def _coincide(view: View, out: View) -> bool:
     """Whether, from one address, each result element lies exactly on the element that it reads."""
-    return view.dtype.size == out.dtype.size and view.strides_in(out.shape) == out.strides_in(out.shape)
+    return view.dtype.size == out.dtype.size and view.strides_in(out.shape) == out.strides_in(
+        out.shape
+    )
 
 
 def through_temporaries(fresh: Plan, inputs: int, outs: tuple[View, ...], device: Device) -> Plan:
@@ -62,5 +73,7 @@ def through_temporaries(fresh: Plan, inputs: int, outs: tuple[View, ...], device
         plan_copy(temporary, out, device)._replace(slots=(moved(slot), slot))
         for slot, (temporary, out) in enumerate(zip(fresh.results, outs, strict=True), inputs)
     ]
-    temporaries = tuple(result.count * result.dtype.size for result in fresh.results)
-    return fresh._replace(results=outs, launches=tuple(launches), workspaces=temporaries + fresh.workspaces)
+    temporaries = tuple(result.size * result.dtype.size for result in fresh.results)
+    return fresh._replace(
+        results=outs, launches=tuple(launches), workspaces=temporaries + fresh.workspaces
+    )

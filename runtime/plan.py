@@ -55,7 +55,9 @@ class Program(NamedTuple):
 
     @property
     def source(self) -> str:
-        head = self.family.source(self.kernel) if self.family else f'#include "{self.pattern}.cuh"\n'
+        head = (
+            self.family.source(self.kernel) if self.family else f'#include "{self.pattern}.cuh"\n'
+        )
         members = "".join(f"  {declaration} = {value};\n" for declaration, value in self.config)
         config = f"namespace kl {{\nstruct Config {{\n{members}}};\n}}  // namespace kl\n"
         return f"{head}\n{config}\nKL_EXPORT({self.entry})\n"

@@ -87,7 +87,12 @@ def resolve(
     results: tuple[DType, ...] | None = None,
 ) -> Signature:
     """The signature for T = `dtype`. A pattern may give an accumulator and overrule the results."""
-    variables = {"T": dtype, "A": accumulator or dtype, "I": I64, **dtype_options(record, request.settings)}
+    variables = {
+        "T": dtype,
+        "A": accumulator or dtype,
+        "I": I64,
+        **dtype_options(record, request.settings),
+    }
     if results is None:
         results = tuple(term.resolve(variables) for term in record.results)
         variables["T"] = _widened_for_numbers(record, request.inputs, variables, results)
@@ -130,7 +135,9 @@ def dtype_options(record: Record, settings: Mapping[str, Any]) -> dict[str, DTyp
     return variables
 
 
-def _static_arguments(record: Record, request: Request, variables: dict[str, DType]) -> Iterator[str]:
+def _static_arguments(
+    record: Record, request: Request, variables: dict[str, DType]
+) -> Iterator[str]:
     for option in record.options:
         if option.choices is None:
             yield f"kl::{variables[f'?{option.name}'].cpp}"
@@ -156,7 +163,7 @@ def _widened_for_numbers(
     variables: dict[str, DType],
     results: tuple[DType, ...],
 ) -> DType:
-    """i64 in place of T if a number needs it and no result minds, as when u8 is compared with 257."""
+    """i64 for T if a number needs it and no result minds, as when u8 is compared with 257."""
     dtype = variables["T"]
     if dtype.category is not Category.INTEGER or dtype.size == 8:
         return dtype
@@ -196,7 +203,9 @@ def _check_number(spec: Input, number: Number, expected: DType) -> None:
         raise ArgumentTypeError(
             f"{spec.name}: expected {expected}, got a Python {number.category.name.lower()}"
         )
-    in_range = abs(number.magnitude) < 1 << 1023 if expected.is_float else expected.holds(number.magnitude)
+    in_range = (
+        abs(number.magnitude) < 1 << 1023 if expected.is_float else expected.holds(number.magnitude)
+    )
     if not in_range:
         raise ArgumentValueError(
             f"{spec.name}: the number does not fit in {expected}; widen the arrays with `cast`"
@@ -209,7 +218,9 @@ def _fitter(spec: Input, expected: DType) -> Callable[[Any], Any] | None:
     if spec.only_compared and expected.is_minifloat:
         import ml_dtypes
 
-        return partial(_round_if_in_range, expected.numpy.type, float(ml_dtypes.finfo(expected.numpy).max))
+        return partial(
+            _round_if_in_range, expected.numpy.type, float(ml_dtypes.finfo(expected.numpy).max)
+        )
     return _fit_f32
 
 

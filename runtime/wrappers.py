@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from builtins import tuple as Tuple
 from collections.abc import Callable, Mapping, Sequence
 from math import inf, nan
-from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -23,7 +24,6 @@ __all__ = [
     "Folds",
     "Input",
     "Kernel",
-    "Literal",
     "Number",
     "Option",
     "Precision",
@@ -40,12 +40,13 @@ __all__ = [
 Array = TypeVar("Array")  # results are of the inputs' kind
 Number: TypeAlias = float | np.number[Any] | np.bool_
 Flag: TypeAlias = bool
-Tuple = tuple
 Dim: TypeAlias = int | Sequence[int] | None
 DTypeLike: TypeAlias = object  # "f32", "float32", torch.float32 or np.float32
 
 
-def missing_kernel_hook(present: Sequence[str], left_out: Mapping[str, str]) -> Callable[[str], NoReturn]:
+def missing_kernel_hook(
+    present: Sequence[str], left_out: Mapping[str, str]
+) -> Callable[[str], NoReturn]:
     """A module's `__getattr__`, which says how to get a kernel that the flags left out."""
 
     def __getattr__(name: str) -> NoReturn:

@@ -14,11 +14,21 @@ TESTS = ("tests/runtime/test_map_layouts.py", "tests/runtime/test_reduce_layouts
 
 def is_clean(tool: str) -> bool:
     # cuda-python probes for driver functions, and the misses would count as errors.
-    sanitizer = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no", "--error-exitcode", "9"]
+    sanitizer = [
+        "compute-sanitizer",
+        "--tool",
+        tool,
+        "--report-api-errors",
+        "no",
+        "--error-exitcode",
+        "9",
+    ]
     tests = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "gpu", *TESTS]
     # One allocation to a tensor, or a stray access would land in the same pooled block.
     environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    run = subprocess.run([*sanitizer, *tests], env=environment, capture_output=True, text=True, check=False)
+    run = subprocess.run(
+        [*sanitizer, *tests], env=environment, capture_output=True, text=True, check=False
+    )
     lines = (run.stdout + run.stderr).splitlines()
     print(f"{tool}:", *(lines[:60] if run.returncode else []), *lines[-2:], sep="\n  ", flush=True)
     return run.returncode == 0

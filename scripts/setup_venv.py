@@ -56,9 +56,13 @@ def main(target: str = "") -> None:
     if stamp.exists():
         return
     print(f"Installing {' '.join(wanted[1:])} into .venv", flush=True)
-    if not (VENV / "bin" / "pip").exists() and subprocess.call([sys.executable, "-m", "venv", VENV]):
+    if not (VENV / "bin" / "pip").exists() and subprocess.call(
+        [sys.executable, "-m", "venv", VENV]
+    ):
         sys.exit("could not create .venv; on Debian and Ubuntu, install python3-venv")
-    if subprocess.call([VENV / "bin" / "python", "-m", "pip", "install", "--quiet", *wanted], cwd=ROOT):
+    if subprocess.call(
+        [VENV / "bin" / "python", "-m", "pip", "install", "--quiet", *wanted], cwd=ROOT
+    ):
         sys.exit("pip failed; its messages are above")
     stamp.touch()
 

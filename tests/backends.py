@@ -37,7 +37,11 @@ class Gpu:
     def put(self, array, with_cupy=False):
         if not isinstance(array, np.ndarray):
             return array
-        reaches = [(n - 1) * s for n, s in zip(array.shape, array.strides, strict=True)] if array.size else []
+        reaches = (
+            [(n - 1) * s for n, s in zip(array.shape, array.strides, strict=True)]
+            if array.size
+            else []
+        )
         below = -sum(r for r in reaches if r < 0)
         lead = (array.ctypes.data - below) % 16
         staging = np.zeros(lead + sum(map(abs, reaches)) + array.itemsize, np.uint8)
@@ -70,7 +74,11 @@ def start_python(script, cwd=None, **environment):
     return subprocess.Popen(
         [sys.executable, "-c", textwrap.dedent(script)],
         cwd=cwd,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), **{k: str(v) for k, v in environment.items()}},
+        env={
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(paths),
+            **{k: str(v) for k, v in environment.items()},
+        },
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

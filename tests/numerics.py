@@ -14,7 +14,11 @@ FLOATS = {
     "f8e4m3": ml_dtypes.float8_e4m3fn,
     "f8e5m2": ml_dtypes.float8_e5m2,
 }
-INTEGERS = {f"{sign}{bits}": np.dtype(f"{sign}{bits // 8}").type for sign in "iu" for bits in (8, 16, 32, 64)}
+INTEGERS = {
+    f"{sign}{bits}": np.dtype(f"{sign}{bits // 8}").type
+    for sign in "iu"
+    for bits in (8, 16, 32, 64)
+}
 NUMPY = {name: np.dtype(cls) for name, cls in {**FLOATS, **INTEGERS, "bool": np.bool_}.items()}
 
 
@@ -40,7 +44,7 @@ def round_to(values, dtype):
 
 
 def assert_between(result, low, high, inputs=()):
-    """Each element is a rounding of some value in [low, high], and is NaN exactly where they are."""
+    """Each element is a rounding of some value in [low, high], and NaN exactly where they are."""
     assert result.shape == np.shape(low)
     got, low, high = exact(result), round_to(low, result.dtype), round_to(high, result.dtype)
     is_right = np.where(np.isnan(low), np.isnan(got), (low <= got) & (got <= high))
@@ -82,7 +86,9 @@ def special_values(dtype):
         return np.array([*small, info.min, info.min + 1, info.max - 1, info.max], dtype)
     info = ml_dtypes.finfo(dtype)
     limits = [float(value) for value in (info.max, info.smallest_normal, info.smallest_subnormal)]
-    magnitudes = np.array([0, 0.5, 1, 1.5, 2, 2.5, 3, 6, 7, 10, 20, 88, 100, *limits, np.inf, np.nan])
+    magnitudes = np.array(
+        [0, 0.5, 1, 1.5, 2, 2.5, 3, 6, 7, 10, 20, 88, 100, *limits, np.inf, np.nan]
+    )
     with np.errstate(all="ignore"):
         return np.concatenate([magnitudes, -magnitudes]).astype(dtype)
 
@@ -94,7 +100,11 @@ def random_values(dtype, count, seed=0):
         return rng.random(count) < 0.5
     bits = rng.integers(0, 256, count * dtype.itemsize, np.uint8).view(dtype)
     ordinary = rng.standard_normal(count) * rng.choice([0.1, 1, 4, 30], count)
-    return np.where(rng.random(count) < 0.5, bits, (ordinary if is_float(dtype) else ordinary.astype(int)).astype(dtype))
+    return np.where(
+        rng.random(count) < 0.5,
+        bits,
+        (ordinary if is_float(dtype) else ordinary.astype(int)).astype(dtype),
+    )
 
 
 def sample_inputs(dtype, arity):
@@ -102,9 +112,12 @@ def sample_inputs(dtype, arity):
     if arity == 1 and dtype.itemsize <= 2 and dtype != np.bool_:
         return [every_value(dtype)]
     grid = np.meshgrid(*[special_values(dtype)] * arity)
-    return [np.concatenate([axis.ravel(), random_values(dtype, 3001, seed)]) for seed, axis in enumerate(grid)]
+    return [
+        np.concatenate([axis.ravel(), random_values(dtype, 3001, seed)])
+        for seed, axis in enumerate(grid)
+    ]
 
 
 def small_integers(shape, dtype=np.float32, seed=0):
-    """Data whose sums are exact in any order, so that a misplaced element cannot hide in rounding."""
+    """Data whose sums are exact in any order, so a misplaced element cannot hide in rounding."""
     return np.random.default_rng(seed).integers(-8, 9, shape).astype(dtype)

@@ -39,7 +39,14 @@ class Builder:
             **{name: dtype.category for name, dtype in DTYPES.items()},
         }
 
-    def node(self, op: Op | Primitive | Fold, term: TypeTerm, *args: Node, value: Any = None, varies: bool = False) -> Node:
+    def node(
+        self,
+        op: Op | Primitive | Fold,
+        term: TypeTerm,
+        *args: Node,
+        value: Any = None,
+        varies: bool = False,
+    ) -> Node:
         key = (op, term, args, repr(value))
         if key not in self._nodes:
             is_fold = isinstance(op, Fold)
@@ -58,7 +65,9 @@ class Builder:
             try:
                 return self.literal(primitive.on_literals(*(arg.value for arg in args)))
             except (ArithmeticError, ValueError, TypeError) as error:
-                raise BodyError(f"`{primitive.name}` fails on these constants: {error}", "correct them") from None
+                raise BodyError(
+                    f"`{primitive.name}` fails on these constants: {error}", "correct them"
+                ) from None
         term = self.join((arg.type for arg in args), primitive.lifts_to)
         if primitive.function == "power" and (product := self._small_power(args[0], args[1], term)):
             return product
@@ -84,7 +93,9 @@ class Builder:
         if node.type == TypeTerm((base,)) and is_rounded and base != "T":
             return node
         if not node.type.bases:
-            exact = "f64" if isinstance(node.value, float) else "u64" if node.value >= 2**63 else "i64"
+            exact = (
+                "f64" if isinstance(node.value, float) else "u64" if node.value >= 2**63 else "i64"
+            )
             node = self.promote(node, TypeTerm((exact,)))
         return self.node(Op.CAST, TypeTerm((base,)), node)
 
@@ -124,7 +135,10 @@ class Builder:
         own_category = max(fixed.category, Category.INTEGER if "I" in variables else Category.BOOL)
         if variables <= {"I"} and own_category < at_least:
             variables.add("T")
-        if Category.FLOAT in (at_least, self._floor(bases)):  # integers have no say in a float's type
+        if Category.FLOAT in (
+            at_least,
+            self._floor(bases),
+        ):  # integers have no say in a float's type
             variables.discard("I")
             fixed = fixed if fixed.is_float else BOOL
         joined = (*sorted(variables), *([fixed.name] if fixed is not BOOL or not variables else []))
@@ -136,8 +150,14 @@ class Builder:
     def check_fits(self, number: float, term: TypeTerm) -> None:
         for name, dtype in self._instances(term):
             if not dtype.is_float and (isinstance(number, float) or not dtype.holds(number)):
-                because = f", which it meets when the inputs are {name}" if term.bases != (dtype.name,) else ""
-                raise BodyError(f"{number} does not fit in {dtype}{because}", "`cast` first, or narrow `dtypes`")
+                because = (
+                    f", which it meets when the inputs are {name}"
+                    if term.bases != (dtype.name,)
+                    else ""
+                )
+                raise BodyError(
+                    f"{number} does not fit in {dtype}{because}", "`cast` first, or narrow `dtypes`"
+                )
 
     def _floor(self, bases: Iterable[str]) -> int:
         return max((self._floors.get(base, Category.BOOL) for base in bases), default=Category.BOOL)
@@ -146,24 +166,33 @@ class Builder:
         """What a term is for each of the kernel's dtypes. An option's dtype may be a float."""
         for name, accumulator in self._accumulators.items():
             options = {base: F64 for base in term.bases if base.startswith("?")}
-            yield name, term.resolve({"T": DTYPES[name], "A": DTYPES[accumulator], "I": I64, **options})
+            yield (
+                name,
+                term.resolve({"T": DTYPES[name], "A": DTYPES[accumulator], "I": I64, **options}),
+            )
 
     def _refuse_floats(self, primitive: Primitive, term: TypeTerm) -> None:
         for name, dtype in self._instances(term):
             if dtype.is_float:
                 raise BodyError(
-                    f"`{primitive.name}` needs integers or bools, but gets {dtype} when the inputs are {name}",
+                    f"`{primitive.name}` needs integers or bools, but gets {dtype} "
+                    f"when the inputs are {name}",
                     "put comparisons in brackets, `cast` first, or narrow `dtypes`",
                 )
 
     def _accumulator_of(self, term: TypeTerm) -> TypeTerm:
         """A for whatever comes from the inputs; the precision table's entry for a fixed dtype."""
-        bases = ["A" if base == "T" else tables.accumulator(base) if base in DTYPES else base for base in term.bases]
+        bases = [
+            "A" if base == "T" else tables.accumulator(base) if base in DTYPES else base
+            for base in term.bases
+        ]
         return self.join([TypeTerm(tuple(bases), term.at_least)], Category.INTEGER)
 
     def _small_power(self, base: Node, exponent: Node, term: TypeTerm) -> Node | None:
         """`x ** 2` is a product, which is both faster and more accurate than pow."""
-        if exponent.op is not Op.LITERAL or exponent.value not in range(1, _LARGEST_MULTIPLIED_POWER + 1):
+        if exponent.op is not Op.LITERAL or exponent.value not in range(
+            1, _LARGEST_MULTIPLIED_POWER + 1
+        ):
             return None
         factors = [self.promote(base, term)] * int(exponent.value)
         return reduce(lambda a, b: self.apply(OPERATORS["*"], a, b), factors)

@@ -1,4 +1,4 @@
-"""Binds a kernel's arguments for its body: to the launch's, or to those of a call in another body."""
+"""Binds a kernel's arguments for its body: to the launch's, or to a call's in another body."""
 
 from __future__ import annotations
 
@@ -30,7 +30,9 @@ class Callee(NamedTuple):
 class Library:
     """The kernels that a body may call. A kernel that failed validation is None."""
 
-    def __init__(self, kernels: Mapping[str, KernelSpec | None], built_ins: Callable[[], Library] | None) -> None:
+    def __init__(
+        self, kernels: Mapping[str, KernelSpec | None], built_ins: Callable[[], Library] | None
+    ) -> None:
         self._kernels = kernels
         self._built_ins = built_ins  # read only if a body needs them
 
@@ -55,11 +57,17 @@ def positional_names(kernel: KernelSpec) -> list[str]:
     if kernel.pattern == "reduce":
         return [*required, *optional]
     demanded = [name for name, option in kernel.options.items() if option.default is None]
-    return [*required, *demanded, *optional, *kernel.params, *(name for name in kernel.options if name not in demanded)]
+    return [
+        *required,
+        *demanded,
+        *optional,
+        *kernel.params,
+        *(name for name in kernel.options if name not in demanded),
+    ]
 
 
 def param_type(build: Builder, param: ParamSpec) -> TypeTerm:
-    """Without a dtype of its own, a param is a number of its default's category beside the inputs."""
+    """Without a dtype, a param is a number of its default's category beside the inputs."""
     if param.dtype:
         return TypeTerm((param.dtype,))
     return build.join([], Category.FLOAT if param.default is None else category_of(param.default))
@@ -75,7 +83,9 @@ def outermost_scope(build: Builder, kernel: KernelSpec) -> tuple[dict[str, Node]
         scope[name] = Maybe(node, build.node(Op.PRESENT, TRUTH, value=name)) if optional else node
 
     for name, spec in kernel.inputs.items():
-        declare(name, TypeTerm((spec.dtype,)) if spec.dtype else KERNEL_TYPE, spec.optional, varies=True)
+        declare(
+            name, TypeTerm((spec.dtype,)) if spec.dtype else KERNEL_TYPE, spec.optional, varies=True
+        )
     for name, param in kernel.params.items():
         declare(name, param_type(build, param), param.default is None, varies=False)
     for name, option in kernel.options.items():
@@ -84,11 +94,15 @@ def outermost_scope(build: Builder, kernel: KernelSpec) -> tuple[dict[str, Node]
         elif isinstance(option.default, str):
             scope[name] = WordOption(name, tuple(map(str, option.choices)))
         else:
-            scope[name] = build.node(Op.OPTION, TRUTH if isinstance(option.default, bool) else INDEX, value=name)
+            scope[name] = build.node(
+                Op.OPTION, TRUTH if isinstance(option.default, bool) else INDEX, value=name
+            )
     return inputs, scope
 
 
-def inner_scope(build: Builder, callee: Callee, args: Sequence[Value], keywords: Mapping[str, Value]) -> Scope:
+def inner_scope(
+    build: Builder, callee: Callee, args: Sequence[Value], keywords: Mapping[str, Value]
+) -> Scope:
     """The scope that a called body starts in."""
     kernel, positional = callee.kernel, positional_names(callee.kernel)
     usage = f"call it as {callee.name}({', '.join(positional)})"
@@ -98,7 +112,9 @@ def inner_scope(build: Builder, callee: Callee, args: Sequence[Value], keywords:
     known = [*kernel.inputs, *kernel.params, *kernel.options]
     for name, value in keywords.items():
         if name not in known or name in given:
-            raise BodyError(f"`{callee.name}` has no argument '{name}' left to set", suggest(name, known))
+            raise BodyError(
+                f"`{callee.name}` has no argument '{name}' left to set", suggest(name, known)
+            )
         given[name] = value
 
     def number(name: str, value: Value, dtype: str | None, optional: bool) -> Value:
@@ -129,19 +145,32 @@ def _option(build: Builder, name: str, option: OptionSpec, value: Value) -> Valu
         return choice if isinstance(choice, str) else build.literal(choice)
     if isinstance(value, WordOption) and set(value.choices) <= set(option.choices):
         return value
-    if isinstance(value, Node) and value.op is not Op.LITERAL and not isinstance(option.default, str):
+    if (
+        isinstance(value, Node)
+        and value.op is not Op.LITERAL
+        and not isinstance(option.default, str)
+    ):
         return value
     if (value.value if isinstance(value, Node) else value) not in option.choices:
-        raise BodyError(f"that is not a choice of `{name}`", suggest(value, map(str, option.choices)))
+        raise BodyError(
+            f"that is not a choice of `{name}`", suggest(value, map(str, option.choices))
+        )
     return value
 
 
-def declared_results(build: Builder, kernel: KernelSpec, returned: tuple[Node, ...]) -> tuple[Node, ...]:
+def declared_results(
+    build: Builder, kernel: KernelSpec, returned: tuple[Node, ...]
+) -> tuple[Node, ...]:
     """What a body returned, in the dtypes that `results` gives."""
     if not kernel.results:
         return returned
     if len(returned) != len(kernel.results):
-        message = f"the body gives {len(returned)} results, but `results` names {len(kernel.results)}"
+        message = (
+            f"the body gives {len(returned)} results, but `results` names {len(kernel.results)}"
+        )
         raise BodyError(message, "make them agree")
     dtypes = kernel.results.values()
-    return tuple(build.cast(node, dtype) if dtype else node for node, dtype in zip(returned, dtypes, strict=True))
+    return tuple(
+        build.cast(node, dtype) if dtype else node
+        for node, dtype in zip(returned, dtypes, strict=True)
+    )

@@ -15,13 +15,14 @@ from kernloom.generator.models import KernelSpec
 from kernloom.runtime.dtypes import DTYPES, Category, TypeTerm
 
 _KEYWORDS = """
-alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class
-co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue decltype
-default delete do double dynamic_cast else enum explicit export extern false float for friend goto if inline
-int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public register
-reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast struct switch
-template this thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
-volatile wchar_t while xor xor_eq
+alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
+char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr
+constinit continue decltype default delete do double dynamic_cast else enum explicit export extern
+false float for friend goto if inline int long mutable namespace new noexcept not not_eq nullptr
+operator or or_eq private protected public register reinterpret_cast requires restrict return short
+signed sizeof static static_assert static_cast struct switch template this thread_local throw true
+try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t while xor
+xor_eq
 """
 _MACROS = "assert errno i386 linux offsetof stderr stdin stdout unix va_arg va_copy va_end va_start"
 _PRINTED = "apply arguments b8 cast finish fold infinity not_a_number row terms tuple where"
@@ -70,7 +71,11 @@ class _Names:
 
     def fresh(self, wanted: str) -> str:
         base = wanted if re.fullmatch(r"[A-Za-z]\w{0,63}", wanted, re.ASCII) else "value"
-        name = base if base.islower() and base not in _RESERVED and not base.endswith("_body") else f"{base}_"
+        name = (
+            base
+            if base.islower() and base not in _RESERVED and not base.endswith("_body")
+            else f"{base}_"
+        )
         number = 1
         while name in self.taken:
             number += 1
@@ -109,11 +114,15 @@ class _Printer:
             results = [node.args[0] if node.op is Op.CAST else node for node in self._body.results]
             return Functor(parameters, self._aliases, (), [self._function("apply", (), results)])
         functions = [
-            self._function("terms", (f"Constant<{number}>", "const Row& row"), [fold.args[0] for fold in folds])
+            self._function(
+                "terms", (f"Constant<{number}>", "const Row& row"), [fold.args[0] for fold in folds]
+            )
             for number, folds in enumerate(self._passes)
         ]
         functions.append(self._function("finish", ("const Row& row",), self._body.results))
-        passes = [f"fold::Together<{', '.join(map(self._monoid, folds))}>" for folds in self._passes]
+        passes = [
+            f"fold::Together<{', '.join(map(self._monoid, folds))}>" for folds in self._passes
+        ]
         return Functor(parameters, self._aliases, passes, functions)
 
     def _monoid(self, node: Node) -> str:
@@ -123,21 +132,29 @@ class _Printer:
 
     def _function(self, name: str, leading: Sequence[str], roots: Sequence[Node]) -> Function:
         nodes = reachable(roots, into_folds=False)
-        uses = Counter([*roots, *(arg for node in nodes if not isinstance(node.op, Fold) for arg in node.args)])
+        uses = Counter(
+            [*roots, *(arg for node in nodes if not isinstance(node.op, Fold) for arg in node.args)]
+        )
         names = _Names(*self._taken)
         texts: dict[Node, _Text] = {}
         statements = []
         for node in nodes:
             text = texts[node] = self._expression(node, texts)
             is_result = uses[node] == 1 and node in roots
-            wanted = self._body.names.get(node) or (node.op.name if isinstance(node.op, Fold) else None)
+            wanted = self._body.names.get(node) or (
+                node.op.name if isinstance(node.op, Fold) else None
+            )
             is_costly = node.args and node.op is not Op.PROMOTE and uses[node] > 1
-            if isinstance(node.op, Fold) or not is_result and (wanted or is_costly or len(text.code) > _LONGEST_INLINE):
+            if isinstance(node.op, Fold) or (
+                not is_result and (wanted or is_costly or len(text.code) > _LONGEST_INLINE)
+            ):
                 identifier = names.fresh(wanted or "t")
                 statements.append(f"const {self._type(node.type)} {identifier} = {text.code};")
                 texts[node] = _Text(identifier)
         returned = ", ".join(texts[root].code for root in roots)
-        statements.append(f"return {returned};" if len(roots) == 1 else f"return tuple({returned});")
+        statements.append(
+            f"return {returned};" if len(roots) == 1 else f"return tuple({returned});"
+        )
         parameters = [
             self._type(node.type) + (f" {self._identifiers[input_name]}" if node in texts else "")
             for input_name, node in self._body.inputs.items()
@@ -170,7 +187,11 @@ class _Printer:
                 return _Text("row.count")
             case Op.CAST:
                 return _Text(f"cast<{self._stored(node.type.bases[0])}>({args[0].code})")
-        return args[0] if self._type(node.args[0].type) == own_type else _Text(f"{own_type}({args[0].code})")
+        return (
+            args[0]
+            if self._type(node.args[0].type) == own_type
+            else _Text(f"{own_type}({args[0].code})")
+        )
 
     @staticmethod
     def _primitive(primitive: Primitive, args: Sequence[_Text], is_float: bool) -> _Text:
@@ -185,16 +206,28 @@ class _Printer:
     def _stored(self, base: str) -> str:
         if base in DTYPES:
             return DTYPES[base].cpp
-        return self._identifiers[base[1:]] if base.startswith("?") else {"T": "D", "A": "A", "I": "i64"}[base]
+        return (
+            self._identifiers[base[1:]]
+            if base.startswith("?")
+            else {"T": "D", "A": "A", "I": "i64"}[base]
+        )
 
     def _type(self, term: TypeTerm) -> str:
         """The type that a term is computed in."""
-        plain = {"T": "T", "I": "i64", **{name: dtype.compute.name for name, dtype in DTYPES.items()}}
+        plain = {
+            "T": "T",
+            "I": "i64",
+            **{name: dtype.compute.name for name, dtype in DTYPES.items()},
+        }
         parts = [plain.get(base) or f"Compute<{self._stored(base)}>" for base in term.bases]
         text = parts[0] if len(parts) == 1 else f"Common<{', '.join(parts)}>"
         lift = {Category.FLOAT: "Real<{}>", Category.INTEGER: "Whole<{}>", Category.BOOL: "{}"}
         text = lift[Category(term.at_least)].format(text)
-        return self._aliases.setdefault(text, f"T{len(self._aliases) + 1}") if text.count("<") > 1 or "," in text else text
+        return (
+            self._aliases.setdefault(text, f"T{len(self._aliases) + 1}")
+            if text.count("<") > 1 or "," in text
+            else text
+        )
 
 
 def _literal(number: float, own_type: str) -> _Text:

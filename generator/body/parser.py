@@ -32,21 +32,41 @@ MAX_DEPTH = 100
 MAX_STEPS = 10_000
 
 _SYMBOLS: dict[type, str] = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**"},
-    **{ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>"},
-    **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
-    **{ast.USub: "negative", ast.Invert: "~"},
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Pow: "**",
+    ast.BitAnd: "&",
+    ast.BitOr: "|",
+    ast.BitXor: "^",
+    ast.LShift: "<<",
+    ast.RShift: ">>",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.USub: "negative",
+    ast.Invert: "~",
 }
 _LANGUAGE = "a body has assignments, `if`, `return`, arithmetic, comparisons and calls"
 
 Returned = tuple[Node, ...]
 
 
-def parse(name: str, kernel: KernelSpec, accumulators: Mapping[str, str], library: calls.Library) -> Body:
+def parse(
+    name: str, kernel: KernelSpec, accumulators: Mapping[str, str], library: calls.Library
+) -> Body:
     """Raises BodyError. `accumulators` has an entry for each of the kernel's dtypes."""
     parser = _Parser(Builder(accumulators), may_fold=kernel.pattern == "reduce")
     inputs, scope = calls.outermost_scope(parser.build, kernel)
-    results = tuple(map(parser.build.settle, parser.run(calls.Callee(name, kernel, library), scope)))
+    results = tuple(
+        map(parser.build.settle, parser.run(calls.Callee(name, kernel, library), scope))
+    )
     return Body(inputs, results, parser.names, parser.build.is_float)
 
 
@@ -56,16 +76,23 @@ def _statements(text: str) -> list[ast.stmt]:
             warnings.simplefilter("ignore")
             return ast.parse(text.rstrip().lstrip(" \t")).body
     except SyntaxError as syntax:
-        error = BodyError(f"invalid syntax: {syntax.msg}", "a body is Python; write one of several lines after `body: |`")
+        error = BodyError(
+            f"invalid syntax: {syntax.msg}",
+            "a body is Python; write one of several lines after `body: |`",
+        )
         error.line = syntax.lineno or 1
         raise error from None
     except (RecursionError, MemoryError, ValueError):
-        raise BodyError("the body is nested too deeply, or is not text", "split it with assignments") from None
+        raise BodyError(
+            "the body is nested too deeply, or is not text", "split it with assignments"
+        ) from None
 
 
 def _shown(node: ast.AST) -> str:
     """A short quotation. Deep expressions are not printed, which would recurse."""
-    return ast.unparse(node).partition("\n")[0][:60] if sum(1 for _ in ast.walk(node)) < 50 else "..."
+    return (
+        ast.unparse(node).partition("\n")[0][:60] if sum(1 for _ in ast.walk(node)) < 50 else "..."
+    )
 
 
 class _Parser:
@@ -86,7 +113,9 @@ class _Parser:
             statements[-1] = ast.copy_location(ast.Return(last.value), last)
         outcome = self._block(statements, scope)
         if not isinstance(outcome, tuple):
-            raise BodyError("the body does not always give a result", "end it with an expression or `return`")
+            raise BodyError(
+                "the body does not always give a result", "end it with an expression or `return`"
+            )
         self._callers.pop()
         return calls.declared_results(self.build, callee.kernel, outcome)
 
@@ -96,9 +125,14 @@ class _Parser:
         is_outermost = len(self._callers) == 1
         try:
             if self._depth > MAX_DEPTH:
-                raise BodyError(f"the body is nested more than {MAX_DEPTH} deep", "split it with assignments")
+                raise BodyError(
+                    f"the body is nested more than {MAX_DEPTH} deep", "split it with assignments"
+                )
             if self._steps > MAX_STEPS:
-                raise BodyError(f"the body has over {MAX_STEPS:,} operations with those that it calls", "simplify it")
+                raise BodyError(
+                    f"the body has over {MAX_STEPS:,} operations with those that it calls",
+                    "simplify it",
+                )
             yield
         except BodyError as error:
             if is_outermost and not error.line:
@@ -128,14 +162,18 @@ class _Parser:
                     case ast.AugAssign(target=ast.Name() as target, op=op, value=value):
                         updated = self._operator(op, scope, target, value)
                         scope = self._assign(target, updated, scope)
-                    case ast.If() if any(isinstance(node, ast.Return) for node in ast.walk(statement)):
+                    case ast.If() if any(
+                        isinstance(node, ast.Return) for node in ast.walk(statement)
+                    ):
                         return self._branch(statement, rest, scope)
                     case ast.If():
                         outcome = self._branch(statement, (), scope)
                         assert not isinstance(outcome, tuple)
                         scope = outcome
                     case ast.Expr():
-                        raise BodyError(f"`{_shown(statement)}` is not used", "assign it, or `return` it")
+                        raise BodyError(
+                            f"`{_shown(statement)}` is not used", "assign it, or `return` it"
+                        )
                     case _:
                         raise BodyError(f"`{_shown(statement)}` is not supported", _LANGUAGE)
         return scope
@@ -145,14 +183,23 @@ class _Parser:
             if isinstance(value, Node) and value.args:
                 self.names.setdefault(value, target.id)
             return {**scope, target.id: value}
-        if not (isinstance(target, ast.Tuple) and isinstance(value, tuple) and len(value) == len(target.elts)):
-            raise BodyError(f"cannot assign to `{_shown(target)}`", "assign to as many names as there are values")
+        if not (
+            isinstance(target, ast.Tuple)
+            and isinstance(value, tuple)
+            and len(value) == len(target.elts)
+        ):
+            raise BodyError(
+                f"cannot assign to `{_shown(target)}`",
+                "assign to as many names as there are values",
+            )
         for element, part in zip(target.elts, value, strict=True):
             scope = self._assign(element, part, scope)
         return scope
 
-    def _branch(self, statement: ast.If, rest: Sequence[ast.stmt], scope: Scope) -> Returned | Scope:
-        """Both sides are computed and one is selected; a compile-time condition leaves only that."""
+    def _branch(
+        self, statement: ast.If, rest: Sequence[ast.stmt], scope: Scope
+    ) -> Returned | Scope:
+        """Both sides are computed and one is selected; a constant condition leaves only that."""
         condition, if_true, if_false = self._condition(statement.test, scope)
         sides = [([*statement.body, *rest], if_true), ([*statement.orelse, *rest], if_false)]
         if condition.op is Op.LITERAL:
@@ -161,7 +208,9 @@ class _Parser:
         if isinstance(yes, tuple) and isinstance(no, tuple) and len(yes) == len(no):
             return tuple(self.build.where(condition, a, b) for a, b in zip(yes, no, strict=True))
         if isinstance(yes, tuple) or isinstance(no, tuple):
-            raise BodyError("the branches give different numbers of results", "return as many on every path")
+            raise BodyError(
+                "the branches give different numbers of results", "return as many on every path"
+            )
 
         merged = dict(scope)
         for name in {**yes, **no}:
@@ -169,7 +218,11 @@ class _Parser:
             if name in scope and a is if_true[name] and b is if_false[name]:
                 continue
             both = isinstance(a, Node) and isinstance(b, Node)
-            merged[name] = self.build.where(condition, as_node(a, name), as_node(b, name)) if both else Unusable()
+            merged[name] = (
+                self.build.where(condition, as_node(a, name), as_node(b, name))
+                if both
+                else Unusable()
+            )
         return merged
 
     # Expressions
@@ -192,7 +245,9 @@ class _Parser:
                 case ast.Attribute(value=owner, attr="dtype"):
                     term = self.build.settle(self._node(owner, scope)).type
                     if len(term.bases) > 1 or term.at_least:
-                        raise BodyError(f"`{_shown(owner)}` has no single dtype", "take an input's, or name one")
+                        raise BodyError(
+                            f"`{_shown(owner)}` has no single dtype", "take an input's, or name one"
+                        )
                     return DTypeValue(term.bases[0])
                 case ast.UnaryOp(op=ast.UAdd(), operand=operand):
                     return self._node(operand, scope)
@@ -205,12 +260,21 @@ class _Parser:
                 case ast.IfExp(test=test, body=yes, orelse=no):
                     condition, if_true, if_false = self._condition(test, scope)
                     if condition.op is Op.LITERAL:
-                        return self._value(yes, if_true) if condition.value else self._value(no, if_false)
-                    return self.build.where(condition, self._node(yes, if_true), self._node(no, if_false))
+                        return (
+                            self._value(yes, if_true)
+                            if condition.value
+                            else self._value(no, if_false)
+                        )
+                    return self.build.where(
+                        condition, self._node(yes, if_true), self._node(no, if_false)
+                    )
                 case ast.Call(func=ast.Name(id=name)):
                     return self._call(name, expression, scope)
                 case ast.Call(func=ast.Attribute(attr=name)):
-                    raise BodyError(f"`{_shown(expression.func)}` is not supported", f"call `{name}(...)` by itself")
+                    raise BodyError(
+                        f"`{_shown(expression.func)}` is not supported",
+                        f"call `{name}(...)` by itself",
+                    )
             raise BodyError(f"`{_shown(expression)}` is not supported", _LANGUAGE)
 
     def _lookup(self, name: str, scope: Scope) -> Value:
@@ -225,10 +289,12 @@ class _Parser:
     def _operator(self, op: ast.AST, scope: Scope, *operands: ast.expr) -> Node:
         if type(op) not in _SYMBOLS:
             raise BodyError(f"the operator {type(op).__name__} is not supported", _LANGUAGE)
-        return self.build.apply(OPERATORS[_SYMBOLS[type(op)]], *(self._node(each, scope) for each in operands))
+        return self.build.apply(
+            OPERATORS[_SYMBOLS[type(op)]], *(self._node(each, scope) for each in operands)
+        )
 
     def _condition(self, test: ast.expr, scope: Scope) -> tuple[Node, Scope, Scope]:
-        """A bool, and the scopes in which it is true and false: they know which inputs are present."""
+        """A bool, and the scopes where it is true and false: they know which inputs are present."""
         build = self.build
         with self._at(test):
             match test:
@@ -244,38 +310,69 @@ class _Parser:
                         part, if_true, if_false = self._condition(operand, narrowed)
                         narrowed = if_true if is_and else if_false
                         joiner = OPERATORS["&" if is_and else "|"]
-                        result = part if result.op is Op.LITERAL else build.apply(joiner, result, part)
+                        result = (
+                            part if result.op is Op.LITERAL else build.apply(joiner, result, part)
+                        )
                     return (result, narrowed, scope) if is_and else (result, scope, narrowed)
                 case ast.Compare(
-                    left=ast.Name(id=name), ops=[ast.Is() | ast.IsNot() as op], comparators=[ast.Constant(value=None)]
+                    left=ast.Name(id=name),
+                    ops=[ast.Is() | ast.IsNot() as op],
+                    comparators=[ast.Constant(value=None)],
                 ):
                     value = self._lookup(name, scope)
                     if isinstance(value, Unusable):
                         as_node(value, name)
-                    present = value.is_present if isinstance(value, Maybe) else build.literal(value is not None)
+                    present = (
+                        value.is_present
+                        if isinstance(value, Maybe)
+                        else build.literal(value is not None)
+                    )
                     given = {**scope, name: value.node} if isinstance(value, Maybe) else scope
                     if isinstance(op, ast.IsNot):
                         return present, given, scope
                     return build.apply(OPERATORS["not"], present), scope, given
                 case ast.Compare(left=left, ops=ops, comparators=others):
                     sides = [(self._value(side, scope), side) for side in (left, *others)]
-                    parts = [self._compare(op, *pair) for op, pair in zip(ops, pairwise(sides), strict=True)]
-                    return reduce(lambda a, b: build.apply(OPERATORS["&"], a, b), parts), scope, scope
+                    parts = [
+                        self._compare(op, *pair)
+                        for op, pair in zip(ops, pairwise(sides), strict=True)
+                    ]
+                    return (
+                        reduce(lambda a, b: build.apply(OPERATORS["&"], a, b), parts),
+                        scope,
+                        scope,
+                    )
             return build.truth(self._node(test, scope)), scope, scope
 
-    def _compare(self, op: ast.cmpop, left: tuple[Value, ast.expr], right: tuple[Value, ast.expr]) -> Node:
+    def _compare(
+        self, op: ast.cmpop, left: tuple[Value, ast.expr], right: tuple[Value, ast.expr]
+    ) -> Node:
         if type(op) not in _SYMBOLS:
-            raise BodyError("`is` only tests a name against None, and `in` is not supported", "use == or !=")
-        option, word = (right[0], left[0]) if isinstance(right[0], WordOption) else (left[0], right[0])
-        if isinstance(option, WordOption | str) and isinstance(word, str) and isinstance(op, ast.Eq | ast.NotEq):
+            raise BodyError(
+                "`is` only tests a name against None, and `in` is not supported", "use == or !="
+            )
+        option, word = (
+            (right[0], left[0]) if isinstance(right[0], WordOption) else (left[0], right[0])
+        )
+        if (
+            isinstance(option, WordOption | str)
+            and isinstance(word, str)
+            and isinstance(op, ast.Eq | ast.NotEq)
+        ):
             if isinstance(option, str):
                 equal = self.build.literal(option == word)
             elif word in option.choices:
                 equal = self.build.node(Op.CHOSEN, TRUTH, value=(option.name, word))
             else:
-                raise BodyError(f"{word[:40]!r} is not a choice of `{option.name}`", suggest(word, option.choices))
+                raise BodyError(
+                    f"{word[:40]!r} is not a choice of `{option.name}`",
+                    suggest(word, option.choices),
+                )
             return equal if isinstance(op, ast.Eq) else self.build.apply(OPERATORS["not"], equal)
-        nodes = (value if isinstance(value, Node) else as_node(value, _shown(text)) for value, text in (left, right))
+        nodes = (
+            value if isinstance(value, Node) else as_node(value, _shown(text))
+            for value, text in (left, right)
+        )
         return self.build.apply(OPERATORS[_SYMBOLS[type(op)]], *nodes)
 
     # Calls
@@ -289,7 +386,11 @@ class _Parser:
         if callee is None and (primitive := self._primitive(name, call, scope)):
             arity, make = primitive
             if len(call.args) != arity or call.keywords:
-                hint = "the call's `dim` says what is folded" if name in FOLDS else "pass them by position"
+                hint = (
+                    "the call's `dim` says what is folded"
+                    if name in FOLDS
+                    else "pass them by position"
+                )
                 raise BodyError(f"`{name}` takes {arity} argument{'s' * (arity != 1)}", hint)
             return make()
         callee = callee or caller.library.built_in(name)
@@ -300,7 +401,9 @@ class _Parser:
             raise BodyError(f"unknown function '{name}'", suggest(name, known))
 
         args = [self._value(arg, scope) for arg in call.args]
-        keywords = {keyword.arg or "**": self._value(keyword.value, scope) for keyword in call.keywords}
+        keywords = {
+            keyword.arg or "**": self._value(keyword.value, scope) for keyword in call.keywords
+        }
         inner_scope = calls.inner_scope(self.build, callee, args, keywords)
         try:
             results = self.run(callee, inner_scope)
@@ -311,7 +414,9 @@ class _Parser:
             raise
         return results if len(results) > 1 else results[0]
 
-    def _primitive(self, name: str, call: ast.Call, scope: Scope) -> tuple[int, Callable[[], Node]] | None:
+    def _primitive(
+        self, name: str, call: ast.Call, scope: Scope
+    ) -> tuple[int, Callable[[], Node]] | None:
         """How many arguments a primitive takes, and what applies it."""
         build = self.build
 
@@ -322,7 +427,9 @@ class _Parser:
             return as_dtype(self._value(call.args[-1], scope), _shown(call.args[-1]))
 
         if (name in FOLDS or name == "count") and not self._may_fold:
-            raise BodyError(f"`{name}` folds a row, which a map kernel lacks", "use `pattern: reduce`")
+            raise BodyError(
+                f"`{name}` folds a row, which a map kernel lacks", "use `pattern: reduce`"
+            )
         if name in FUNCTIONS:
             return FUNCTIONS[name].arity, lambda: build.apply(FUNCTIONS[name], *nodes())
         if name in FOLDS:

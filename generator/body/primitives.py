@@ -19,7 +19,9 @@ class Primitive(NamedTuple):
     arity: int
     lifts_to: Category
     function: str = ""  # in C++
-    symbol: str = ""  # a C++ operator that does the same on floats, or on anything if there is no function
+    symbol: str = (
+        ""  # a C++ operator that does the same on floats, or on anything if there is no function
+    )
     on_literals: Callable[..., Any] | None = None
     compares: bool = False
     refuses_floats: bool = False
@@ -59,8 +61,18 @@ OPERATORS: dict[str, Primitive] = _table(
     Primitive("&", 2, BOOL, "bit_and", "", operator.and_, refuses_floats=True),
     Primitive("|", 2, BOOL, "bit_or", "", operator.or_, refuses_floats=True),
     Primitive("^", 2, BOOL, "bit_xor", "", operator.xor, refuses_floats=True),
-    Primitive("~", 1, BOOL, "bit_not", "", lambda n: not n if isinstance(n, bool) else ~n, refuses_floats=True),
-    Primitive("<<", 2, INTEGER, "shift_left", "", lambda n, by: n << min(by, 65), refuses_floats=True),
+    Primitive(
+        "~",
+        1,
+        BOOL,
+        "bit_not",
+        "",
+        lambda n: not n if isinstance(n, bool) else ~n,
+        refuses_floats=True,
+    ),
+    Primitive(
+        "<<", 2, INTEGER, "shift_left", "", lambda n, by: n << min(by, 65), refuses_floats=True
+    ),
     Primitive(">>", 2, INTEGER, "shift_right", "", operator.rshift, refuses_floats=True),
     Primitive("==", 2, BOOL, "", "==", operator.eq, compares=True),
     Primitive("!=", 2, BOOL, "", "!=", operator.ne, compares=True),
@@ -71,12 +83,37 @@ OPERATORS: dict[str, Primitive] = _table(
     Primitive("not", 1, BOOL, "", "!", operator.not_),
 )
 
-_EXACT = ("sqrt rsqrt cbrt exp2 log2 log10 erf sin cos tan asin acos atan sinh cosh asinh acosh atanh").split()
+_EXACT = [
+    "sqrt",
+    "rsqrt",
+    "cbrt",
+    "exp2",
+    "log2",
+    "log10",
+    "erf",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "asinh",
+    "acosh",
+    "atanh",
+]
 _CHEAP = ("reciprocal", "exp", "expm1", "log", "log1p", "tanh", "erfc")  # see math_policies.cuh
 
 FUNCTIONS: dict[str, Primitive] = _table(
-    *(Primitive(name, 1, FLOAT, name, "", math.sqrt if name == "sqrt" else None) for name in _EXACT),
-    *(Primitive(name, 1, FLOAT, f"M::{name}", "", math.log if name == "log" else None) for name in _CHEAP),
+    *(
+        Primitive(name, 1, FLOAT, name, "", math.sqrt if name == "sqrt" else None)
+        for name in _EXACT
+    ),
+    *(
+        Primitive(name, 1, FLOAT, f"M::{name}", "", math.log if name == "log" else None)
+        for name in _CHEAP
+    ),
     *(Primitive(name, 2, FLOAT, name) for name in ("atan2", "hypot", "copysign")),
     Primitive("fma", 3, FLOAT, "fma"),
     Primitive("abs", 1, BOOL, "absolute", "", abs),

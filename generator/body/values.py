@@ -33,7 +33,9 @@ class Unusable:
     """A name that the branches of an `if` did not both give a number."""
 
 
-Value: TypeAlias = Node | DTypeValue | WordOption | Maybe | Unusable | str | tuple["Value", ...] | None
+Value: TypeAlias = (
+    Node | DTypeValue | WordOption | Maybe | Unusable | str | tuple["Value", ...] | None
+)
 Scope: TypeAlias = Mapping[str, Value]
 
 
@@ -44,15 +46,21 @@ def as_node(value: Value, text: str) -> Node:
     if isinstance(value, Maybe) or value is None:
         raise BodyError(f"`{text}` may be absent here", f"test `{text} is not None` first")
     if isinstance(value, Unusable):
-        raise BodyError(f"`{text}` is not a number on every path to here", "assign it in both branches")
+        raise BodyError(
+            f"`{text}` is not a number on every path to here", "assign it in both branches"
+        )
     if isinstance(value, tuple):
         raise BodyError(f"`{text}` gives {len(value)} values", "unpack them: `a, b = ...`")
     if isinstance(value, DTypeValue):
         raise BodyError(f"`{text}` is a dtype, not a number", "use it in `cast(value, dtype)`")
-    raise BodyError(f"`{text}` is a word, not a number", "compare an option with a word: `mode == 'fast'`")
+    raise BodyError(
+        f"`{text}` is a word, not a number", "compare an option with a word: `mode == 'fast'`"
+    )
 
 
 def as_dtype(value: Value, text: str) -> str:
     if not isinstance(value, DTypeValue):
-        raise BodyError(f"`{text}` is not a dtype", "write one such as f32 or x.dtype, or name a dtype option")
+        raise BodyError(
+            f"`{text}` is not a dtype", "write one such as f32 or x.dtype, or name a dtype option"
+        )
     return value.base

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from kernloom.runtime.arrays.kind import Kind
+from kernloom.runtime.arrays.kind import Key, Kind
 from kernloom.runtime.dtypes import SPELLINGS, Category
 from kernloom.runtime.plan import Number
 
-Inspector = Callable[[Any], tuple[Hashable, Any]]
+Inspector = Callable[[Any], tuple[Key, Any]]
 
 _ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "cupy": "ndarray"}
 _BOOL, _FLOAT = Number(Category.BOOL), Number(Category.FLOAT)
@@ -22,7 +22,8 @@ _BOOL, _FLOAT = Number(Category.BOOL), Number(Category.FLOAT)
 
 def kind_of(value: object) -> Kind | None:
     """None for a number or None. Anything unknown is foreign, and is refused there."""
-    return None if value is None else _kind_of_class(type(value))
+    cls: type = type(value)
+    return None if value is None else _kind_of_class(cls)
 
 
 @lru_cache(maxsize=256)

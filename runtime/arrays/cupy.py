@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
@@ -11,6 +11,7 @@ from kernloom.runtime.arrays.kind import (
     ALIGNMENT_MASK,
     Allocator,
     Description,
+    Key,
     Kind,
     view_from_bytes,
 )
@@ -21,17 +22,24 @@ from kernloom.runtime.layout import View
 class CuPy(Kind):
     name = "CuPy"
 
-    def inspect(self, array: Any) -> tuple[Hashable, int]:
+    def inspect(self, array: Any) -> tuple[Key, int]:
         memory = array.data
         address = memory.ptr
-        return (self, array.dtype, array.shape, array.strides, memory.device_id, address & ALIGNMENT_MASK), address
+        return (
+            self,
+            array.dtype,
+            array.shape,
+            array.strides,
+            memory.device_id,
+            address & ALIGNMENT_MASK,
+        ), address
 
     def describe(self, array: Any) -> Description:
         view = view_from_bytes(as_dtype(array.dtype), array.shape, array.strides, array.data.ptr)
         return Description(view, array.data.device_id)
 
     def allocator(self, view: View, gpu: int | None) -> Allocator:
-        dtype, size = view.dtype.numpy, view.count * view.dtype.size
+        dtype, size = view.dtype.numpy, view.size * view.dtype.size
         strides = tuple(stride * view.dtype.size for stride in view.strides)
 
         def allocate(inputs: Sequence[Any]) -> tuple[Any, int]:

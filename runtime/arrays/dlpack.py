@@ -48,7 +48,9 @@ class _DLManagedTensorVersioned(ctypes.Structure):
     )
 
 
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -81,7 +83,9 @@ def read(producer: Any) -> Tensor:
     tensor, flags = _contents(capsule)
     dtype = _DTYPES.get((tensor.code, tensor.bits, tensor.lanes))
     if dtype is None:
-        raise ArgumentTypeError(f"unsupported DLPack dtype (code {tensor.code}, {tensor.bits} bits)")
+        raise ArgumentTypeError(
+            f"unsupported DLPack dtype (code {tensor.code}, {tensor.bits} bits)"
+        )
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tensor.strides[: tensor.ndim] if tensor.strides else dense_view(dtype, shape).strides
     address = (tensor.data or 0) + tensor.byte_offset

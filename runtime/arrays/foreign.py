@@ -7,13 +7,13 @@ default stream, since neither protocol tells which stream is the caller's.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kernloom.runtime.arrays import dlpack
-from kernloom.runtime.arrays.kind import Allocator, Description, Kind, view_from_bytes
+from kernloom.runtime.arrays.kind import Allocator, Description, Key, Kind, view_from_bytes
 from kernloom.runtime.backends import driver
 from kernloom.runtime.dtypes import as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, KernloomError
@@ -55,8 +55,12 @@ class DeviceArray:
             _order_streams(gpu or 0, dlpack.LEGACY_DEFAULT_STREAM, stream)
             if isinstance(owner, _Allocation):
                 owner.is_shared = True
-        versioned: Any = {"max_version": max_version} if max_version and np.__version__ >= "2.1" else {}
-        return dlpack.relabel(phantom(view, address, self).__dlpack__(**versioned), view.dtype, gpu or 0)
+        versioned: Any = (
+            {"max_version": max_version} if max_version and np.__version__ >= "2.1" else {}
+        )
+        return dlpack.relabel(
+            phantom(view, address, self).__dlpack__(**versioned), view.dtype, gpu or 0
+        )
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -112,13 +116,19 @@ def _read_cuda_interface(producer: Any) -> dlpack.Tensor:
     gpu = int(driver.call("cuPointerGetAttribute", ordinal, address)) if address else 0
     if interface.get("stream") not in (None, dlpack.LEGACY_DEFAULT_STREAM):
         _order_streams(gpu, interface["stream"], dlpack.LEGACY_DEFAULT_STREAM)
-    return dlpack.Tensor(view_from_bytes(dtype, shape, tuple(strides), address), address, gpu, not read_only, producer)
+    return dlpack.Tensor(
+        view_from_bytes(dtype, shape, tuple(strides), address),
+        address,
+        gpu,
+        not read_only,
+        producer,
+    )
 
 
 class Foreign(Kind):
     name = "DLPack"
 
-    def inspect(self, array: Any) -> tuple[Hashable, int]:
+    def inspect(self, array: Any) -> tuple[Key, int]:
         if not isinstance(array, DeviceArray):
             return self, 0  # no call is stored under this: a stand-in always takes its place
         return (self, self.describe(array)), array._tensor.address
@@ -131,7 +141,9 @@ class Foreign(Kind):
         elif hasattr(array, "__cuda_array_interface__"):
             tensor = _read_cuda_interface(array)
         else:
-            raise ArgumentTypeError(f"expected an array or a real number, got {type(array).__name__}")
+            raise ArgumentTypeError(
+                f"expected an array or a real number, got {type(array).__name__}"
+            )
         if tensor.gpu is not None:
             return DeviceArray(tensor)
         stand_in = phantom(tensor.view, tensor.address, tensor.owner).view(tensor.view.dtype.numpy)
@@ -143,8 +155,10 @@ class Foreign(Kind):
 
     def allocator(self, view: View, gpu: int | None) -> Allocator:
         def allocate(inputs: Sequence[Any]) -> tuple[Any, int]:
-            memory = _Allocation(view.count * view.dtype.size, gpu or 0)
-            return DeviceArray(dlpack.Tensor(view, memory.address, gpu, True, memory)), memory.address
+            memory = _Allocation(view.size * view.dtype.size, gpu or 0)
+            return DeviceArray(
+                dlpack.Tensor(view, memory.address, gpu, True, memory)
+            ), memory.address
 
         return allocate
 

@@ -5,14 +5,14 @@ JAX does not share its streams, so a call waits for its inputs and then for itse
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import jax
 
 from kernloom.runtime.arrays import dlpack
-from kernloom.runtime.arrays.kind import Allocator, Description, Kind
+from kernloom.runtime.arrays.kind import Allocator, Description, Key, Kind
 from kernloom.runtime.backends import driver
 from kernloom.runtime.dtypes import I64, SIGNED, as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
@@ -23,13 +23,15 @@ from kernloom.runtime.plan import Conventions
 class Jax(Kind):
     name = "JAX"
 
-    def inspect(self, array: Any) -> tuple[Hashable, int]:
+    def inspect(self, array: Any) -> tuple[Key, int]:
         tensor = _read(self.prepare(array))
         return (self, tensor.view, tensor.gpu, self.conventions()), tensor.address
 
     def prepare(self, array: Any) -> Any:
         if isinstance(array, jax.core.Tracer):
-            raise ArgumentTypeError("kernels run eagerly, and cannot be traced by jit, vmap or grad")
+            raise ArgumentTypeError(
+                "kernels run eagerly, and cannot be traced by jit, vmap or grad"
+            )
         if array.is_deleted():
             raise ArgumentValueError("the array was deleted or donated")
         if len(array.sharding.device_set) != 1:
@@ -44,7 +46,8 @@ class Jax(Kind):
     def allocator(self, view: View, gpu: int | None) -> Allocator:
         if view.dtype.size == 8 and self.conventions().index_dtype is not I64:
             raise ArgumentTypeError(
-                f"the result is {view.dtype}, which JAX would narrow; enable jax_enable_x64 or ask for another dtype"
+                f"the result is {view.dtype}, which JAX would narrow; "
+                "enable jax_enable_x64 or ask for another dtype"
             )
 
         def allocate(inputs: Sequence[Any]) -> tuple[Any, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from kernloom.runtime.device import VECTOR_BYTES
@@ -14,6 +14,8 @@ from kernloom.runtime.plan import Conventions
 
 # Given a call's inputs, makes an array, and returns it with its address.
 Allocator = Callable[[Sequence[Any]], tuple[Any, int]]
+
+Key = object  # hashable
 
 ALIGNMENT_MASK = VECTOR_BYTES - 1
 
@@ -28,7 +30,7 @@ class Kind(ABC):
     name: str
 
     @abstractmethod
-    def inspect(self, array: Any) -> tuple[Hashable, int]:
+    def inspect(self, array: Any) -> tuple[Key, int]:
         """A key that differs wherever `prepare` or `describe` would, and the address.
 
         It runs for every array of every call, so it checks nothing.
@@ -70,5 +72,9 @@ class Kind(ABC):
 def view_from_bytes(dtype: DType, shape: Shape, byte_strides: Shape, address: int) -> View:
     stepped = [stride if n > 1 else 0 for n, stride in zip(shape, byte_strides, strict=True)]
     if 0 not in shape and any(offset % dtype.size for offset in (address, *stepped)):
-        raise ArgumentValueError(f"its elements are not aligned to their size of {dtype.size} bytes")
-    return View(dtype, shape, tuple(stride // dtype.size for stride in stepped), address & ALIGNMENT_MASK)
+        raise ArgumentValueError(
+            f"its elements are not aligned to their size of {dtype.size} bytes"
+        )
+    return View(
+        dtype, shape, tuple(stride // dtype.size for stride in stepped), address & ALIGNMENT_MASK
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from kernloom.runtime.arrays.kind import (
     ALIGNMENT_MASK,
     Allocator,
     Description,
+    Key,
     Kind,
     view_from_bytes,
 )
@@ -22,9 +23,16 @@ from kernloom.runtime.layout import View
 class NumPy(Kind):
     name = "NumPy"
 
-    def inspect(self, array: Any) -> tuple[Hashable, int]:
+    def inspect(self, array: Any) -> tuple[Key, int]:
         address = array.ctypes.data
-        key = (type(array), array.dtype, array.shape, array.strides, address & ALIGNMENT_MASK, array.flags.writeable)
+        key = (
+            type(array),
+            array.dtype,
+            array.shape,
+            array.strides,
+            address & ALIGNMENT_MASK,
+            array.flags.writeable,
+        )
         return key, address
 
     def prepare(self, array: Any) -> Any:
@@ -47,7 +55,7 @@ class NumPy(Kind):
 
     def allocator(self, view: View, gpu: int | None) -> Allocator:
         dtype = view.dtype.numpy
-        if view.count * dtype.itemsize >> 62:
+        if view.size * dtype.itemsize >> 62:
             raise ArgumentValueError(f"a result of shape {view.shape} is too large")
         outermost_first = sorted(range(len(view.shape)), key=lambda d: -view.strides[d])
         stored_shape = tuple(view.shape[d] for d in outermost_first)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from kernloom.runtime.arrays.kind import (
     ALIGNMENT_MASK,
     Allocator,
     Description,
+    Key,
     Kind,
     view_from_bytes,
 )
@@ -33,7 +34,7 @@ except AttributeError:
 class Torch(Kind):
     name = "PyTorch"
 
-    def inspect(self, array: Any) -> tuple[Hashable, int]:
+    def inspect(self, array: Any) -> tuple[Key, int]:
         address = array.data_ptr()
         key = (
             type(array),
@@ -49,7 +50,9 @@ class Torch(Kind):
 
     def prepare(self, array: Any) -> Any:
         if array.device.type not in ("cpu", "cuda"):
-            raise ArgumentTypeError(f"expected a tensor on the CPU or a CUDA device, not on {array.device}")
+            raise ArgumentTypeError(
+                f"expected a tensor on the CPU or a CUDA device, not on {array.device}"
+            )
         if not _has_memory(array):
             raise ArgumentTypeError(
                 "the tensor has no strided memory of its own; "

@@ -49,7 +49,7 @@ def clear() -> int:
 
 
 def fetch(label: str, suffix: str, ingredients: Iterable[str], build: Callable[[], bytes]) -> bytes:
-    """What `build` returns, from the cache if it was built from the same ingredients and headers."""
+    """What `build` returns, from the cache if the ingredients and headers are the same."""
     recipe = "\0".join([_headers_digest(), *ingredients])
     key = hashlib.sha256(recipe.encode()).hexdigest()[:_KEY_DIGITS]
     folder = usable_directory()
@@ -68,7 +68,9 @@ def fetch(label: str, suffix: str, ingredients: Iterable[str], build: Callable[[
 def prune(max_bytes: int) -> None:
     """Removes the entries that were used longest ago until the rest fit."""
     with contextlib.suppress(OSError):
-        newest_first = sorted(((entry.stat(), entry) for entry in entries()), key=lambda e: -e[0].st_atime)
+        newest_first = sorted(
+            ((entry.stat(), entry) for entry in entries()), key=lambda e: -e[0].st_atime
+        )
         for status, entry in newest_first:
             max_bytes -= status.st_size
             if max_bytes < 0:

@@ -46,7 +46,9 @@ class CudaBackend(Backend):
 
         cu = driver.library()
         self._early_start = cu.CUlaunchAttribute()
-        self._early_start.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        self._early_start.id = (
+            cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        )
         self._early_start.value.programmaticStreamSerializationAllowed = 1
         # Kernels for Hopper and later wait for their predecessor themselves.
         waits = int(self.device.arch.removeprefix("sm_").rstrip("a")) >= 90
@@ -95,5 +97,6 @@ def _check_nvrtc_suits_driver() -> None:
     if compiler > newest:
         raise BackendError(
             f"NVRTC {compiler} was loaded, whose code needs driver 580 or later, but this driver "
-            f"runs CUDA {newest}; update it, or `pip uninstall nvidia-cuda-nvrtc` and {nvrtc.INSTALL_HINT}"
+            f"runs CUDA {newest}; update it, or `pip uninstall nvidia-cuda-nvrtc` "
+            f"and {nvrtc.INSTALL_HINT}"
         )

@@ -22,12 +22,21 @@ from kernloom.runtime.plan import Program
 # loops become calls to memcpy.
 _FLAGS = (
     *("-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", "-g0", "-w"),
-    *("-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing", "-fno-stack-protector", "-fno-builtin"),
+    *(
+        "-fno-exceptions",
+        "-fno-rtti",
+        "-fno-strict-aliasing",
+        "-fno-stack-protector",
+        "-fno-builtin",
+    ),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"),
 )
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _NATIVE = ("-march=native", "-mprefer-vector-width=512") if _IS_X86 else ("-mcpu=native",)
-_TARGET_FLAGS = {"cpu": ("-O2", "-ftree-vectorize", "-fpeel-loops", *_NATIVE), "emulator": ("-O1", "-DKL_EMULATOR", *_NATIVE)}
+_TARGET_FLAGS = {
+    "cpu": ("-O2", "-ftree-vectorize", "-fpeel-loops", *_NATIVE),
+    "emulator": ("-O1", "-DKL_EMULATOR", *_NATIVE),
+}
 
 
 class Compiler(NamedTuple):
@@ -39,7 +48,9 @@ def find_compiler() -> Compiler:
     """$CXX, else g++, clang++ or the ziglang wheel."""
     if chosen := shlex.split(os.environ.get("CXX", "")):
         if not (path := shutil.which(chosen[0])):
-            raise BackendError(f"CXX is set to '{chosen[0]}', which was not found; install it or unset CXX")
+            raise BackendError(
+                f"CXX is set to '{chosen[0]}', which was not found; install it or unset CXX"
+            )
         return Compiler((path, *chosen[1:]), _stamp(path))
     if path := shutil.which("g++") or shutil.which("clang++"):
         return Compiler((path,), _stamp(path))
@@ -63,9 +74,13 @@ def shared_library(program: Program, arch: str) -> bytes:
             source, library = Path(folder, "kernel.cpp"), Path(folder, "kernel.so")
             source.write_text(program.source, encoding="utf-8")
             arguments = [*command, f"-I{disk_cache.INCLUDE}", str(source), "-o", str(library)]
-            run = subprocess.run(arguments, capture_output=True, text=True, errors="replace", check=False)
+            run = subprocess.run(
+                arguments, capture_output=True, text=True, errors="replace", check=False
+            )
             if run.returncode or not library.exists():
-                raise BackendError(f"{command[0]} could not compile {program.kernel}:\n{run.stderr}")
+                raise BackendError(
+                    f"{command[0]} could not compile {program.kernel}:\n{run.stderr}"
+                )
             return library.read_bytes()
 
     ingredients = (program.source, *command, compiler.identity, _processor())

@@ -33,14 +33,18 @@ def _start() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError as error:
-        raise BackendError("cuda-python was not found; `pip install 'cuda-bindings>=12.8,<14'`") from error
+        raise BackendError(
+            "cuda-python was not found; `pip install 'cuda-bindings>=12.8,<14'`"
+        ) from error
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError) as error:
         raise BackendError(
             "the NVIDIA driver (libcuda) was not found; install version 525 or later"
         ) from error
-    if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:  # another library started it, then forked
+    if (
+        status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED
+    ):  # another library started it, then forked
         raise BackendError(_FORKED)
     if status:
         raise BackendError(f"the NVIDIA driver could not start: {status.name}")
@@ -74,7 +78,13 @@ def describe(ordinal: int) -> Device:
     if capability < 75:
         raise BackendError(f"{name} is sm_{capability}; kernloom needs sm_75 (Turing) or later")
     arch = f"sm_{capability}{'a' if capability in (90, 100) else ''}"
-    return Device(name, arch, 32, attribute("MULTIPROCESSOR_COUNT"), attribute("MAX_THREADS_PER_MULTIPROCESSOR"))
+    return Device(
+        name,
+        arch,
+        32,
+        attribute("MULTIPROCESSOR_COUNT"),
+        attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+    )
 
 
 @cache

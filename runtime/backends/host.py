@@ -71,14 +71,19 @@ class HostBackend(Backend):
         return load(cxx.shared_library(program, self.device.arch))
 
     def launcher(self, launch: Launch) -> Launcher:
-        function, scratch = self.function(launch.program), None if self.device.is_fast_cpu else _scratch
+        function, scratch = (
+            self.function(launch.program),
+            None if self.device.is_fast_cpu else _scratch,
+        )
         pack = struct.Struct(f"<{launch.slot_format}{len(launch.geometry)}s").pack
         select = itemgetter(*launch.slots)
         most_parts = min(launch.blocks, launch.elements // _ELEMENTS_PER_THREAD)
 
         def run_part(arguments: bytes, part: int, parts: int) -> None:
             first, last = launch.blocks * part // parts, launch.blocks * (part + 1) // parts
-            if fault := function(arguments, first, last, launch.threads, scratch and scratch.address):
+            if fault := function(
+                arguments, first, last, launch.threads, scratch and scratch.address
+            ):
                 raise BackendError(f"the emulator found {_FAULTS[fault]}")
 
         def start(values: Sequence[Any], stream: int) -> None:
@@ -117,7 +122,13 @@ def load(library: bytes) -> Callable[..., int]:
             function = _open(library, disk_cache.usable_directory()).kl_run
         except OSError as error:
             raise BackendError(f"a compiled kernel could not be loaded: {error}") from error
-    function.argtypes = (ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_int, ctypes.c_void_p)
+    function.argtypes = (
+        ctypes.c_char_p,
+        ctypes.c_int64,
+        ctypes.c_int64,
+        ctypes.c_int,
+        ctypes.c_void_p,
+    )
     return function
 
 

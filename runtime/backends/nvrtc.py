@@ -10,12 +10,18 @@ from kernloom.runtime.errors import BackendError
 from kernloom.runtime.plan import Program
 
 INSTALL_HINT = (
-    "install the extra that suits your driver: `pip install 'nvidia-cuda-nvrtc==13.*'` (kernloom's "
-    "extra cu13) from driver 580 on, or `pip install nvidia-cuda-nvrtc-cu12 'cuda-bindings<13'` (cu12)"
+    "install the one that suits your driver: from 580 on, `pip install 'nvidia-cuda-nvrtc==13.*'` "
+    "(kernloom's extra cu13); before, `pip install nvidia-cuda-nvrtc-cu12 'cuda-bindings<13'` "
+    "(cu12)"
 )
 
 # The warnings are about locals and parameters that a compile-time branch left unused.
-_OPTIONS = ("--std=c++17", "--minimal", "--device-as-default-execution-space", "--diag-suppress=177,550")
+_OPTIONS = (
+    "--std=c++17",
+    "--minimal",
+    "--device-as-default-execution-space",
+    "--diag-suppress=177,550",
+)
 
 
 class Cubin(NamedTuple):
@@ -60,10 +66,17 @@ def cubin(program: Program, arch: str) -> Cubin:
 def compile_program(program: Program, arch: str, *extra_options: str) -> Compiled:
     nvrtc = _library()
     entry = program.entry.encode()
-    options = [f"--gpu-architecture={arch}", f"--include-path={disk_cache.INCLUDE}", *_OPTIONS, *extra_options]
+    options = [
+        f"--gpu-architecture={arch}",
+        f"--include-path={disk_cache.INCLUDE}",
+        *_OPTIONS,
+        *extra_options,
+    ]
     if version() >= (12, 9):
         options.append("--no-cache")  # its own cache would start the driver, and lose the log
-    _, handle = nvrtc.nvrtcCreateProgram(program.source.encode(), f"{program.kernel}.cu".encode(), 0, [], [])
+    _, handle = nvrtc.nvrtcCreateProgram(
+        program.source.encode(), f"{program.kernel}.cu".encode(), 0, [], []
+    )
 
     def read(what: str) -> bytes:
         buffer = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(handle)[1])
@@ -76,7 +89,9 @@ def compile_program(program: Program, arch: str, *extra_options: str) -> Compile
         log = read("ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status:
             major, minor = version()
-            raise BackendError(f"NVRTC {major}.{minor} could not compile {program.kernel} for {arch}:\n{log}")
+            raise BackendError(
+                f"NVRTC {major}.{minor} could not compile {program.kernel} for {arch}:\n{log}"
+            )
         _, symbol = nvrtc.nvrtcGetLoweredName(handle, entry)
         return Compiled(Cubin(symbol, read("CUBIN")), read("PTX").rstrip(b"\0").decode(), log)
     finally:

@@ -99,11 +99,12 @@ def _launch(
     if walk is None:
         if "linear" not in variants:
             raise ArgumentValueError(
-                "variant 'tiled' needs an input that is dense along another dimension than the result"
+                "variant 'tiled' needs an input that is dense "
+                "along another dimension than the result"
             )
         walk = _linear_walk(operands, inputs, space, device)
 
-    space, count = walk.space, space.count
+    space, count = walk.space, space.size
     if walk.tile:
         tiles = [ceil_div(n, walk.tile) for n in space.extents[:2]]
         blocks = prod(tiles) * prod(space.extents[2:])
@@ -137,7 +138,9 @@ def _widest(operands: Sequence[Operand]) -> int:
     return max((op.dtype.size for op in operands if not op.constant_access), default=VECTOR_BYTES)
 
 
-def _access(operand: Operand, is_input: bool, strides: Sequence[int], vector: int, device: Device) -> str:
+def _access(
+    operand: Operand, is_input: bool, strides: Sequence[int], vector: int, device: Device
+) -> str:
     """For vectors that stay within one row."""
     if is_input and operand.constant_access:
         return operand.constant_access
@@ -151,7 +154,9 @@ def _linear_shape(operands: Sequence[Operand], device: Device) -> tuple[int, int
     return (1, 64) if device.is_fast_cpu else (_THREADS, VECTOR_BYTES // _widest(operands))
 
 
-def _linear_walk(operands: Sequence[Operand], inputs: int, space: Dimensions, device: Device) -> Walk:
+def _linear_walk(
+    operands: Sequence[Operand], inputs: int, space: Dimensions, device: Device
+) -> Walk:
     threads, vector = _linear_shape(operands, device)
     flat_strides = tuple(accumulate(space.extents[:-1], mul, initial=1))
     ragged = len(space.extents) > 1 and space.extents[0] % vector != 0
@@ -166,7 +171,9 @@ def _linear_walk(operands: Sequence[Operand], inputs: int, space: Dimensions, de
     return Walk(space, tuple(accesses), threads, vector, ragged)
 
 
-def _tile_shape(space: Dimensions, staged_bytes: int, vector: int, device: Device) -> tuple[int, int]:
+def _tile_shape(
+    space: Dimensions, staged_bytes: int, vector: int, device: Device
+) -> tuple[int, int]:
     """Threads, and the side of a tile."""
     if device.is_fast_cpu:
         return 1, 64
@@ -184,7 +191,9 @@ def _tiled_walk(
 ) -> Walk | None:
     """None unless an input is dense along another dimension than the first."""
     crossings = [
-        strides.index(1) for strides in space.strides[:inputs] if 1 in strides and abs(strides[0]) > 1
+        strides.index(1)
+        for strides in space.strides[:inputs]
+        if 1 in strides and abs(strides[0]) > 1
     ]
     if not crossings or min(space.extents[0], space.extents[crossings[0]]) < smallest:
         return None

@@ -45,10 +45,14 @@ class Operand(NamedTuple):
         return self.misalignment % alignment == 0 and all(n % alignment == 0 for n in offsets)
 
 
-def make_operands(dtypes: Sequence[DType], arguments: Sequence[Argument], shape: Shape) -> list[Operand]:
+def make_operands(
+    dtypes: Sequence[DType], arguments: Sequence[Argument], shape: Shape
+) -> list[Operand]:
     still = (0,) * len(shape)
     return [
-        Operand(dtype, argument, argument.strides_in(shape) if isinstance(argument, View) else still)
+        Operand(
+            dtype, argument, argument.strides_in(shape) if isinstance(argument, View) else still
+        )
         for dtype, argument in zip(dtypes, arguments, strict=True)
     ]
 
@@ -63,11 +67,16 @@ def input_arrays(record: Record, request: Request) -> tuple[list[View], Shape]:
     return list(arrays.values()), broadcast({name: array.shape for name, array in arrays.items()})
 
 
-def result_views(request: Request, dtypes: Sequence[DType], shape: Shape, order: Sequence[int]) -> tuple[View, ...]:
+def result_views(
+    request: Request, dtypes: Sequence[DType], shape: Shape, order: Sequence[int]
+) -> tuple[View, ...]:
     """The caller's `out` if it will do, or else new arrays with their dimensions in `order`."""
     outs = request.outs
     if outs is None:
-        return tuple(dense_view(dtype, shape, None if request.conventions.row_major else order) for dtype in dtypes)
+        return tuple(
+            dense_view(dtype, shape, None if request.conventions.row_major else order)
+            for dtype in dtypes
+        )
     for dtype, out in zip(dtypes, outs, strict=True):
         if out.shape != shape:
             raise ArgumentValueError(f"out must have shape {shape}, but has {out.shape}")
@@ -92,7 +101,7 @@ def allowed_variants(record: Record, forced: object) -> tuple[str, ...]:
 def checked_blocks(blocks: int, variant: str) -> int:
     if blocks > _MAX_BLOCKS:
         raise ArgumentValueError(
-            f"variant '{variant}' would need {blocks} blocks, and a launch has at most {_MAX_BLOCKS}"
+            f"variant '{variant}' would need {blocks} blocks; a launch has at most {_MAX_BLOCKS}"
         )
     return blocks
 
@@ -100,15 +109,21 @@ def checked_blocks(blocks: int, variant: str) -> int:
 def index_bits(*spaces: Dimensions) -> int:
     """32 if every flat index and offset fits, since GPUs emulate 64-bit arithmetic."""
     extents = [n for space in spaces for n in space.extents]
-    largest = max(space.count for space in spaces)
+    largest = max(space.size for space in spaces)
     for strides in zip(*(space.strides for space in spaces), strict=True):
         steps = (stride for part in strides for stride in part)
-        largest = max(largest, sum(abs(stride) * n for stride, n in zip(steps, extents, strict=True)))
+        largest = max(
+            largest, sum(abs(stride) * n for stride, n in zip(steps, extents, strict=True))
+        )
     return 32 if largest < _NARROW_INDEX_LIMIT else 64
 
 
 def config(
-    operands: Sequence[Operand], accesses: Sequence[str], inputs: int, bits: int, **constants: int | str
+    operands: Sequence[Operand],
+    accesses: Sequence[str],
+    inputs: int,
+    bits: int,
+    **constants: int | str,
 ) -> tuple[tuple[str, str], ...]:
     """The members of a schedule's Config."""
     types = [
@@ -120,7 +135,10 @@ def config(
         ("using Inputs", f"List<{', '.join(types[:inputs])}>"),
         ("using Results", f"List<{', '.join(types[inputs:])}>"),
         *(
-            (f"static constexpr auto {name}", str(value).lower() if isinstance(value, bool) else str(value))
+            (
+                f"static constexpr auto {name}",
+                str(value).lower() if isinstance(value, bool) else str(value),
+            )
             for name, value in constants.items()
         ),
     )

@@ -62,7 +62,7 @@ class Rows(NamedTuple):
         read = [op.dtype.size for op in self.operands[: self.inputs] if not op.constant_access]
         return Work(
             rows=self.vectors_per_line * prod(self.kept.extents[1:]),
-            length=self.folded.count // (1 if self.across else self.vector),
+            length=self.folded.size // (1 if self.across else self.vector),
             across=self.across,
             vector=self.vector,
             vector_bytes=self.vector * max(sum(read), 1),
@@ -79,7 +79,7 @@ def plan(record: Record, request: Request) -> Plan:
     folded = folded_dimensions(settings["dim"], len(shape))
     _check_length(folds, prod(shape[d] for d in folded), types.results)
 
-    order = memory_order(shape, sorted(arrays, key=lambda array: -array.stored_count))
+    order = memory_order(shape, sorted(arrays, key=lambda array: -array.stored_size))
     remaining = [d for d in range(len(shape)) if settings["keepdim"] or d not in folded]
     result_shape = tuple(1 if d in folded else shape[d] for d in remaining)
     result_order = [remaining.index(d) for d in order if d in remaining]
@@ -92,7 +92,9 @@ def plan(record: Record, request: Request) -> Plan:
     operands += [_result_operand(result, remaining, len(shape)) for result in results]
     strides = [operand.strides for operand in operands]
     # An index counts in row-major order, whatever the order in memory.
-    folded_order = sorted(folded, reverse=True) if folds.gives_indices else [d for d in order if d in folded]
+    folded_order = (
+        sorted(folded, reverse=True) if folds.gives_indices else [d for d in order if d in folded]
+    )
     rows = Rows(
         operands,
         len(request.inputs),
@@ -103,13 +105,23 @@ def plan(record: Record, request: Request) -> Plan:
     team = reduce_teams.choose(rows.work, variants, device)
     program = Program("reduce", record.family, record.name, types.template_arguments, ())
     launches, workspaces = _launches(program, rows, team, folds, device)
-    return Plan(team.variant(device), results, launches, workspaces, types.fitters, flops, works_in_place=False)
+    return Plan(
+        team.variant(device),
+        results,
+        launches,
+        workspaces,
+        types.fitters,
+        flops,
+        works_in_place=False,
+    )
 
 
 def _precision(record: Record, request: Request, dtype: DType) -> tuple[DType, tuple[DType, ...]]:
     """The accumulator and the results' dtypes."""
     settings = request.settings
-    wanted = None if settings["dtype"] is None else signature.named_dtype("dtype", settings["dtype"])
+    wanted = (
+        None if settings["dtype"] is None else signature.named_dtype("dtype", settings["dtype"])
+    )
     accumulator = DTYPES[record.precision[dtype.name].accumulator]
     if settings["acc"] is not None:
         accumulator = signature.named_dtype("acc", settings["acc"])
@@ -119,10 +131,16 @@ def _precision(record: Record, request: Request, dtype: DType) -> tuple[DType, t
         accumulator = common(accumulator, wanted.compute)
 
     # A float result has the input's dtype, however wide its accumulator.
-    variables = {"T": dtype, "A": dtype if dtype.is_float else accumulator, "I": request.conventions.index_dtype}
+    variables = {
+        "T": dtype,
+        "A": dtype if dtype.is_float else accumulator,
+        "I": request.conventions.index_dtype,
+    }
     variables |= signature.dtype_options(record, settings)
     results = tuple(
-        wanted if wanted and (len(record.results) == 1 or {"T", "A"} & set(term.bases)) else term.resolve(variables)
+        wanted
+        if wanted and (len(record.results) == 1 or {"T", "A"} & set(term.bases))
+        else term.resolve(variables)
         for term in record.results
     )
     return accumulator, results
@@ -130,12 +148,14 @@ def _precision(record: Record, request: Request, dtype: DType) -> tuple[DType, t
 
 def folded_dimensions(dim: Any, rank: int) -> frozenset[int]:
     """As in PyTorch, a 0-d array accepts 0 and -1, and an empty tuple means every dimension."""
-    if dim is None or dim == ():
+    if dim is None or (isinstance(dim, tuple) and not dim):
         return frozenset(range(rank))
     try:
         dims = [operator.index(d) for d in (dim if isinstance(dim, tuple) else (dim,))]
     except TypeError:
-        raise ArgumentTypeError(f"dim must be None, an integer or a tuple of them, not {dim!r}") from None
+        raise ArgumentTypeError(
+            f"dim must be None, an integer or a tuple of them, not {dim!r}"
+        ) from None
     limit = max(rank, 1)
     for d in dims:
         if not -limit <= d < limit:
@@ -149,7 +169,12 @@ def folded_dimensions(dim: Any, rank: int) -> frozenset[int]:
 def _check_length(folds: Folds, length: int, results: Sequence[DType]) -> None:
     if folds.needs_elements and length == 0:
         raise DimensionError("dim has size 0, so there is no element to pick")
-    if folds.gives_indices and len(results) == 1 and not results[0].is_float and not results[0].holds(length - 1):
+    if (
+        folds.gives_indices
+        and len(results) == 1
+        and not results[0].is_float
+        and not results[0].holds(length - 1)
+    ):
         raise ArgumentValueError(f"dtype {results[0]} cannot hold an index below {length}")
 
 
@@ -163,7 +188,10 @@ def _vectorised(rows: Rows, requested: int | None, folds: Folds, device: Device)
     read = [slot for slot in range(rows.inputs) if not rows.operands[slot].constant_access]
     if not read:
         return rows
-    main = max(read, key=lambda slot: (sum(map(bool, _strides(rows, slot))), rows.operands[slot].dtype.size))
+    main = max(
+        read,
+        key=lambda slot: (sum(map(bool, _strides(rows, slot))), rows.operands[slot].dtype.size),
+    )
     kept_step, folded_step = (abs(space.strides[main][0]) for space in (rows.kept, rows.folded))
     rows = rows._replace(across=kept_step != 0 and (folded_step == 0 or kept_step < folded_step))
     extent = (rows.kept if rows.across else rows.folded).extents[0]
@@ -181,10 +209,16 @@ def _vectorised(rows: Rows, requested: int | None, folds: Folds, device: Device)
 
     while vector > 1:
         exact = rows._replace(vector=vector)
-        if (extent % vector == 0 or (device.is_fast_cpu and rows.across)) and _access(exact, main, device) == "dense":
+        if (extent % vector == 0 or (device.is_fast_cpu and rows.across)) and _access(
+            exact, main, device
+        ) == "dense":
             return exact
         peeled = exact._replace(peel=True)
-        if one_line and _access(peeled, main, device) == "dense" and _peel_together(peeled, read, device):
+        if (
+            one_line
+            and _access(peeled, main, device) == "dense"
+            and _peel_together(peeled, read, device)
+        ):
             return peeled
         vector //= 2
     return rows
@@ -199,7 +233,10 @@ def _strides(rows: Rows, slot: int) -> Shape:
 def _peel_together(rows: Rows, read: Sequence[int], device: Device) -> bool:
     """Whether, in every row, the inputs that are read by vectors reach alignment together."""
     phases = {
-        (rows.operands[slot].misalignment // size % rows.vector, *(s % rows.vector for s in rows.kept.strides[slot]))
+        (
+            rows.operands[slot].misalignment // size % rows.vector,
+            *(s % rows.vector for s in rows.kept.strides[slot]),
+        )
         for slot in read
         if rows.folded.strides[slot][0] == 1
         for size in [rows.operands[slot].dtype.size]
@@ -226,7 +263,7 @@ def _launches(
     if not team.splits:
         return (_launch(program, rows, team, "whole", 0, folds, device),), ()
     merged = rows._replace(across=False, vector=1, peel=False)
-    merger = reduce_teams.merger(rows.kept.count, team.splits, device)._replace(splits=team.splits)
+    merger = reduce_teams.merger(rows.kept.size, team.splits, device)._replace(splits=team.splits)
     launches = tuple(
         launch
         for number in range(folds.passes)
@@ -235,14 +272,14 @@ def _launches(
             _launch(program, merged, merger, "merge", number, folds, device),
         )
     )
-    carried = rows.kept.count * folds.state_bytes
+    carried = rows.kept.size * folds.state_bytes
     return launches, (carried * team.splits, *([carried] if folds.passes > 1 else []))
 
 
 def _launch(
     program: Program, rows: Rows, team: Team, phase: str, number: int, folds: Folds, device: Device
 ) -> Launch:
-    length, count = rows.folded.count, rows.kept.count
+    length, count = rows.folded.size, rows.kept.size
     bits = index_bits(rows.kept, rows.folded)
     blocks_per_split = ceil_div(rows.work.rows, team.threads // team.lanes)
     blocks = blocks_per_split * (team.splits if phase == "split" else 1)
@@ -269,7 +306,9 @@ def _launch(
         UNROLL=team.unroll,
     )
     geometry = Geometry(bits).dimensions(rows.kept).dimensions(rows.folded)
-    geometry.indices(count, length, team.splits, share).divisors(blocks_per_split, rows.vectors_per_line)
+    geometry.indices(count, length, team.splits, share).divisors(
+        blocks_per_split, rows.vectors_per_line
+    )
     # A workspace that the plan lacks is never read, so any pointer will do for it.
     operands = len(rows.operands)
     states = operands if team.splits else operands - 1

@@ -79,10 +79,12 @@ def _splits(team: Team, work: Work, threads: int) -> int:
 
 
 def _along(work: Work, device: Device) -> Team:
-    """DRAM streams fastest when a team takes its whole row in one step, and the grid sweeps in order."""
+    """DRAM streams fastest when a team takes its row in one step, and the grid sweeps in order."""
     row_bytes = work.length * work.vector_bytes
     thread_bytes = 16 if row_bytes <= 128 else 32 if row_bytes <= 8192 else 64
-    unroll = min(power_of_two_below(thread_bytes // work.vector_bytes), 16, power_of_two_above(work.length))
+    unroll = min(
+        power_of_two_below(thread_bytes // work.vector_bytes), 16, power_of_two_above(work.length)
+    )
     lanes = min(power_of_two_above(ceil_div(work.length, unroll)), _MAX_THREADS)
     if lanes < _MAX_THREADS:
         return Team(max(lanes, _THREADS), lanes, 1, unroll)
@@ -101,7 +103,10 @@ def _across(work: Work, device: Device) -> Team:
         # Narrow vectors mean misaligned rows, whose sectors are shared best by wide blocks.
         team, threads = Team(_THREADS, 1, columns, unroll), 4 * resident
     else:
-        wanted = min(power_of_two_above(ceil_div(resident // 4, work.rows)), power_of_two_below(work.length // unroll))
+        wanted = min(
+            power_of_two_above(ceil_div(resident // 4, work.rows)),
+            power_of_two_below(work.length // unroll),
+        )
         if wanted * columns <= _THREADS:
             deep = work.length >= 2 * wanted * unroll
             return Team(_THREADS, wanted, columns, min(unroll * (1 + deep), 16))

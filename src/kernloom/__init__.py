@@ -33,7 +33,9 @@ else:
             return [*_HOMES, *_import_module("kernloom.generated").__all__]
         if name.startswith("_"):
             raise AttributeError(f"module 'kernloom' has no attribute '{name}'")
-        value = globals()[name] = getattr(_import_module(_HOMES.get(name, "kernloom.generated")), name)
+        value = globals()[name] = getattr(
+            _import_module(_HOMES.get(name, "kernloom.generated")), name
+        )
         return value
 
     def __dir__():

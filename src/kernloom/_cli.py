@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from kernloom.generator.selection import Selection
 
 _specs = click.option(
-    "--specs", type=click.Path(path_type=Path), help="A spec file or a folder of them. Default: the built-in specs."
+    "--specs",
+    type=click.Path(path_type=Path),
+    help="A spec file or a folder of them. Default: the built-in specs.",
 )
 _features = click.option("--features", metavar='"FLAG ..."', help="Feature flags. Default: full.")
 
@@ -56,7 +58,9 @@ def _count(number: int, noun: str) -> str:
     type=click.Path(path_type=Path),
     help="The package to write. Default: kernloom's own kernels, or ./generated with --specs.",
 )
-@click.option("--check", is_flag=True, help="Write nothing, and fail if the package is out of date.")
+@click.option(
+    "--check", is_flag=True, help="Write nothing, and fail if the package is out of date."
+)
 def generate(specs: Path | None, features: str | None, out: Path | None, check: bool) -> None:
     """Generate CUDA sources and Python wrappers from specs."""
     from kernloom.generator import output, render, tables
@@ -70,7 +74,9 @@ def generate(specs: Path | None, features: str | None, out: Path | None, check: 
     files = render.package(selection)
     summary = _count(sum(len(family.kernels) for family in selection.families), "kernel")
     if not selection.families:
-        click.echo("warning: these features select no kernel; add a kernel-* flag or kernels-all", err=True)
+        click.echo(
+            "warning: these features select no kernel; add a kernel-* flag or kernels-all", err=True
+        )
     if not check:
         click.echo(f"{out}: {summary}, {_count(len(output.write(files, out)), 'file')} changed")
     elif changes := output.differences(files, out):
@@ -87,7 +93,8 @@ def check(paths: tuple[Path, ...]) -> None:
     from kernloom.generator import catalog
 
     families = catalog.load(paths).families
-    click.echo(f"ok: {_count(sum(len(f.kernels) for f in families), 'kernel')} in {_count(len(families), 'file')}")
+    kernels = sum(len(family.kernels) for family in families)
+    click.echo(f"ok: {_count(kernels, 'kernel')} in {_count(len(families), 'file')}")
 
 
 @main.command()
@@ -102,7 +109,8 @@ def features(specs: Path | None, features: str | None) -> None:
     enabled = resolve(implications, features)
     for flag, implied in implications.items():
         shown = " ".join(tables.features().implies.get(flag, implied))
-        click.echo(f"[{'x' if flag in enabled else ' '}] {flag:20}{f' implies {shown}' if shown else ''}".rstrip())
+        mark = "x" if flag in enabled else " "
+        click.echo(f"[{mark}] {flag:20} implies {shown}" if shown else f"[{mark}] {flag}")
 
 
 @main.command("list")
@@ -114,8 +122,8 @@ def list_kernels(specs: Path | None, features: str | None) -> None:
 
     for family in _select(specs, features).families:
         for selected in family.kernels:
-            kernel = selected.kernel
-            click.echo(f"{kernel.name:22} {family.name:12} {kernel.spec.pattern:7} {dtype_list(selected.dtypes)}")
+            kernel, dtypes = selected.kernel, dtype_list(selected.dtypes)
+            click.echo(f"{kernel.name:22} {family.name:12} {kernel.spec.pattern:7} {dtypes}")
 
 
 @main.command()
@@ -139,11 +147,15 @@ def show(kernel: str, specs: Path | None, dtype: str | None, arch: str, emit: st
     from kernloom.runtime.device import H100
     from kernloom.runtime.dtypes import as_dtype
 
-    function = getattr(kernloom.load(specs) if specs else kernloom.generated, kernel)  # type: ignore[attr-defined]
+    function = getattr(kernloom.load(specs) if specs else kernloom.generated, kernel)
     offered = inspection.record_of(function).dtypes
     chosen = as_dtype(dtype or ("f32" if "f32" in offered else offered[0]))
     for launch in inspection.example_plans(function, chosen, H100._replace(arch=arch))[0].launches:
-        click.echo(launch.program.source if emit == "cuda" else nvrtc.compile_program(launch.program, arch).ptx)
+        click.echo(
+            launch.program.source
+            if emit == "cuda"
+            else nvrtc.compile_program(launch.program, arch).ptx
+        )
 
 
 @main.command()
@@ -157,7 +169,8 @@ def cache(action: str) -> None:
             click.echo(f"{disk_cache.directory()}: removed {_count(disk_cache.clear(), 'kernel')}")
         else:
             sizes = [entry.stat().st_size for entry in disk_cache.entries()]
-            click.echo(f"{disk_cache.directory()}: {_count(len(sizes), 'kernel')}, {sum(sizes) / 2**20:.1f} MiB")
+            summary = f"{_count(len(sizes), 'kernel')}, {sum(sizes) / 2**20:.1f} MiB"
+            click.echo(f"{disk_cache.directory()}: {summary}")
     except OSError as error:
         raise click.ClickException(str(error)) from None
 

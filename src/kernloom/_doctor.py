@@ -46,7 +46,11 @@ def _try(subject: str, probe: Callable[[], str]) -> Finding:
 
 def _libraries() -> str:
     installed = {(each.name or "").lower(): each.version for each in metadata.distributions()}
-    wanted = [name for name in sorted(installed) if name in ("numpy", "torch", "jax") or name.startswith("cupy")]
+    wanted = [
+        name
+        for name in sorted(installed)
+        if name in ("numpy", "torch", "jax") or name.startswith("cupy")
+    ]
     return ", ".join(f"{name} {installed[name]}" for name in wanted)
 
 
@@ -67,5 +71,7 @@ def _gpus() -> str:
 
 def _cache() -> str:
     if cache.usable_directory() is None:
-        raise BackendError(f"{cache.directory()} cannot be used; set KERNLOOM_CACHE_DIR to a private folder")
+        raise BackendError(
+            f"{cache.directory()} cannot be used; set KERNLOOM_CACHE_DIR to a private folder"
+        )
     return str(cache.directory())

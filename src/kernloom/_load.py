@@ -28,14 +28,18 @@ class _MemoryLoader(SourceLoader):
         return self._files[PurePath(path).as_posix().rpartition(f"{_ROOT}/")[2]].encode()
 
 
-def load(path: str | os.PathLike[str], *, features: str | Iterable[str] | None = None) -> ModuleType:
+def load(
+    path: str | os.PathLike[str], *, features: str | Iterable[str] | None = None
+) -> ModuleType:
     """A module with a function for each kernel in a spec file, or in a folder of them.
 
     `features` selects a subset, as for `kernloom generate`. Nothing is written to disk, and a
     kernel is compiled when it is first called. Raises `SpecError` if a spec is broken.
     """
     if not isinstance(path, str | os.PathLike):
-        raise ArgumentTypeError(f"load: path must name a file or a folder, not be a {type(path).__name__}")
+        raise ArgumentTypeError(
+            f"load: path must name a file or a folder, not be a {type(path).__name__}"
+        )
     selection = select(catalog.load([Path(path).expanduser()]), features)
     loader = _MemoryLoader(render.package(selection))
     kernels = ModuleType(Path(path).stem or "kernels", f"The kernels of {path}.")

@@ -5,7 +5,11 @@ from hypothesis import strategies as st
 
 from tests.numerics import small_integers
 
-shapes = st.lists(st.sampled_from([1, 2, 3, 4, 8, 17, 32, 67]), max_size=4).map(tuple).filter(lambda s: np.prod(s) < 40_000)
+shapes = (
+    st.lists(st.sampled_from([1, 2, 3, 4, 8, 17, 32, 67]), max_size=4)
+    .map(tuple)
+    .filter(lambda s: np.prod(s) < 40_000)
+)
 
 
 @st.composite
@@ -15,7 +19,10 @@ def views(draw, shape, dtype, may_broadcast=True):
     order = draw(st.permutations(range(rank)))
     steps = [draw(st.sampled_from([1, 1, 1, 1, 2, -1, *[0] * may_broadcast])) for _ in shape]
     margins = [draw(st.sampled_from([0, 0, 0, 1, 8])) for _ in shape]
-    padded = [max(n * abs(step), 1) + margin for n, step, margin in zip(shape, steps, margins, strict=True)]
+    padded = [
+        max(n * abs(step), 1) + margin
+        for n, step, margin in zip(shape, steps, margins, strict=True)
+    ]
     lead = draw(st.sampled_from([0, 0, 1, 4]))
     flat = small_integers(lead + int(np.prod(padded)), dtype, draw(st.integers(0, 9)))
     whole = flat[lead:].reshape([padded[d] for d in order]).transpose(np.argsort(order))

@@ -32,7 +32,9 @@ def test_transposed_inputs_are_tiled(backend, dtype, shape):
 
 def test_more_transposed_inputs_than_shared_memory_holds(backend, write_spec):
     names = "abcdefgh"
-    spec = write_spec(f"total: {{pattern: map, inputs: [{', '.join(names)}], body: {'+'.join(names)}}}", "[f64]")
+    spec = write_spec(
+        f"total: {{pattern: map, inputs: [{', '.join(names)}], body: {'+'.join(names)}}}", "[f64]"
+    )
     arrays = [small_integers((96, 96), np.float64, seed).T for seed in range(8)]
     arrays[0] = np.ascontiguousarray(arrays[0])
     assert_same(backend.call(kl.load(spec).total, *arrays), sum(arrays))
@@ -63,7 +65,9 @@ def test_a_size_past_65535_in_any_dimension(backend):
 
 
 def test_empty_and_0d(backend):
-    assert backend.call(kl.add, np.zeros((3, 0), np.float32), np.ones((3, 1), np.float32)).shape == (3, 0)
+    assert backend.call(
+        kl.add, np.zeros((3, 0), np.float32), np.ones((3, 1), np.float32)
+    ).shape == (3, 0)
     assert_same(backend.call(kl.add, np.array(2, np.float32), 3), np.float32(5))
 
 
@@ -76,8 +80,14 @@ def test_sixteen_dimensions_and_no_more(backend):
 
 def test_results_keep_a_dense_layout(backend):
     channels_last = small_integers((2, 5, 6, 8)).transpose(0, 3, 1, 2)
-    assert backend.call(kl.add, channels_last, small_integers((8, 1, 1))).strides == channels_last.strides
-    assert backend.call(kl.add, small_integers((8, 1, 1)), channels_last).strides == channels_last.strides
+    assert (
+        backend.call(kl.add, channels_last, small_integers((8, 1, 1))).strides
+        == channels_last.strides
+    )
+    assert (
+        backend.call(kl.add, small_integers((8, 1, 1)), channels_last).strides
+        == channels_last.strides
+    )
 
 
 @pytest.mark.parametrize("size", [2, 200])

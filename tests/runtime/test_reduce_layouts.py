@@ -29,8 +29,12 @@ def variants_for(backend):
 @given(st.data(), shapes, st.sampled_from([np.float32, bf16, np.int8]), st.booleans())
 def test_any_strides_and_dims(backend, data, shape, dtype, keepdim):
     x = data.draw(views(shape, dtype))
-    dims = tuple(data.draw(st.sets(st.sampled_from(range(len(shape))), min_size=1))) if shape else None
-    result = backend.call(kl.sum, x, dims, keepdim=keepdim, dtype="f32", variant=data.draw(variants_for(backend)))
+    dims = (
+        tuple(data.draw(st.sets(st.sampled_from(range(len(shape))), min_size=1))) if shape else None
+    )
+    result = backend.call(
+        kl.sum, x, dims, keepdim=keepdim, dtype="f32", variant=data.draw(variants_for(backend))
+    )
     assert_same(result, x.astype(np.float32).sum(dims, keepdims=keepdim))
 
 
@@ -39,7 +43,9 @@ def test_any_strides_and_dims(backend, data, shape, dtype, keepdim):
 def test_indices_are_row_major_in_any_layout(backend, data, shape):
     x = data.draw(views(shape, np.float32))
     dim = data.draw(st.sampled_from([None, *range(-len(shape), 0)]))
-    assert_same(backend.call(kl.argmax, x, dim, variant=data.draw(variants_for(backend))), x.argmax(dim))
+    assert_same(
+        backend.call(kl.argmax, x, dim, variant=data.draw(variants_for(backend))), x.argmax(dim)
+    )
 
 
 @settings(max_examples=25)
@@ -47,7 +53,9 @@ def test_indices_are_row_major_in_any_layout(backend, data, shape):
 def test_two_inputs_of_different_layouts(backend, write_spec, data, shape):
     a, b = data.draw(views(shape, np.float32)), data.draw(views(shape, np.float16))
     dim = data.draw(st.sampled_from(range(len(shape))))
-    result = backend.call(kl.load(write_spec(SPEC)).dot, a, b, dim, variant=data.draw(variants_for(backend)))
+    result = backend.call(
+        kl.load(write_spec(SPEC)).dot, a, b, dim, variant=data.draw(variants_for(backend))
+    )
     assert_same(result, (a * b).sum(dim))
 
 
@@ -89,7 +97,9 @@ def test_a_fold_may_use_another_folds_result(backend, write_spec, variant, dim):
 
 def test_the_most_folds_fit_in_shared_memory(backend, write_spec):
     body = " + ".join(f"squared_deviations(x * {n})" for n in range(1, 9))
-    many = kl.load(write_spec(f"many: {{pattern: reduce, inputs: [x], body: {body}}}", "[f64]")).many
+    many = kl.load(
+        write_spec(f"many: {{pattern: reduce, inputs: [x], body: {body}}}", "[f64]")
+    ).many
     x = small_integers((600, 64), np.float64)
     expected = 204 * 600 * x.var(0)
     assert_close(backend.call(many, x, 0), expected, 1e-13 * expected)
@@ -118,5 +128,7 @@ def test_forms_of_dim(backend):
 def test_the_same_bits_every_time(backend):
     x = backend.put(np.random.default_rng(0).standard_normal((256, 2048), np.float32))
     for dim in (0, 1, None):
-        runs = {backend.get(kl.var(x, dim)).tobytes() for _ in range(50 if backend.name == "gpu" else 3)}
+        runs = {
+            backend.get(kl.var(x, dim)).tobytes() for _ in range(50 if backend.name == "gpu" else 3)
+        }
         assert len(runs) == 1

@@ -43,7 +43,15 @@ def softplus(x):
 
 def tanhshrink(x):
     """The subtraction would cancel even in extended precision, so small values use the series."""
-    terms = [(1, 3), (-2, 15), (17, 315), (-62, 2835), (1382, 155925), (-21844, 6081075), (929569, 638512875)]
+    terms = [
+        (1, 3),
+        (-2, 15),
+        (17, 315),
+        (-62, 2835),
+        (1382, 155925),
+        (-21844, 6081075),
+        (929569, 638512875),
+    ]
     series = sum(EXACT(a) / b * x ** (2 * k + 3) for k, (a, b) in enumerate(terms))
     return np.where(abs(x) < 0.06, series, x - np.tanh(x))
 
@@ -98,9 +106,27 @@ ROUNDED_ONCE = {
 
 # Within a few units in the last place.
 FEW_ULPS = {
-    **{name: getattr(np, name) for name in "cbrt reciprocal exp exp2 expm1 log log2 log10 log1p hypot".split()},
+    **{
+        name: getattr(np, name)
+        for name in [
+            "cbrt",
+            "reciprocal",
+            "exp",
+            "exp2",
+            "expm1",
+            "log",
+            "log2",
+            "log10",
+            "log1p",
+            "hypot",
+        ]
+    },
     **{name + h: getattr(np, name + h) for name in ("sin", "cos", "tan") for h in ("", "h")},
-    **{f"a{name}{h}": getattr(np, f"arc{name}{h}") for name in ("sin", "cos", "tan") for h in ("", "h")},
+    **{
+        f"a{name}{h}": getattr(np, f"arc{name}{h}")
+        for name in ("sin", "cos", "tan")
+        for h in ("", "h")
+    },
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": erf,
     "erfc": erfc,
@@ -134,11 +160,17 @@ BACKWARD_STABLE = {
     "gelu_tanh": lambda x: x * sigmoid(2 * np.sqrt(2 / PI) * (x + EXACT("0.044715") * x**3)),
 }
 
-# Judged on inputs of moderate size, within a few units of the size of the terms that they add or round.
+# Judged on inputs of moderate size, within a few units of the terms that they add or round.
 ON_MODERATE_INPUTS = {
-    "swiglu": (lambda gate, up: gate * sigmoid(gate) * up, lambda gate, up: abs(gate * sigmoid(gate) * up)),
+    "swiglu": (
+        lambda gate, up: gate * sigmoid(gate) * up,
+        lambda gate, up: abs(gate * sigmoid(gate) * up),
+    ),
     "lerp": (lambda a, b, w: a + w * (b - a), lambda a, b, w: (abs(a) + abs(b)) * (1 + abs(w))),
-    "logaddexp": (np.logaddexp, lambda a, b: abs(np.maximum(a, b)) + softplus(-abs(a - b)) * (1 + abs(a - b))),
+    "logaddexp": (
+        np.logaddexp,
+        lambda a, b: abs(np.maximum(a, b)) + softplus(-abs(a - b)) * (1 + abs(a - b)),
+    ),
 }
 
 PREDICATES = {

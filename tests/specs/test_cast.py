@@ -25,7 +25,13 @@ def near_ties(source, target):
     ties = np.concatenate([(grid[1:] + grid[:-1]) / 2, [1.5 * grid[-1] - 0.5 * grid[-2]]])
     if is_float(source):
         ties = ties.astype(source)
-        return np.concatenate([ties, np.nextafter(ties, source.type(np.inf)), np.nextafter(ties, source.type(-np.inf))])
+        return np.concatenate(
+            [
+                ties,
+                np.nextafter(ties, source.type(np.inf)),
+                np.nextafter(ties, source.type(-np.inf)),
+            ]
+        )
     ties = ties[(ties > np.iinfo(source).min) & (ties < np.iinfo(source).max)].astype(source)
     return np.concatenate([ties, ties + source.type(1), ties - source.type(1)])
 
@@ -45,7 +51,12 @@ def test_every_pair(backend, source, target):
         assert (np.signbit(exact(result)) == np.signbit(exact(x)))[~np.isnan(exact(x))].all()
     elif is_float(x.dtype) and target != "bool":
         info = np.iinfo(wanted)
-        assert_same(result, np.clip(np.trunc(np.nan_to_num(exact(x))), EXACT(info.min), EXACT(info.max)).astype(wanted))
+        assert_same(
+            result,
+            np.clip(np.trunc(np.nan_to_num(exact(x))), EXACT(info.min), EXACT(info.max)).astype(
+                wanted
+            ),
+        )
     else:
         assert_same(result, x.astype(wanted))
 

@@ -30,7 +30,11 @@ def i32(*values):
         ("gelu", (f32(12, -14), "tanh"), f32(12, -0.0)),
         ("softplus", (f32(100),), f32(100)),
         ("softplus", (f32(20), 5), f32(20)),
-        ("logaddexp", (f32(inf, -inf, inf, 3e38), f32(inf, -inf, -inf, 3e38)), f32(inf, -inf, inf, 3e38)),
+        (
+            "logaddexp",
+            (f32(inf, -inf, inf, 3e38), f32(inf, -inf, -inf, 3e38)),
+            f32(inf, -inf, inf, 3e38),
+        ),
         ("lerp", (f32(1e10, 1e10), f32(1, 1), f32(0, 1)), f32(1e10, 1)),
         ("swiglu", (f32(3e38, -3e38, nan), f32(1, 1, 0)), f32(3e38, 0, nan)),
         ("max", (f32(3, nan, 5, nan),), np.float32(nan)),
@@ -46,11 +50,16 @@ def test_known_answers(backend, name, arguments, expected):
 
 
 def test_zeros_keep_their_sign(backend):
-    for name in "sqrt expm1 log1p tanh erf sin trunc silu".split():
+    for name in ["sqrt", "expm1", "log1p", "tanh", "erf", "sin", "trunc", "silu"]:
         for dtype in (np.float16, np.float32):
             result = backend.call(getattr(kl, name), np.array([0.0, -0.0], dtype))
             assert np.signbit(result).tolist() == [False, True], (name, dtype)
 
 
 def test_aliases_are_the_same_kernel():
-    assert (kl.is_nan, kl.hard_swish, kl.modulo, kl.variance) == (kl.isnan, kl.hardswish, kl.remainder, kl.var)
+    assert (kl.is_nan, kl.hard_swish, kl.modulo, kl.variance) == (
+        kl.isnan,
+        kl.hardswish,
+        kl.remainder,
+        kl.var,
+    )

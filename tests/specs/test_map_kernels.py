@@ -23,19 +23,37 @@ from tests.specs import references
 ULPS = 8
 CHEAP_ERROR = 1e-4  # relative, before rounding to 16 or 8 bits
 
-RECORDS = {record.name: record for record in (record_of(getattr(kl, name)) for name in kl.generated.__all__)}
-OWN_TESTS = {"where", "masked_fill", "nan_to_num", "is_normal", "is_subnormal", "floor_divide", "trunc_divide", "cast"}
+RECORDS = {
+    record.name: record
+    for record in (record_of(getattr(kl, name)) for name in kl.generated.__all__)
+}
+OWN_TESTS = {
+    "where",
+    "masked_fill",
+    "nan_to_num",
+    "is_normal",
+    "is_subnormal",
+    "floor_divide",
+    "trunc_divide",
+    "cast",
+}
 
 
 def pairs(names, keep=lambda dtype: True):
     return [
-        (name, dtype) for name in names if name in RECORDS for dtype in RECORDS[name].dtypes if keep(NUMPY[dtype])
+        (name, dtype)
+        for name in names
+        if name in RECORDS
+        for dtype in RECORDS[name].dtypes
+        if keep(NUMPY[dtype])
     ]
 
 
 def float_pairs(table):
     """Integers are left to ON_INTEGERS, unless the kernel turns them into floats."""
-    return [(n, d) for n, d in pairs(table) if is_float(NUMPY[d]) or n not in references.ON_INTEGERS]
+    return [
+        (n, d) for n, d in pairs(table) if is_float(NUMPY[d]) or n not in references.ON_INTEGERS
+    ]
 
 
 def inputs_for(name, dtype):
@@ -58,15 +76,23 @@ def tolerance(size, result, dtype):
     info = np.finfo(compute_type(dtype))
     relative = CHEAP_ERROR if result.itemsize < 4 else ULPS * EXACT(info.eps)
     # A subnormal factor has few digits, and may be multiplied by an input of some hundreds.
-    return np.where(np.isfinite(size), relative * abs(size) + 1024 * EXACT(info.smallest_subnormal), 0)
+    return np.where(
+        np.isfinite(size), relative * abs(size) + 1024 * EXACT(info.smallest_subnormal), 0
+    )
 
 
 def test_every_map_kernel_and_dtype_has_a_reference():
     tables = ("ROUNDED_ONCE", "FEW_ULPS", "BACKWARD_STABLE")
     covered = {pair for table in tables for pair in float_pairs(getattr(references, table))}
-    covered |= {*pairs(references.ON_MODERATE_INPUTS, is_float), *pairs(references.PREDICATES), *pairs(OWN_TESTS)}
+    covered |= {
+        *pairs(references.ON_MODERATE_INPUTS, is_float),
+        *pairs(references.PREDICATES),
+        *pairs(OWN_TESTS),
+    }
     covered |= set(pairs(references.ON_INTEGERS, lambda dtype: not is_float(dtype)))
-    assert covered == set(pairs(name for name, record in RECORDS.items() if record.pattern == "map"))
+    assert covered == set(
+        pairs(name for name, record in RECORDS.items() if record.pattern == "map")
+    )
 
 
 @pytest.mark.parametrize(("name", "dtype"), float_pairs(references.ROUNDED_ONCE))
@@ -77,7 +103,9 @@ def test_correctly_rounded(backend, name, dtype):
     value = references.ROUNDED_ONCE[name](*seen)
     # The reference's own rounding can move a tie of f64's; an fma's can be cancelled into view.
     size = abs(seen[0] * seen[1]) + abs(seen[2]) if name == "fma" else abs(value)
-    slack = np.where(np.isfinite(size), size * np.finfo(EXACT).eps, 0) * (dtype == "f64" or name == "fma")
+    slack = np.where(np.isfinite(size), size * np.finfo(EXACT).eps, 0) * (
+        dtype == "f64" or name == "fma"
+    )
     low, high = (round_to(value + sign * slack, compute_type(dtype)) for sign in (-1, 1))
     assert_between(result, low, high, inputs)
 
@@ -125,7 +153,9 @@ def test_predicates(backend, name, dtype):
     assert_same(backend.call(getattr(kl, name), *inputs), expected)
 
 
-@pytest.mark.parametrize(("name", "dtype"), pairs(references.ON_INTEGERS, lambda dtype: not is_float(dtype)))
+@pytest.mark.parametrize(
+    ("name", "dtype"), pairs(references.ON_INTEGERS, lambda dtype: not is_float(dtype))
+)
 def test_integers_are_exact_and_wrap(backend, name, dtype):
     inputs = inputs_for(name, dtype)
     values = list(map(references.ON_INTEGERS[name], *(array.tolist() for array in inputs)))
@@ -138,7 +168,9 @@ def test_integers_are_exact_and_wrap(backend, name, dtype):
 def test_float_quotients_are_numpys(backend, name, dtype):
     a, b = inputs_for(name, dtype)
     wide = [array.astype(compute_type(dtype)) for array in (a, b)]
-    expected = exact(np.floor_divide(*wide) if name == "floor_divide" else np.trunc(np.divide(*wide)))
+    expected = exact(
+        np.floor_divide(*wide) if name == "floor_divide" else np.trunc(np.divide(*wide))
+    )
     assert_between(backend.call(getattr(kl, name), a, b), expected, expected, (a, b))
 
 
@@ -155,7 +187,9 @@ def test_selection_by_mask(backend, name, dtype):
 def test_normal_and_subnormal_are_of_the_stored_dtype(backend, name, dtype):
     (x,) = inputs_for(name, dtype)
     size, tiny = abs(exact(x)), float(ml_dtypes.finfo(x.dtype).smallest_normal)
-    expected = np.isfinite(size) & (size >= tiny) if name == "is_normal" else (size > 0) & (size < tiny)
+    expected = (
+        np.isfinite(size) & (size >= tiny) if name == "is_normal" else (size > 0) & (size < tiny)
+    )
     assert_same(backend.call(getattr(kl, name), x), expected)
 
 
@@ -163,14 +197,31 @@ def test_normal_and_subnormal_are_of_the_stored_dtype(backend, name, dtype):
 def test_nan_to_num(backend, name, dtype):
     (x,) = inputs_for(name, dtype)
     top = float(ml_dtypes.finfo(x.dtype).max)
-    assert_close(backend.call(kl.nan_to_num, x), np.nan_to_num(exact(x), nan=0, posinf=top, neginf=-top))
-    assert_close(backend.call(kl.nan_to_num, x, 1, 2, 3), np.nan_to_num(exact(x), nan=1, posinf=2, neginf=3))
+    assert_close(
+        backend.call(kl.nan_to_num, x), np.nan_to_num(exact(x), nan=0, posinf=top, neginf=-top)
+    )
+    assert_close(
+        backend.call(kl.nan_to_num, x, 1, 2, 3), np.nan_to_num(exact(x), nan=1, posinf=2, neginf=3)
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
-        *((name, {}) for name in "relu6 hardsigmoid hardswish logsigmoid silu gelu mish selu softsign".split()),
+        *(
+            (name, {})
+            for name in [
+                "relu6",
+                "hardsigmoid",
+                "hardswish",
+                "logsigmoid",
+                "silu",
+                "gelu",
+                "mish",
+                "selu",
+                "softsign",
+            ]
+        ),
         ("gelu", {"approximate": "tanh"}),
         ("leaky_relu", {"negative_slope": 0.3}),
         ("hardtanh", {"min_val": -2, "max_val": 0.5}),
@@ -185,4 +236,6 @@ def test_nan_to_num(backend, name, dtype):
 def test_activations_take_pytorchs_arguments(backend, name, arguments):
     x = np.linspace(-8, 8, 1001)
     expected = getattr(torch.nn.functional, name)(torch.from_numpy(x), **arguments).numpy()
-    np.testing.assert_allclose(backend.call(getattr(kl, name), x, **arguments), expected, rtol=1e-13, atol=1e-14)
+    np.testing.assert_allclose(
+        backend.call(getattr(kl, name), x, **arguments), expected, rtol=1e-13, atol=1e-14
+    )

@@ -5,14 +5,40 @@ import pytest
 
 import kernloom as kl
 from kernloom.runtime.inspection import record_of
-from tests.numerics import EXACT, NUMPY, assert_close, assert_same, bf16, exact, is_float, random_values
+from tests.numerics import (
+    EXACT,
+    NUMPY,
+    assert_close,
+    assert_same,
+    bf16,
+    exact,
+    is_float,
+    random_values,
+)
 
-NAMES = "sum prod mean max min maxabs argmax argmin var std logsumexp".split()
+NAMES = [
+    "sum",
+    "prod",
+    "mean",
+    "max",
+    "min",
+    "maxabs",
+    "argmax",
+    "argmin",
+    "var",
+    "std",
+    "logsumexp",
+]
 VARIANTS = ("per_unit", "per_plane", "per_cube", "multi_cube")
 ULPS = 16
 
 ACCUMULATORS = {"i8": "i32", "i16": "i32", "u8": "u32", "u16": "u32", "bool": "i64"}
-PAIRS = [(name, dtype) for name in NAMES if hasattr(kl, name) for dtype in record_of(getattr(kl, name)).dtypes]
+PAIRS = [
+    (name, dtype)
+    for name in NAMES
+    if hasattr(kl, name)
+    for dtype in record_of(getattr(kl, name)).dtypes
+]
 
 
 def data(name, dtype, shape):
@@ -56,7 +82,9 @@ def check(name, dtype, result, x, dim):
 
 def test_every_reduction_is_listed():
     records = [record_of(getattr(kl, name)) for name in kl.generated.__all__]
-    assert {record.name for record in records if record.pattern == "reduce"} == {name for name, _ in PAIRS}
+    assert {record.name for record in records if record.pattern == "reduce"} == {
+        name for name, _ in PAIRS
+    }
 
 
 @pytest.mark.parametrize(("name", "dtype"), PAIRS)
@@ -99,17 +127,23 @@ def test_nan_wins_and_ties_go_to_the_lowest_index(backend, variant, dim):
     rows[3], rows[4] = -np.inf, np.inf
     x = rows if dim else np.ascontiguousarray(rows.T)
     for name in ("argmax", "argmin", "max", "min"):
-        assert_same(backend.call(getattr(kl, name), x, dim, variant=variant), getattr(np, name)(x, dim))
+        assert_same(
+            backend.call(getattr(kl, name), x, dim, variant=variant), getattr(np, name)(x, dim)
+        )
 
 
 def test_logsumexp_of_infinities(backend):
     x = np.full((5, 4098), -np.inf, np.float32)
     x[1, -2:], x[2, 7], x[3, [5, 4000]], x[4] = 0, np.nan, np.inf, 1e30
-    assert_close(backend.call(kl.logsumexp, x, 1), [-np.inf, np.log(2), np.nan, np.inf, x[4, 0]], 2e-7)
+    assert_close(
+        backend.call(kl.logsumexp, x, 1), [-np.inf, np.log(2), np.nan, np.inf, x[4, 0]], 2e-7
+    )
 
 
 def test_variance_does_not_cancel(backend):
-    assert_close(backend.call(kl.var, np.float32([40000, 40001, 40002, 40003]), correction=0), 1.25, 1e-6)
+    assert_close(
+        backend.call(kl.var, np.float32([40000, 40001, 40002, 40003]), correction=0), 1.25, 1e-6
+    )
     assert_same(backend.call(kl.var, np.full(5000, 3e38, np.float32)), np.float32(0))
     outlier = np.float32([1e6, *np.random.default_rng(0).standard_normal(4999)])
     check("var", "f32", backend.call(kl.var, outlier), outlier, None)
@@ -119,12 +153,21 @@ def test_variance_does_not_cancel(backend):
 def test_means_neither_narrow_nor_wrap(backend):
     assert_same(backend.call(kl.mean, np.full(1000, 100, np.float16)), np.float16(100))
     assert_same(backend.call(kl.mean, np.full(1000, 2**62, np.int64)), np.float32(2**62))
-    assert_same(backend.call(kl.mean, np.full(1000, 2**31 - 1, np.int32), dtype="f64"), np.float64(2**31 - 1))
+    assert_same(
+        backend.call(kl.mean, np.full(1000, 2**31 - 1, np.int32), dtype="f64"),
+        np.float64(2**31 - 1),
+    )
 
 
 def test_an_empty_axis(backend):
     x = np.zeros((2, 0), np.float32)
-    for name, value in (("sum", 0), ("prod", 1), ("mean", np.nan), ("var", np.nan), ("logsumexp", -np.inf)):
+    for name, value in (
+        ("sum", 0),
+        ("prod", 1),
+        ("mean", np.nan),
+        ("var", np.nan),
+        ("logsumexp", -np.inf),
+    ):
         assert_same(backend.call(getattr(kl, name), x, dim=1), np.float32([value, value]))
     for name in ("max", "min", "maxabs", "argmax", "argmin"):
         with pytest.raises(IndexError, match=f"{name}: dim has size 0"):
