@@ -37,10 +37,8 @@ def load(paths: Iterable[Path]) -> Catalog:
 
     families = []
     for source in found:
-        # A broken head should not hide the kernels' problems.
-        dtypes = source.family.dtypes if source.family else None
         checked = [
-            check_kernel(name, kernel, dtypes, library, source.document)
+            check_kernel(name, kernel, source.dtypes, library, source.document)
             for name, kernel in source.kernels.items()
             if kernel
         ]

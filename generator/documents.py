@@ -20,9 +20,11 @@ from kernloom.runtime.errors import SpecError, SpecProblem
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # once aliases are expanded
+_CHARACTERS_PER_VALUE = 100  # long text counts as several, or aliases could multiply it freely
 
 KeyPath = tuple[str | int, ...]
 
+_TOO_DEEP = (f"nested more than {MAX_DEPTH} deep", "flatten it")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -110,10 +112,14 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, composer: _Composer) -
     line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
     if re.match(r" *\t", lines[line - 1]):
         return composer.fatal(line, "a tab is used to indent", "indent with spaces")
-    if re.match(r" *\xa0", lines[line - 1]):
-        return composer.fatal(
-            line, "a no-break space is used to indent", "indent with ordinary spaces"
-        )
+    if lines[line - 1].startswith("```"):
+        return composer.fatal(line, "a Markdown fence is not YAML", "remove the line")
+    # YAML reads a no-break space as text, and so stumbles only on the line after.
+    for near in (max(line - 1, 1), line):
+        if re.match(r" *(\w+:)?\xa0", lines[near - 1]):
+            return composer.fatal(near, "there is a no-break space", "use ordinary spaces")
+    if "nesting depth" in str(error.problem):  # libyaml's scanner runs ahead, and has a limit too
+        return composer.fatal(line, *_TOO_DEEP)
     context = (
         f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
     )
@@ -173,7 +179,9 @@ class _Composer:
             self._admit(node.values, len(path) + node.depth, line, path)
             return node
 
-        self._admit(1, len(path) + 1, line, path)
+        before = self._values
+        length = len(event.value) if isinstance(event, yaml.ScalarEvent) else 0
+        self._admit(1 + length // _CHARACTERS_PER_VALUE, len(path) + 1, line, path)
         if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
             raise self.fatal(line, f"the tag {event.tag} is not supported", "remove it", path)
         if isinstance(event, yaml.ScalarEvent):
@@ -182,10 +190,10 @@ class _Composer:
                 _scalar(event.value) if is_plain else event.value,
                 line,
                 {},
+                self._values - before,
                 keeps_lines=event.style == "|",
             )
         else:
-            before = self._values - 1
             collect = (
                 self._sequence if isinstance(event, yaml.SequenceStartEvent) else self._mapping
             )
@@ -199,7 +207,7 @@ class _Composer:
     def _admit(self, values: int, depth: int, line: int, path: KeyPath) -> None:
         self._values += values
         if depth > MAX_DEPTH:
-            raise self.fatal(line, f"nested more than {MAX_DEPTH} deep", "flatten it", path[:4])
+            raise self.fatal(line, *_TOO_DEEP, path[:4])
         if self._values > MAX_VALUES:
             message = f"the file holds more than {MAX_VALUES:,} values once aliases are expanded"
             raise self.fatal(line, message, "use fewer aliases, or split the file", path[:4])

@@ -42,18 +42,18 @@ class Kernel:
 def check_kernel(
     name: str,
     spec: KernelSpec,
-    family_dtypes: Sequence[str] | None,
+    family_dtypes: Sequence[str],
     library: Library,
     document: Document,
 ) -> Kernel | None:
-    """None once a problem is in `document`. `family_dtypes` is None if they had one."""
+    """None once a problem is in `document`. Without `family_dtypes`, no check needs them."""
 
     def report(path: KeyPath, message: str, suggestion: str) -> None:
         document.report(("kernels", name, *path), message, suggestion)
 
     before = len(document.problems)
-    words = _dtype_words(spec, family_dtypes or spec.dtypes or ["f32"], report)
-    precision = _precision(spec, words, report)
+    words = _dtype_words(spec, family_dtypes, report) if family_dtypes else []
+    precision = _precision(spec, words, report) if words else {}
     accumulators = {dtype: row.accumulator for dtype, row in precision.items()}
     _check_arguments(spec, accumulators, report)
     _check_variants(spec, report)
@@ -98,7 +98,7 @@ def _dtype_words(spec: KernelSpec, family_dtypes: Sequence[str], report: Report)
                 "add it to the family's `dtypes`",
             )
         words += members
-    return words or offered
+    return words
 
 
 def _precision(spec: KernelSpec, words: Sequence[str], report: Report) -> dict[str, Precision]:
@@ -118,6 +118,8 @@ def _precision(spec: KernelSpec, words: Sequence[str], report: Report) -> dict[s
                 f"the kernel does not take {row.input}",
                 suggest(row.input, precision),
             )
+        elif any(earlier.input == row.input for earlier in spec.precision[:position]):
+            report((*path, "input"), f"{row.input} already has a row", "keep one")
         elif row.accumulator == "bool":
             report((*path, "accumulator"), "bool cannot accumulate", "use an integer or a float")
         else:

@@ -13,7 +13,7 @@ from kernloom.generator.names import (
     DTypeSet,
     FlagName,
     PublicName,
-    Word,
+    check_word,
     invalid,
 )
 from kernloom.runtime.layout import MAX_RANK
@@ -24,6 +24,15 @@ MAX_OPERANDS = 24  # inputs, params and results together: their strides fill a l
 
 class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_empty_keys(cls, data: Any) -> Any:
+        """`params:` with nothing under it is as if it were not there."""
+        if not isinstance(data, dict):
+            return data
+        optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
+        return {key: item for key, item in data.items() if item is not None or key not in optional}
 
 
 def _short_form(expand: Callable[[Any], Any], accepted: Any) -> BeforeValidator:
@@ -113,6 +122,7 @@ class ParamSpec(Model):
 
 
 def _choices(values: Any) -> Any:
+    """Checks every item, since Pydantic would give an error for each member of the union."""
     if not isinstance(values, list) or {type(value) for value in values} not in (
         {str},
         {int},
@@ -126,11 +136,11 @@ def _choices(values: Any) -> Any:
         isinstance(n, int) and not -(2**31) < n < 2**31 for n in values
     ):
         raise invalid("a choice is repeated or is too large", "list each once, and within 32 bits")
-    return values
+    return [check_word(value) if isinstance(value, str) else value for value in values]
 
 
 class OptionSpec(Model):
-    choices: Annotated[list[Word | int | bool], BeforeValidator(_choices)] | None = Field(
+    choices: Annotated[list[str | int | bool], BeforeValidator(_choices)] | None = Field(
         None, description="The first is the default. Without choices, the option is a dtype."
     )
     dtype: DTypeName | None = Field(None, description="The default of a dtype option.")

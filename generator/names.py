@@ -59,6 +59,8 @@ def _listing(*words: str) -> Any:
 
 _ASCII = "ASCII letters, digits and underscores"
 
+check_word = _name("[A-Za-z][A-Za-z0-9_]*", _ASCII)
+
 # Families and kernels: they become files, modules and functions.
 PublicName = Annotated[
     str,
@@ -70,7 +72,6 @@ PublicName = Annotated[
 ArgumentName = Annotated[
     str, AfterValidator(_name("[A-Za-z][A-Za-z0-9_]*", _ASCII, *keyword.kwlist, "out", "variant"))
 ]
-Word = Annotated[str, AfterValidator(_name("[A-Za-z][A-Za-z0-9_]*", _ASCII))]
 FlagName = Annotated[
     str, AfterValidator(_name("[a-z][a-z0-9_-]*", "lower-case letters, digits, - and _"))
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from kernloom.generator.render import BANNER
@@ -17,13 +17,16 @@ _MARK = BANNER.partition(".")[0].encode()
 
 def differences(files: Mapping[str, str], folder: Path) -> dict[str, str]:
     """The paths that `write` would touch, and why."""
-    found = dict.fromkeys(sorted(_own_files(folder) - files.keys()), "stale")
-    for name, text in files.items():
-        path = folder / name
-        if not path.is_file():
-            found[name] = "missing"
-        elif path.read_bytes().replace(b"\r\n", b"\n") != text.encode():
-            found[name] = "differs"
+    try:
+        found = dict.fromkeys(sorted(_own_files(folder) - files.keys()), "stale")
+        for name, text in files.items():
+            path = folder / name
+            if not path.is_file():
+                found[name] = "missing"
+            elif path.read_bytes().replace(b"\r\n", b"\n") != text.encode():
+                found[name] = "differs"
+    except OSError as error:
+        raise OutputError(f"{folder} cannot be read: {error}") from error
     return found
 
 
@@ -40,14 +43,28 @@ def write(files: Mapping[str, str], folder: Path) -> dict[str, str]:
             )
         changes = differences(files, folder)
         if changes:
-            folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".kernloom-", dir=folder) as staging:
+            with (
+                _folders_for(folder / name for name in changes),
+                tempfile.TemporaryDirectory(prefix=".kernloom-", dir=folder) as staging,
+            ):
                 _swap_in({name: files.get(name) for name in changes}, folder, Path(staging))
     except OutputError:
         raise
     except OSError as error:
         raise OutputError(f"nothing was written to {folder}: {error}") from error
     return changes
+
+
+@contextlib.contextmanager
+def _folders_for(paths: Iterable[Path]) -> Iterator[None]:
+    """Makes the folders that are missing, and removes them again on failure."""
+    with contextlib.ExitStack() as undo:
+        for folder in sorted({parent for path in paths for parent in path.parents}):
+            if not folder.is_dir():
+                folder.mkdir()
+                undo.callback(folder.rmdir)
+        yield
+        undo.pop_all()
 
 
 def _swap_in(changes: Mapping[str, str | None], folder: Path, staging: Path) -> None:
@@ -59,7 +76,6 @@ def _swap_in(changes: Mapping[str, str | None], folder: Path, staging: Path) -> 
     try:
         for number, (name, text) in enumerate(changes.items()):
             path, old = folder / name, staging / f"{number}.old"
-            path.parent.mkdir(exist_ok=True)
             if path.exists():
                 os.replace(path, old)
             undo.append((path, old))

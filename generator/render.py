@@ -83,7 +83,7 @@ def _description(selected: SelectedKernel) -> str:
     spec = selected.kernel.spec
     paragraphs = [
         spec.doc.strip() or f"The {spec.pattern} kernel `{selected.kernel.name}`.",
-        textwrap.indent(spec.body.strip(), "    "),
+        "\n".join(f"    {line}".rstrip() for line in spec.body.strip().split("\n")),
         f"Returns {', '.join(spec.results)}." if spec.results else "",
         textwrap.fill(f"dtypes: {', '.join(selected.dtypes)}.", _LINE_LENGTH - 4),
     ]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,13 +21,14 @@ class Source:
     document: Document
     family: FamilySpec | None
     kernels: dict[str, KernelSpec | None]
+    dtypes: Sequence[str] = ()  # the family's, unless they have a problem
 
 
 def spec_files(path: Path) -> list[Path]:
     """A file, or a folder's YAML files without those that editors and systems hide there."""
-    if not path.is_dir():
-        return [path]
     try:
+        if not path.is_dir():
+            return [path]
         files = sorted(
             file
             for file in path.iterdir()
@@ -47,7 +49,12 @@ def read_all(paths: Iterable[Path]) -> tuple[list[Source], list[SpecProblem]]:
     """The sources, and the problems of files that gave none."""
     sources: list[Source] = []
     unreadable: list[SpecProblem] = []
-    files = {file.absolute(): file for path in paths for file in spec_files(path)}
+    files: dict[str, Path] = {}
+    for path in paths:
+        try:
+            files |= {os.path.realpath(file): file for file in spec_files(path)}
+        except SpecError as error:
+            unreadable += error.problems
     for file in files.values():
         try:
             sources.append(_read(file))
@@ -65,7 +72,7 @@ def _read(file: Path) -> Source:
         )
         return Source(document, None, {})
     if family := validate(FamilySpec, data, document):
-        return Source(document, family, dict(family.kernels))
+        return Source(document, family, dict(family.kernels), family.dtypes)
 
     # Validating piece by piece finds the same problems again, so they go to a scratch document.
     scratch = Document(document.file, document.root)
@@ -75,5 +82,13 @@ def _read(file: Path) -> Source:
         for name, kernel in (listed.items() if isinstance(listed, dict) else ())
     }
     placeholder = {"kernel": {"pattern": "map", "inputs": ["x"], "body": "x"}}
-    head = {**known_part(FamilySpec, data), "version": 1, "kernels": placeholder}
-    return Source(document, validate(FamilySpec, head, scratch), kernels)
+    sound = {"version": 1, "family": "family", "dtypes": ["all"], "kernels": placeholder}
+    head = {
+        key: value
+        for key, value in data.items()
+        if key != "kernels" and validate(FamilySpec, {**sound, key: value}, scratch)
+    }
+    family = FamilySpec.model_validate({**sound, **head})
+    return Source(
+        document, family if "family" in head else None, kernels, family.dtypes * ("dtypes" in head)
+    )

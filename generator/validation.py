@@ -33,19 +33,16 @@ _EXPECTED = {
 }
 
 
-def validate(model: type[M], data: Any, document: Document, at: KeyPath = ()) -> M | None:
+def validate(model: type[M], data: Any, document: Document) -> M | None:
     """The model, or None once the document has been told why not."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
         for detail in error.errors():
-            # Pydantic adds steps of its own for a mapping's keys and a union's members.
-            path = (
-                *at,
-                *(step for step in detail["loc"] if not re.fullmatch(r".*\[.*\]", str(step))),
-            )
-            if not (detail["type"] in _EXPECTED and "choices" in path[-3:-1]):
-                document.report(path, *_reword(detail, path))
+            path = detail["loc"]
+            if path[-1:] == ("[key]",) and detail["type"] == "spec":  # Pydantic's mark for a name
+                path = path[:-1]
+            document.report(path, *_reword(detail, path))
         return None
 
 
@@ -73,18 +70,18 @@ def _reword(detail: ErrorDetails, path: KeyPath) -> tuple[str, str]:
     if kind == "extra_forbidden":
         return f"unknown key {repr(path[-1])[:70]}", suggest(path[-1], _keys_allowed_at(path))
     if kind == "missing":
-        return f"the key '{path[-1]}' is missing", "add `version: 1`" if path == (
-            "version",
-        ) else "add it"
+        hint = "add `version: 1`" if path == ("version",) else "add it"
+        return f"the key '{path[-1]}' is missing", hint
+    if path == ("version",) and isinstance(given, str):
+        return f"expected a number, got the text {shown}", "write `version: 1`"
     if path == ("version",):
-        return f"version {shown} is unknown", "this release reads version 1"
+        return f"version {shown} is unknown", "write `version: 1`, which this release reads"
     if kind == "literal_error":
-        return f"{shown} is not offered", suggest(
-            given, re.split(", | or ", context["expected"].replace("'", ""))
-        )
-    if kind in _EXPECTED:
+        offered = re.split(", | or ", context["expected"].replace("'", ""))
+        return f"{shown} is not offered", suggest(given if isinstance(given, str) else "", offered)
+    if kind in _EXPECTED and given is not None:
         return f"expected {_EXPECTED[kind][0]}, got {shown}", _EXPECTED[kind][1]
-    if kind in ("too_short", "string_too_short"):
+    if given is None or kind in ("too_short", "string_too_short"):
         return "it is empty", "fill it in"
     if kind == "string_too_long":
         return (

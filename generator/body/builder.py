@@ -33,7 +33,7 @@ class Builder:
         self._nodes: dict[tuple[Any, ...], Node] = {}
         # The lowest category that each variable may have. `acc=` may name any number type.
         self._floors = {
-            "T": min(DTYPES[name].category for name in accumulators),
+            "T": min((DTYPES[name].category for name in accumulators), default=Category.FLOAT),
             "A": Category.INTEGER,
             "I": Category.INTEGER,
             **{name: dtype.category for name, dtype in DTYPES.items()},
@@ -177,7 +177,8 @@ class Builder:
                 raise BodyError(
                     f"`{primitive.name}` needs integers or bools, but gets {dtype} "
                     f"when the inputs are {name}",
-                    "put comparisons in brackets, `cast` first, or narrow `dtypes`",
+                    "write a power as `**`; " * (primitive.name == "^")
+                    + "put comparisons in brackets, `cast` first, or narrow `dtypes`",
                 )
 
     def _accumulator_of(self, term: TypeTerm) -> TypeTerm:

@@ -144,16 +144,19 @@ def _option(build: Builder, name: str, option: OptionSpec, value: Value) -> Valu
         choice = option.choices[0]
         return choice if isinstance(choice, str) else build.literal(choice)
     if isinstance(value, WordOption) and set(value.choices) <= set(option.choices):
-        return value
+        others = tuple(str(word) for word in option.choices if word not in value.choices)
+        return WordOption(value.name, value.choices, others)
     if (
         isinstance(value, Node)
         and value.op is not Op.LITERAL
         and not isinstance(option.default, str)
     ):
         return value
-    if (value.value if isinstance(value, Node) else value) not in option.choices:
+    given = value.value if isinstance(value, Node) and value.op is Op.LITERAL else value
+    if given not in option.choices:
+        word = given if isinstance(given, str) else ""
         raise BodyError(
-            f"that is not a choice of `{name}`", suggest(value, map(str, option.choices))
+            f"that is not a choice of `{name}`", suggest(word, map(str, option.choices))
         )
     return value
 

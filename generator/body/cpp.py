@@ -73,7 +73,7 @@ class _Names:
         base = wanted if re.fullmatch(r"[A-Za-z]\w{0,63}", wanted, re.ASCII) else "value"
         name = (
             base
-            if base.islower() and base not in _RESERVED and not base.endswith("_body")
+            if base.islower() and base not in _RESERVED and not base.endswith(("_body", "_kernel"))
             else f"{base}_"
         )
         number = 1

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import reduce
+from contextlib import contextmanager, suppress
+from functools import lru_cache, reduce
 from itertools import pairwise
 
 from kernloom.generator.body import calls
@@ -70,11 +70,13 @@ def parse(
     return Body(inputs, results, parser.names, parser.build.is_float)
 
 
-def _statements(text: str) -> list[ast.stmt]:
+@lru_cache(maxsize=256)
+def _statements(text: str) -> Sequence[ast.stmt]:
+    """A body's statements, with a last expression turned into a `return`."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse(text.rstrip().lstrip(" \t")).body
+            statements = ast.parse(text.rstrip().lstrip(" \t")).body
     except SyntaxError as syntax:
         error = BodyError(
             f"invalid syntax: {syntax.msg}",
@@ -86,13 +88,31 @@ def _statements(text: str) -> list[ast.stmt]:
         raise BodyError(
             "the body is nested too deeply, or is not text", "split it with assignments"
         ) from None
+    if statements and isinstance(last := statements[-1], ast.Expr):
+        statements[-1] = ast.copy_location(ast.Return(last.value), last)
+    _refuse_dead_code(statements)
+    return statements
+
+
+def _refuse_dead_code(statements: Sequence[ast.stmt]) -> None:
+    blocks = [statements]
+    for block in blocks:
+        for statement, following in pairwise(block):
+            if isinstance(statement, ast.Return):
+                error = BodyError("nothing after `return` is reached", "remove it, or indent it")
+                error.line = following.lineno
+                raise error
+        blocks += (
+            side for each in block if isinstance(each, ast.If) for side in (each.body, each.orelse)
+        )
 
 
 def _shown(node: ast.AST) -> str:
     """A short quotation. Deep expressions are not printed, which would recurse."""
-    return (
-        ast.unparse(node).partition("\n")[0][:60] if sum(1 for _ in ast.walk(node)) < 50 else "..."
-    )
+    if sum(1 for _ in ast.walk(node)) < 50:
+        with suppress(ValueError):  # an integer of thousands of digits
+            return ast.unparse(node).partition("\n")[0][:60]
+    return "..."
 
 
 class _Parser:
@@ -108,10 +128,7 @@ class _Parser:
         if any(caller.kernel is callee.kernel for caller in self._callers):
             raise BodyError(f"`{callee.name}` calls itself", "break the cycle")
         self._callers.append(callee)
-        statements = _statements(callee.kernel.body)
-        if statements and isinstance(last := statements[-1], ast.Expr):
-            statements[-1] = ast.copy_location(ast.Return(last.value), last)
-        outcome = self._block(statements, scope)
+        outcome = self._block(_statements(callee.kernel.body), scope)
         if not isinstance(outcome, tuple):
             raise BodyError(
                 "the body does not always give a result", "end it with an expression or `return`"
@@ -149,11 +166,13 @@ class _Parser:
             rest = statements[position + 1 :]
             with self._at(statement):
                 match statement:
+                    case ast.Return(value=None | ast.Tuple(elts=[])):
+                        raise BodyError("`return` needs a value", _LANGUAGE)
+                    case ast.Return(value=ast.Tuple(elts=elements)):
+                        return tuple(self._node(element, scope) for element in elements)
                     case ast.Return(value=ast.expr() as value):
                         result = self._value(value, scope)
                         parts = result if isinstance(result, tuple) else (result,)
-                        if not parts:
-                            raise BodyError("`return` needs a value", _LANGUAGE)
                         return tuple(as_node(part, _shown(value)) for part in parts)
                     case ast.Assign(targets=targets, value=value):
                         assigned = self._value(value, scope)
@@ -240,7 +259,7 @@ class _Parser:
                     return constant
                 case ast.Name(id=name):
                     return self._lookup(name, scope)
-                case ast.Tuple(elts=elements):
+                case ast.Tuple(elts=[_, *_] as elements):
                     return tuple(self._value(element, scope) for element in elements)
                 case ast.Attribute(value=owner, attr="dtype"):
                     term = self.build.settle(self._node(owner, scope)).type
@@ -361,6 +380,8 @@ class _Parser:
         ):
             if isinstance(option, str):
                 equal = self.build.literal(option == word)
+            elif word in option.never_chosen:
+                equal = self.build.literal(False)
             elif word in option.choices:
                 equal = self.build.node(Op.CHOSEN, TRUTH, value=(option.name, word))
             else:
@@ -380,8 +401,12 @@ class _Parser:
     def _call(self, name: str, call: ast.Call, scope: Scope) -> Value:
         """A name is a neighbouring kernel, else a primitive, else a built-in kernel."""
         caller = self._callers[-1]
-        callee = caller.library.own(name) if name != caller.name else None
-        if name in ("max", "min") and len(call.args) == 2:
+        callee = caller.library.own(name)
+        is_callers_name = callee is not None and callee.kernel is caller.kernel
+        if is_callers_name:
+            callee = None
+        takes_two = callee is not None and len(calls.positional_names(callee.kernel)) > 1
+        if name in ("max", "min") and len(call.args) == 2 and not takes_two:
             name, callee = f"{name}imum", None
         if callee is None and (primitive := self._primitive(name, call, scope)):
             arity, make = primitive
@@ -395,7 +420,7 @@ class _Parser:
             return make()
         callee = callee or caller.library.built_in(name)
         if callee is None:
-            if name == caller.name:
+            if is_callers_name:
                 raise BodyError(f"`{name}` calls itself", "break the cycle")
             known = [*FUNCTIONS, *FOLDS, *LIMITS, "where", "cast", "count", *caller.library.names()]
             raise BodyError(f"unknown function '{name}'", suggest(name, known))
@@ -404,6 +429,8 @@ class _Parser:
         keywords = {
             keyword.arg or "**": self._value(keyword.value, scope) for keyword in call.keywords
         }
+        if len(keywords) < len(call.keywords):
+            raise BodyError(f"`{name}` is given an argument twice", "keep one")
         inner_scope = calls.inner_scope(self.build, callee, args, keywords)
         try:
             results = self.run(callee, inner_scope)

@@ -18,6 +18,7 @@ class DTypeValue:
 class WordOption:
     name: str
     choices: tuple[str, ...]
+    never_chosen: tuple[str, ...] = ()  # a callee's further choices, which its body may name
 
 
 @dataclass(frozen=True)
