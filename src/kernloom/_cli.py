@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +39,9 @@ class _Commands(click.Group):
 @click.version_option(kernloom.__version__)
 def main() -> None:
     """GPU kernels from a few lines of YAML."""
+    # A spec's docs and path may hold characters that the terminal's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _select(specs: Path | None, features: str | None) -> Selection:
@@ -131,7 +136,8 @@ def schema() -> None:
     """Print the JSON Schema of a spec, for editors."""
     from kernloom.generator.models import FamilySpec
 
-    click.echo(json.dumps(FamilySpec.model_json_schema(), indent=2))
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    click.echo(json.dumps(dialect | FamilySpec.model_json_schema(), indent=2))
 
 
 @main.command()
@@ -147,7 +153,11 @@ def show(kernel: str, specs: Path | None, dtype: str | None, arch: str, emit: st
     from kernloom.runtime.device import H100
     from kernloom.runtime.dtypes import as_dtype
 
-    function = getattr(kernloom.load(specs) if specs else kernloom.generated, kernel)
+    kernels = kernloom.load(specs) if specs else kernloom.generated
+    # A module has other attributes too; its hook words the error for a name that is no kernel.
+    function = (
+        getattr(kernels, kernel) if kernel in kernels.__all__ else kernels.__getattr__(kernel)
+    )
     offered = inspection.record_of(function).dtypes
     chosen = as_dtype(dtype or ("f32" if "f32" in offered else offered[0]))
     for launch in inspection.example_plans(function, chosen, H100._replace(arch=arch))[0].launches:

@@ -40,7 +40,11 @@ def load(
         raise ArgumentTypeError(
             f"load: path must name a file or a folder, not be a {type(path).__name__}"
         )
-    selection = select(catalog.load([Path(path).expanduser()]), features)
+    if not isinstance(features, Iterable | None):
+        raise ArgumentTypeError(
+            f"load: features must be a string or a list of flags, not a {type(features).__name__}"
+        )
+    selection = select(catalog.load([Path(os.path.expanduser(path))]), features)
     loader = _MemoryLoader(render.package(selection))
     kernels = ModuleType(Path(path).stem or "kernels", f"The kernels of {path}.")
     for family in selection.families:

@@ -1,0 +1,182 @@
+import json
+import re
+
+import pytest
+import yaml
+
+from kernloom.generator import tables
+from kernloom.runtime.backends import nvrtc
+from kernloom.runtime.errors import BackendError
+from tests.backends import ROOT, run_python
+from tests.generator.support import BLOCKS, command, kernel, snapshot
+
+
+@pytest.fixture
+def needs_nvrtc():
+    try:
+        nvrtc.version()
+    except BackendError:
+        pytest.skip("needs NVRTC")
+
+
+def test_generate_warns_if_nothing_is_selected(tmp_path):
+    printed = command("generate", "--specs", BLOCKS, "--features", "dtype-f16", "--out", tmp_path)
+    assert "select no kernel" in printed
+
+
+def test_generate_refuses_an_unknown_flag(tmp_path):
+    arguments = ("--specs", BLOCKS, "--features", "kernel-blok", "--out", tmp_path)
+    assert "did you mean 'kernel-blocks'?" in command("generate", *arguments, exit_code=1)
+    assert not snapshot(tmp_path)
+
+
+def test_generate_keeps_other_specs_out_of_the_built_in_package(write_spec, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "BUILT_IN", tmp_path.resolve() / "specs")
+    monkeypatch.chdir(tmp_path)
+    assert "give --out" in command("generate", "--specs", write_spec(kernel("x")), exit_code=2)
+    assert not (tmp_path / "generated").exists()
+
+
+def test_check_takes_its_paths_as_one_set(write_spec, tmp_path):
+    caller, callee = write_spec(kernel("g(x)")), write_spec(kernel("x", name="g"), family="other")
+    assert command("check", caller, callee) == "ok: 2 kernels in 2 files\n"
+    assert command("check", caller, tmp_path / ".." / tmp_path.name) == "ok: 2 kernels in 2 files\n"
+    assert "unknown function 'g'" in command("check", caller, exit_code=1)
+
+
+def test_check_prints_a_line_for_every_problem(write_spec, tmp_path):
+    path, empty = write_spec(kernel("xx", parms="{}")), tmp_path / "empty"
+    empty.mkdir()
+    assert command("check", path, empty, exit_code=1).splitlines() == [
+        f"{empty}:1: the folder has no .yaml file; check the path",
+        f"{path}:7: kernels.f.body: unknown name 'xx'; did you mean 'x'?",
+        f"{path}:10: kernels.f.parms: unknown key 'parms'; did you mean 'params'?",
+    ]
+
+
+@pytest.mark.parametrize("words", [["features"], ["list"], ["show", "f"]])
+def test_commands_report_a_broken_spec(write_spec, words):
+    path = write_spec(kernel("y"))
+    assert command(*words, "--specs", path, exit_code=1).startswith(f"{path}:7: ")
+
+
+def test_features_marks_what_a_selection_implies():
+    printed = command("features", "--features", "kernel-scalar dtype-f8")
+    assert {*re.findall(r"\[x\] (\S+)", printed)} == {
+        *("kernel-scalar", "kernel-elementwise", "dtype-f8", "dtype-f8e4m3", "dtype-f8e5m2")
+    }
+    assert "[ ] dtype-f32\n" in printed
+
+
+def test_list(write_spec):
+    kernels = kernel("x") + kernel("sum(x)", name="g", pattern="reduce", dtypes="[signed, f16]")
+    path = write_spec(kernels + kernel("x", name="h", private="true"), "[all]")
+    assert [line.split(None, 3) for line in command("list", "--specs", path).splitlines()] == [
+        ["f", "mine", "map", "all"],
+        ["g", "mine", "reduce", "signed, f16"],
+    ]
+
+
+@pytest.fixture(scope="module")
+def validator():
+    jsonschema = pytest.importorskip("jsonschema")
+    schema = json.loads(command("schema"))
+    kind = jsonschema.validators.validator_for(schema, default=None)
+    kind.check_schema(schema)
+    return kind(schema)
+
+
+class EditorLoader(yaml.SafeLoader):
+    """Editors read YAML 1.2, where 1e-5 is a number."""
+
+
+EditorLoader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"-?[0-9.]+e-?[0-9]+$"), list("-0123456789")
+)
+
+
+@pytest.mark.parametrize("path", [BLOCKS, *sorted(ROOT.glob("specs/*.yaml"))], ids=lambda p: p.name)
+def test_the_schema_accepts_real_specs(validator, path):
+    validator.validate(yaml.load(path.read_text("utf-8"), EditorLoader))
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_valid"),
+    [
+        ({"inputs": "[x, c: bool, w: optional]", "results": "[y: f16]"}, True),
+        ({"params": "{a: 1, b: null, c: true, d: {default: 1, dtype: i8}}"}, True),
+        ({"options": "{a: [b, c], d: [1, 2], e: true, f: dtype, g: {dtype: f16}}"}, True),
+        ({"when": "{any: [a, [b], {not: c}]}", "variants": "[linear, tiled: a]"}, True),
+        ({"parms": "{}"}, False),
+        ({"pattern": "mop"}, False),
+        ({"dtypes": "[f33]"}, False),
+        ({"params": "{a: fast}"}, False),
+        ({"when": "{anny: [a]}"}, False),
+    ],
+)
+def test_the_schema_knows_short_forms_and_typos(validator, write_spec, keys, is_valid):
+    spec = yaml.safe_load(write_spec(kernel("x", **keys)).read_text())
+    assert validator.is_valid(spec) == is_valid
+
+
+def test_show_prints_one_kernel_for_one_dtype():
+    source = command("show", "l2_norm", "--specs", BLOCKS, "--dtype", "bfloat16")
+    assert "struct l2_norm_body" in source
+    assert "kl::bf16" in source
+    assert "leaky_gate" not in source
+
+
+def test_show_compiles_ptx_for_the_chosen_gpu(needs_nvrtc):
+    ptx = command("show", "sqrt", "--emit", "ptx", "--arch", "sm_80", "--dtype", "f64")
+    assert ".target sm_80" in ptx
+    assert "sqrt.rn.f64" in ptx
+    assert "sm_1" in command("show", "sqrt", "--emit", "ptx", "--arch", "sm_1", exit_code=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["sofplus"], "did you mean 'softplus'?"),
+        (["__name__"], "there is no kernel '__name__'"),
+        (["reduction"], "there is no kernel 'reduction'"),
+        (["exp", "--dtype", "f33"], "did you mean 'f32'?"),
+        (["cosine", "--specs", BLOCKS, "--dtype", "i8"], "expected one of f16, bf16, f32"),
+    ],
+)
+def test_show_refuses(arguments, words):
+    assert words in command("show", *arguments, exit_code=1)
+
+
+def test_show_escapes_what_the_terminal_cannot_print(write_spec):
+    path = write_spec(kernel("x", doc="∑ of x"))
+    script = f"from kernloom._cli import main; main(['show', 'f', '--specs', {str(path)!r}])"
+    assert "/// \\u2211 of x" in run_python(script, PYTHONIOENCODING="cp1252")
+
+
+def test_doctor_compiles_into_the_cache_and_clear_spares_other_files(tmp_path, monkeypatch):
+    folder = tmp_path / "cache"
+    monkeypatch.setenv("KERNLOOM_CACHE_DIR", str(folder))
+    assert command("cache") == f"{folder}: 0 kernels, 0.0 MiB\n"
+    report = run_python("from kernloom._cli import main; main(['doctor'])")
+    assert "ok  C++ compiler" in report
+    assert f"ok  cache         {folder}" in report
+
+    entries = len(snapshot(folder))
+    assert entries > 0
+    (folder / "notes.txt").write_text("mine")
+    assert f": {entries} kernel" in command("cache", "info")
+    assert f"removed {entries} kernel" in command("cache", "clear")
+    assert snapshot(folder) == {"notes.txt": b"mine"}
+
+
+def test_doctor_fails_if_nothing_can_run():
+    script = """
+        from kernloom._cli import main
+        try:
+            main(['doctor'])
+        except SystemExit as exit:
+            print('exit', exit.code)
+    """
+    report = run_python(script, CXX="no-such-compiler", CUDA_VISIBLE_DEVICES="")
+    assert "--  C++ compiler  CXX is set to 'no-such-compiler'" in report
+    assert "exit 1" in report
