@@ -5,18 +5,8 @@ import pytest
 import yaml
 
 from kernloom.generator import tables
-from kernloom.runtime.backends import nvrtc
-from kernloom.runtime.errors import BackendError
 from tests.backends import ROOT, run_python
-from tests.generator.support import BLOCKS, command, kernel, snapshot
-
-
-@pytest.fixture
-def needs_nvrtc():
-    try:
-        nvrtc.version()
-    except BackendError:
-        pytest.skip("needs NVRTC")
+from tests.generator.support import BLOCKS, command, kernel, skip_without_nvrtc, snapshot
 
 
 def test_generate_warns_if_nothing_is_selected(tmp_path):
@@ -126,7 +116,8 @@ def test_show_prints_one_kernel_for_one_dtype():
     assert "leaky_gate" not in source
 
 
-def test_show_compiles_ptx_for_the_chosen_gpu(needs_nvrtc):
+def test_show_compiles_ptx_for_the_chosen_gpu():
+    skip_without_nvrtc()
     ptx = command("show", "sqrt", "--emit", "ptx", "--arch", "sm_80", "--dtype", "f64")
     assert ".target sm_80" in ptx
     assert "sqrt.rn.f64" in ptx
@@ -136,10 +127,10 @@ def test_show_compiles_ptx_for_the_chosen_gpu(needs_nvrtc):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["sofplus"], "did you mean 'softplus'?"),
+        (["cosin", "--specs", BLOCKS], "did you mean 'cosine'?"),
         (["__name__"], "there is no kernel '__name__'"),
         (["reduction"], "there is no kernel 'reduction'"),
-        (["exp", "--dtype", "f33"], "did you mean 'f32'?"),
+        (["cosine", "--specs", BLOCKS, "--dtype", "f33"], "did you mean 'f32'?"),
         (["cosine", "--specs", BLOCKS, "--dtype", "i8"], "expected one of f16, bf16, f32"),
     ],
 )

@@ -51,9 +51,10 @@ def test_arguments_of_the_wrong_type(path, features, culprit):
 
 
 def test_the_package_lists_its_names_and_suggests_them():
-    assert {"load", "SpecError", "explain", "add", "sum"} <= {*dir(kl)}
-    with pytest.raises(AttributeError, match="did you mean 'sigmoid'"):
-        kl.sigmiod  # noqa: B018
+    name = max(kl.generated.__all__, key=len)  # of whichever kernels --features selects
+    assert {"load", "SpecError", "explain", name} <= {*dir(kl)}
+    with pytest.raises(AttributeError, match=f"did you mean '{name}'"):
+        getattr(kl, f"{name}q")
 
 
 def test_calling_a_kernel_imports_no_heavy_library():

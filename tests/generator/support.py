@@ -9,6 +9,8 @@ import kernloom as kl
 from kernloom._cli import main
 from kernloom.generator import catalog, render
 from kernloom.generator.selection import select
+from kernloom.runtime.backends import nvrtc
+from kernloom.runtime.errors import BackendError
 from tests.backends import ROOT
 
 BLOCKS = ROOT / "examples" / "blocks.yaml"
@@ -61,3 +63,10 @@ def command(*arguments, exit_code=0):
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == exit_code, result.output
     return result.output
+
+
+def skip_without_nvrtc():
+    try:
+        nvrtc.version()
+    except BackendError:
+        pytest.skip("needs NVRTC")

@@ -1,6 +1,7 @@
 """What bodies compute. Kernels give several results, since each one costs a compile."""
 
 import inspect
+import itertools
 
 import ml_dtypes
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import kernloom as kl
-from tests.generator.support import files_of, kernel, quoted
+from tests.generator.support import command, files_of, kernel, quoted, skip_without_nvrtc
 
 # Quarters, so that sums and products are exact in any order.
 X = np.array([-2.5, -1, -0.25, 0, 0.5, 1, 1.75, 3], np.float32)
@@ -222,9 +223,12 @@ AWKWARD = [
 ]
 
 
-@pytest.mark.parametrize("role", ["params", "options", "locals"])
-@pytest.mark.parametrize("pattern", ["map", "reduce"])
-def test_awkward_names(write_spec, role, pattern):
+@pytest.fixture(
+    params=list(itertools.product(["params", "options", "locals"], ["map", "reduce"])), ids="-".join
+)
+def awkward_spec(request, write_spec):
+    """A spec that adds n, or n times its input, under the nth name; and what it gives for Y."""
+    role, pattern = request.param
     names = {"params": AWKWARD[:20], "options": AWKWARD[:-3], "locals": AWKWARD}[role]
     body = "h = y if x is None else x\n"
     for n, name in enumerate(names, 1):
@@ -233,9 +237,19 @@ def test_awkward_names(write_spec, role, pattern):
     keys = {} if role == "locals" else {role: f"{{{', '.join(values)}}}"}
     body += "sum(h), max(h)" if pattern == "reduce" else "h, -h"
     text = kernel(body, "[y, x: optional]", name="bool", pattern=pattern, **keys)
-    f = kl.load(write_spec(text, "[f32]", family="int")).bool
     h = Y + sum(range(len(names) + 1)) * (Y if role == "locals" else 1)
-    assert_results(f(Y), *((h.sum(), h.max()) if pattern == "reduce" else (h, -h)))
+    expected = (h.sum(), h.max()) if pattern == "reduce" else (h, -h)
+    return write_spec(text, "[f32]", family="int"), expected
+
+
+def test_awkward_names(awkward_spec):
+    path, expected = awkward_spec
+    assert_results(kl.load(path).bool(Y), *expected)
+
+
+def test_awkward_names_compile_for_a_gpu(awkward_spec):
+    skip_without_nvrtc()
+    assert "bool_kernel" in command("show", "bool", "--specs", awkward_spec[0], "--emit", "ptx")
 
 
 def test_awkward_inputs_by_keyword(load):
