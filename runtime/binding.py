@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
-from threading import Thread
+from threading import Timer
 from typing import Any
 
 from kernloom.runtime.arrays.kind import Kind
@@ -18,6 +18,9 @@ from kernloom.runtime.records import Record
 
 # Takes a call's inputs, the values of their slots (and of `out`'s), and `out`; gives the result.
 Call = Callable[[Sequence[Any], list[Any], Any], Any]
+
+# NVRTC parses one program at a time, and a plan's first has the longest way to go after that.
+_HEAD_START_SECONDS = 0.01
 
 
 def plan_around_overlap(record: Record, request: Request) -> Plan:
@@ -91,7 +94,10 @@ def _runner(plan: Plan, kind: Kind, gpu: int | None, backend: Backend) -> Runner
         if settle:
             settle()
 
-    return run
+    def run_only_launch(inputs: Sequence[Any], values: list[Any]) -> None:
+        launchers[0](values, current_stream())
+
+    return run if len(launchers) != 1 or fitters or workspaces or settle else run_only_launch
 
 
 def _load_side_by_side(programs: Sequence[Program], backend: Backend) -> None:
@@ -103,9 +109,10 @@ def _load_side_by_side(programs: Sequence[Program], backend: Backend) -> None:
 
     missing = [program for program in programs if program not in backend.functions]
     if len(missing) > 1:
-        helpers = [Thread(target=load_quietly, args=(program,)) for program in missing[1:]]
+        helpers = [Timer(_HEAD_START_SECONDS, load_quietly, [program]) for program in missing[1:]]
         for helper in helpers:
             helper.start()
         load_quietly(missing[0])
         for helper in helpers:
+            helper.cancel()  # if it has not begun, the disk cache is warm
             helper.join()

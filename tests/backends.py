@@ -68,6 +68,13 @@ class Gpu:
         return tuple(map(self.get, result)) if isinstance(result, tuple) else self.get(result)
 
 
+class DLPackOnly:
+    """An array of a library that kernloom does not know."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
 def start_python(script, cwd=None, **environment):
     """A new interpreter that finds this checkout."""
     paths = [str(ROOT / "src"), *filter(None, [os.environ.get("PYTHONPATH")])]

@@ -52,7 +52,7 @@ KL_KERNEL(Schedule::THREADS) prod_kernel(KL_ARGUMENTS typename Schedule::Argumen
 template <class D, class A, class M>
 struct mean_body {
   using T = Compute<D>;
-  using T1 = Real<Compute<A>>;
+  using T1 = fold::Floating<Compute<A>>;
   using Row = fold::Row<fold::Together<fold::Mean<A>>>;
   static KL_FN auto terms(Constant<0>, const Row& row, T x) {
     return x;
@@ -174,8 +174,8 @@ KL_KERNEL(Schedule::THREADS) argmin_kernel(KL_ARGUMENTS typename Schedule::Argum
 template <class D, class A, class M>
 struct var_body {
   using T = Compute<D>;
-  using T1 = Real<Compute<A>>;
-  using T2 = Real<Common<Compute<A>, T>>;
+  using T1 = fold::Floating<Compute<A>>;
+  using T2 = fold::Floating<Common<Compute<A>, T>>;
   using Row = fold::Row<fold::Together<fold::SquaredDeviations<A>>>;
   static KL_FN auto terms(Constant<0>, const Row& row, T x, Real<T>) {
     return x;
@@ -196,8 +196,8 @@ KL_KERNEL(Schedule::THREADS) var_kernel(KL_ARGUMENTS typename Schedule::Argument
 template <class D, class A, class M>
 struct std_body {
   using T = Compute<D>;
-  using T1 = Real<Compute<A>>;
-  using T2 = Real<Common<Compute<A>, T>>;
+  using T1 = fold::Floating<Compute<A>>;
+  using T2 = fold::Floating<Common<Compute<A>, T>>;
   using Row = fold::Row<fold::Together<fold::SquaredDeviations<A>>>;
   static KL_FN auto terms(Constant<0>, const Row& row, T x, Real<T>) {
     return x;
@@ -219,7 +219,7 @@ KL_KERNEL(Schedule::THREADS) std_kernel(KL_ARGUMENTS typename Schedule::Argument
 template <class D, class A, class M>
 struct logsumexp_body {
   using T = Compute<D>;
-  using T1 = Real<Compute<A>>;
+  using T1 = fold::Floating<Compute<A>>;
   using Row = fold::Row<fold::Together<fold::LogSumExp<A, M>>>;
   static KL_FN auto terms(Constant<0>, const Row& row, T x) {
     return x;

@@ -221,13 +221,12 @@ class _Printer:
         }
         parts = [plain.get(base) or f"Compute<{self._stored(base)}>" for base in term.bases]
         text = parts[0] if len(parts) == 1 else f"Common<{', '.join(parts)}>"
-        lift = {Category.FLOAT: "Real<{}>", Category.INTEGER: "Whole<{}>", Category.BOOL: "{}"}
-        text = lift[Category(term.at_least)].format(text)
-        return (
-            self._aliases.setdefault(text, f"T{len(self._aliases) + 1}")
-            if text.count("<") > 1 or "," in text
-            else text
-        )
+        if term.at_least == Category.FLOAT:
+            text = f"fold::Floating<{text}>" if "A" in term.bases else f"Real<{text}>"
+        elif term.at_least == Category.INTEGER:
+            text = f"Whole<{text}>"
+        is_long = text.count("<") > 1 or "," in text
+        return self._aliases.setdefault(text, f"T{len(self._aliases) + 1}") if is_long else text
 
 
 def _literal(number: float, own_type: str) -> _Text:

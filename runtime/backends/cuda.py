@@ -61,10 +61,8 @@ class CudaBackend(Backend):
             return driver.call("cuModuleGetFunction", module, cubin.symbol)
 
     def launcher(self, launch: Launch) -> Launcher:
-        cu = driver.library()
         function, ordinal = self.function(launch.program), self._ordinal
-        context = int(driver.primary_context(ordinal))
-        current_context, launch_kernel = cu.cuCtxGetCurrent, cu.cuLaunchKernelEx
+        launch_kernel = driver.library().cuLaunchKernelEx
         grid = _GRID.pack(launch.blocks, 1, 1, launch.threads, 1, 1, 0)
         attributes, geometry, scratch = self._attributes, launch.geometry, self._scratch
         pack_into = struct.Struct(f"{_CONFIG_FORMAT}{launch.slot_format}{len(geometry)}s").pack_into
@@ -73,13 +71,11 @@ class CudaBackend(Backend):
         def start(values: Sequence[Any], stream: int) -> None:
             buffer, config, arguments = scratch.parts
             pack_into(buffer, 0, grid, stream, attributes, *select(values), geometry)
-            if int(current_context()[1] or 0) == context:
-                (status,) = launch_kernel(config, function, arguments, 0)
-            else:
+            # The driver refuses a launch from another context, or from none. That is rare, and
+            # asking which is current would slow every call.
+            if launch_kernel(config, function, arguments, 0)[0]:
                 with driver.on_device(ordinal):
-                    (status,) = launch_kernel(config, function, arguments, 0)
-            if status:
-                raise BackendError(f"the launch failed with {status.name}")
+                    driver.call("cuLaunchKernelEx", config, function, arguments, 0)
 
         return start
 

@@ -19,7 +19,6 @@ INSTALL_HINT = (
 _OPTIONS = (
     "--std=c++17",
     "--minimal",
-    "--device-as-default-execution-space",
     "--diag-suppress=177,550",
 )
 

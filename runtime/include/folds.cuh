@@ -197,7 +197,7 @@ struct Row {
   Tuple<typename Passes::Results...> results;
 
   static constexpr int PASSES = sizeof...(Passes);
-  template <int P, class T> static T pick(const Item<P, T>&);
+  template <int P, class T> static KL_FN T pick(const Item<P, T>&);
   template <int P> using Pass = decltype(pick<P>(Tuple<Passes...>{}));
 };
 

@@ -118,7 +118,8 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
 
     // Permuting each row's vectors by the row keeps the banks apart, both along rows and across them.
     KL_FN auto* cell(int row, int column) {
-      return cells + row * TILE + (column ^ (WARP > 1 ? row & -VEC : 0));
+      constexpr int BANK = 4 / sizeof *cells, UNIT = VEC < BANK ? BANK : VEC;
+      return cells + row * TILE + (column ^ (WARP > 1 ? unsigned(row) / VEC * UNIT % TILE : 0));
     }
   };
   struct Stages : Stage<Inputs>... {};

@@ -80,7 +80,7 @@ KL_FN T floor_divide(T a, T b) {
 template <class T>
 KL_FN T power(T base, T exponent) {
   if constexpr (IS_FLOAT<T>) {
-    return pow(base, exponent);
+    return base == 1 || exponent == 0 ? T(1) : pow(base, exponent);  // glibc excepts signalling NaN
   } else {
     if (IS_SIGNED<T> && i64(exponent) < 0 && absolute(base) != 1) return 0;
     T result = 1;

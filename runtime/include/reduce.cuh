@@ -156,8 +156,9 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   }
 
   // How many elements precede the first aligned vector. The planner makes the dense inputs agree.
+  // The CPU needs none, and its wide vectors would make the bits depend on where an array lies.
   static KL_FN Index misaligned_head(const Arguments& a, const Seat& seat) {
-    if constexpr (!Config::PEEL) return 0;
+    if constexpr (!Config::PEEL || WARP == 1) return 0;
     Index head = 0;
     const auto measure = [&](auto op) KL_LAMBDA {
       using Op = decltype(op);
@@ -171,38 +172,45 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     return lesser(head, seat.end - seat.begin);
   }
 
+  template <class Body, int PASS, class Fold, class Row, int N>
+  static KL_FN void absorb(typename Fold::State& state, const Row& row, const Loaded<N, Inputs...>& elements,
+                           Index index) {
+    const auto terms = for_lanes<N>([&](int j) KL_LAMBDA {
+      return Body::terms(Constant<PASS>{}, row, elements.template at<Inputs>(j)...);
+    });
+    Fold::absorb(state, terms, index, 1);
+  }
+
+  // Into a state of its own, since single elements would be rounded away in that of a long row.
+  template <class Body, int PASS, class Fold, class Row>
+  static KL_FN auto fold_singly(const Arguments& a, const Seat& seat, const Row& row, Index begin, Index end) {
+    auto state = Fold::identity();
+    KL_ROLLED for (Index index = begin + seat.lane; index < end; index += LANES) {
+      Loaded<1, Inputs...> element;
+      load(element, a, seat, index);
+      absorb<Body, PASS, Fold>(state, row, element, index);
+    }
+    return state;
+  }
+
   template <class Body, int PASS, class Fold, class Row>
   static KL_FN void fold_along(const Arguments& a, const Seat& seat, const Row& row, typename Fold::State& state) {
-    const auto absorb = [&](const auto& elements, auto width, Index index) KL_LAMBDA {
-      const auto terms = for_lanes<decltype(width)::VALUE>([&](int j) KL_LAMBDA {
-        return Body::terms(Constant<PASS>{}, row, elements.template at<Inputs>(j)...);
-      });
-      Fold::absorb(state, terms, index, 1);
-    };
-    const auto singly = [&](Index begin, Index end) KL_LAMBDA {
-      KL_ROLLED for (Index index = begin + seat.lane; index < end; index += LANES) {
-        Loaded<1, Inputs...> element;
-        load(element, a, seat, index);
-        absorb(element, Constant<1>{}, index);
-      }
-    };
-
     const Index begin = seat.begin + misaligned_head(a, seat), end = begin + ((seat.end - begin) & -VEC);
-    if constexpr (Config::PEEL) singly(seat.begin, begin);
+    if constexpr (Config::PEEL) state = fold_singly<Body, PASS, Fold>(a, seat, row, seat.begin, begin);
 
     constexpr int STEP = LANES * VEC;
     KL_ROLLED for (Index first = begin + seat.lane * VEC; first < end; first += UNROLL * STEP) {
-      Loaded<VEC, Inputs...> elements[UNROLL];
       // Steps past the end repeat the first and are discarded: behind a branch, each load would be awaited.
-      const auto inside = [&](int u) KL_LAMBDA { return u == 0 || first + u * STEP < end; };
-      KL_UNROLL for (int u = 0; u < UNROLL; ++u) load(elements[u], a, seat, inside(u) ? first + u * STEP : first);
+      Loaded<VEC, Inputs...> elements[UNROLL];
+      KL_UNROLL for (int u = 0; u < UNROLL; ++u)
+        load(elements[u], a, seat, u == 0 || first + u * STEP < end ? first + u * STEP : first);
       KL_UNROLL for (int u = 0; u < UNROLL; ++u) {
         const auto before = state;
-        absorb(elements[u], Constant<VEC>{}, first + u * STEP);
-        if (!inside(u)) state = before;
+        absorb<Body, PASS, Fold>(state, row, elements[u], first + u * STEP);
+        if (u > 0 && first + u * STEP >= end) state = before;
       }
     }
-    if constexpr (Config::PEEL) singly(end, seat.end);
+    if constexpr (Config::PEEL) state = Fold::merge(state, fold_singly<Body, PASS, Fold>(a, seat, row, end, seat.end));
   }
 
   template <class Body, int PASS, class Fold, class Row>
@@ -252,7 +260,7 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   static KL_FN void merge_team(States& states) {
     constexpr int IN_WARP = TEAM_SPAN < WARP ? TEAM_SPAN : WARP, WARPS = TEAM_SPAN / IN_WARP;
     static_assert(COLUMNS <= WARP, "a warp holds a lane of every interleaved team");
-    merge_by_shuffles<Fold, COLUMNS, IN_WARP>(states);
+    if constexpr (COLUMNS < IN_WARP) merge_by_shuffles<Fold, COLUMNS, IN_WARP>(states);
 
     if constexpr (WARPS > 1) {
       auto& board = shared<States[THREADS / WARP][COLUMNS]>();
@@ -261,11 +269,12 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
       sync_block();  // every warp has posted
       if (!AGAIN && warp % WARPS != 0) return;
 
-      constexpr int READERS = WARP / COLUMNS < WARPS ? WARP / COLUMNS : WARPS;
+      // Vectors of states come from few warps, and shuffling them again would only slow the compiler.
+      constexpr int READERS = WIDTH > 1 ? 1 : WARP / COLUMNS < WARPS ? WARP / COLUMNS : WARPS;
       const unsigned reader = warp - warp % WARPS + lane / COLUMNS % READERS, column = lane % COLUMNS;
       states = board[reader][column];
       KL_ROLLED for (int w = READERS; w < WARPS; w += READERS) merge_into<Fold>(states, board[reader + w][column]);
-      merge_by_shuffles<Fold, COLUMNS, COLUMNS * READERS>(states);
+      if constexpr (READERS > 1) merge_by_shuffles<Fold, COLUMNS, COLUMNS * READERS>(states);
       if (AGAIN) sync_block();  // the board may be written again
     }
   }

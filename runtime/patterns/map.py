@@ -178,7 +178,7 @@ def _tile_shape(
     if device.is_fast_cpu:
         return 1, 64
     if vector == 1:
-        return 256, 32
+        return 256, 64 if 4 <= staged_bytes <= 8 else 32
     # Runs of 256 bytes stream 2% faster than runs of 128.
     tile = max(32, min(16 * vector, 128, power_of_two_above(min(space.extents[:2]))))
     while tile > 32 and tile * tile * staged_bytes >= _SHARED_BYTES:

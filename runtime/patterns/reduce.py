@@ -47,6 +47,7 @@ class Rows(NamedTuple):
 
     operands: Sequence[Operand]
     inputs: int
+    folds: Folds
     kept: Dimensions
     folded: Dimensions
     across: bool = False
@@ -66,6 +67,7 @@ class Rows(NamedTuple):
             across=self.across,
             vector=self.vector,
             vector_bytes=self.vector * max(sum(read), 1),
+            state_bytes=self.folds.state_bytes,
         )
 
 
@@ -98,13 +100,14 @@ def plan(record: Record, request: Request) -> Plan:
     rows = Rows(
         operands,
         len(request.inputs),
+        folds,
         merge(shape, strides, [d for d in order if d not in folded]),
         merge(shape, strides, folded_order),
     )
-    rows = _vectorised(rows, record.precision[dtype.name].vector, folds, device)
+    rows = _vectorised(rows, record.precision[dtype.name].vector, device)
     team = reduce_teams.choose(rows.work, variants, device)
     program = Program("reduce", record.family, record.name, types.template_arguments, ())
-    launches, workspaces = _launches(program, rows, team, folds, device)
+    launches, workspaces = _launches(program, rows, team, device)
     return Plan(
         team.variant(device),
         results,
@@ -183,7 +186,7 @@ def _result_operand(result: View, remaining: Sequence[int], rank: int) -> Operan
     return Operand(result.dtype, result, tuple(strides.get(d, 0) for d in range(rank)))
 
 
-def _vectorised(rows: Rows, requested: int | None, folds: Folds, device: Device) -> Rows:
+def _vectorised(rows: Rows, requested: int | None, device: Device) -> Rows:
     """Points vectors along memory, and makes them as wide as the largest input allows."""
     read = [slot for slot in range(rows.inputs) if not rows.operands[slot].constant_access]
     if not read:
@@ -205,7 +208,7 @@ def _vectorised(rows: Rows, requested: int | None, folds: Folds, device: Device)
         widest = 256 if extent >= 2048 else 64 if extent >= 256 else 16
     vector = min(requested or widest, power_of_two_below(extent))
     if rows.across and not device.is_fast_cpu:
-        vector = min(vector, power_of_two_below(_THREAD_STATE_BYTES // folds.state_bytes))
+        vector = min(vector, power_of_two_below(_THREAD_STATE_BYTES // rows.folds.state_bytes))
 
     while vector > 1:
         exact = rows._replace(vector=vector)
@@ -257,27 +260,27 @@ def _access(rows: Rows, slot: int, device: Device) -> str:
 
 
 def _launches(
-    program: Program, rows: Rows, team: Team, folds: Folds, device: Device
+    program: Program, rows: Rows, team: Team, device: Device
 ) -> tuple[tuple[Launch, ...], tuple[int, ...]]:
     """The launches and their workspaces."""
     if not team.splits:
-        return (_launch(program, rows, team, "whole", 0, folds, device),), ()
+        return (_launch(program, rows, team, "whole", 0, device),), ()
     merged = rows._replace(across=False, vector=1, peel=False)
     merger = reduce_teams.merger(rows.kept.size, team.splits, device)._replace(splits=team.splits)
     launches = tuple(
         launch
-        for number in range(folds.passes)
+        for number in range(rows.folds.passes)
         for launch in (
-            _launch(program, rows, team, "split", number, folds, device),
-            _launch(program, merged, merger, "merge", number, folds, device),
+            _launch(program, rows, team, "split", number, device),
+            _launch(program, merged, merger, "merge", number, device),
         )
     )
-    carried = rows.kept.size * folds.state_bytes
-    return launches, (carried * team.splits, *([carried] if folds.passes > 1 else []))
+    carried = rows.kept.size * rows.folds.state_bytes
+    return launches, (carried * team.splits, *([carried] if rows.folds.passes > 1 else []))
 
 
 def _launch(
-    program: Program, rows: Rows, team: Team, phase: str, number: int, folds: Folds, device: Device
+    program: Program, rows: Rows, team: Team, phase: str, number: int, device: Device
 ) -> Launch:
     length, count = rows.folded.size, rows.kept.size
     bits = index_bits(rows.kept, rows.folded)
@@ -294,7 +297,7 @@ def _launch(
         bits,
         PHASE=f"reduce::Phase::{phase}",
         PASS=number,
-        STATE_BYTES=folds.state_bytes,
+        STATE_BYTES=rows.folds.state_bytes,
         KEPT_RANK=len(rows.kept.extents),
         FOLDED_RANK=len(rows.folded.extents),
         ACROSS=rows.across,
@@ -312,7 +315,7 @@ def _launch(
     # A workspace that the plan lacks is never read, so any pointer will do for it.
     operands = len(rows.operands)
     states = operands if team.splits else operands - 1
-    carried = states + 1 if team.splits and folds.passes > 1 else states
+    carried = states + 1 if team.splits and rows.folds.passes > 1 else states
     return Launch(
         program._replace(config=members),
         blocks if device.is_fast_cpu else checked_blocks(blocks, team.variant(device)),
