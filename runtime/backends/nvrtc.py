@@ -15,11 +15,11 @@ INSTALL_HINT = (
     "(cu12)"
 )
 
-# The warnings are about locals and parameters that a compile-time branch left unused.
 _OPTIONS = (
     "--std=c++17",
     "--minimal",
-    "--diag-suppress=177,550",
+    "--device-as-default-execution-space",  # NVRTC 13.0 takes a generic lambda for host code
+    "--diag-suppress=177,550",  # locals and parameters that a compile-time branch left unused
 )
 
 

@@ -183,7 +183,7 @@ def test_other_producers_get_a_dlpack_array(cupy, protocol):
 
 def test_mixed_devices_and_kinds_are_refused(cupy):
     x = torch.ones(2, device="cuda")
-    with pytest.raises(ValueError, match="a is a PyTorch array on cuda:0 and b .* on the CPU"):
+    with pytest.raises(ValueError, match=r"a is a PyTorch array on cuda:0 and b .* on the CPU"):
         kl.add(x, x.cpu())
     with pytest.raises(TypeError, match="b is a CuPy array"):
         kl.add(x, cupy.ones(2))

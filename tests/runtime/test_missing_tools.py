@@ -58,5 +58,5 @@ def test_no_driver():
 def test_an_nvrtc_that_is_too_new_for_the_driver(monkeypatch):
     monkeypatch.setattr(nvrtc, "version", lambda: (13, 0))
     monkeypatch.setattr(driver, "version", lambda: (12, 9))
-    with pytest.raises(kl.KernloomError, match="NVRTC 13 was loaded.*driver 580.*nvrtc-cu12"):
+    with pytest.raises(kl.KernloomError, match=r"NVRTC 13 was loaded.*driver 580.*nvrtc-cu12"):
         cuda._check_nvrtc_suits_driver()
