@@ -14,6 +14,8 @@ KL_FN T tree(const Vec<T, N>& values, Combine combine) {
   static_assert((N & (N - 1)) == 0, "vector widths are powers of two");
   if constexpr (N == 1) {
     return values.at[0];
+  } else if constexpr (N == 2) {
+    return combine(values.at[0], values.at[1]);
   } else {
     Vec<T, N / 2> halves;
     KL_LANES for (int j = 0; j < N / 2; ++j) halves.at[j] = combine(values.at[j], values.at[j + N / 2]);
@@ -41,8 +43,9 @@ struct Simple {
 
   template <class T, int N>
   static KL_FN void absorb(State& state, const Vec<T, N>& values, i64, i64) {
-    const auto terms = for_lanes<N>([&](int j) KL_LAMBDA { return cast<D>(values.at[j]); });
-    state = Self::merge(state, tree(get<0>(terms), [](State a, State b) KL_LAMBDA { return Self::merge(a, b); }));
+    const auto merge = [](State a, State b) KL_LAMBDA { return Self::merge(a, b); };
+    if constexpr (IS_SAME<T, D>) state = merge(state, tree(values, merge));
+    else state = merge(state, tree(get<0>(for_lanes<N>([&](int j) KL_LAMBDA { return cast<D>(values.at[j]); })), merge));
   }
   static KL_FN State result(State state, i64) { return state; }
 };

@@ -22,7 +22,7 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     Slot slots[OPERANDS];
     Dimensions<Index, RANK, OPERANDS> dimensions;
     Index count;
-    Divisor<Index> tiles_across, tiles_down;
+    Divisor<Index> tiles[2];  // across and down
   };
 
   template <class Body>
@@ -133,10 +133,11 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
 
   template <class Body>
   static KL_FN void run_tiled(const Arguments& a) {
-    const Index block = Index(block_index()), band = a.tiles_across.divide(block), batch = a.tiles_down.divide(band);
+    constexpr int FAST = Config::DOWN_FIRST, SLOW = 1 - FAST;  // the order in which blocks take tiles
+    const Index block = Index(block_index()), band = a.tiles[FAST].divide(block), batch = a.tiles[SLOW].divide(band);
     Point corner = a.dimensions.template locate<2>(batch);
-    corner.at[0] = (block - band * a.tiles_across.value) * TILE;
-    corner.at[1] = (band - batch * a.tiles_down.value) * TILE;
+    corner.at[FAST] = (block - band * a.tiles[FAST].value) * TILE;
+    corner.at[SLOW] = (band - batch * a.tiles[SLOW].value) * TILE;
 
     // Cells past the edge load the nearest vector instead: behind a branch, each load would be awaited.
     const Index width = a.dimensions.extent[0].value, height = a.dimensions.extent[1].value;

@@ -62,7 +62,7 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     await_previous_kernel();
 
     const Seat seat = take_seat(a);
-    Row rows[WIDTH];
+    Row rows[WIDTH] = {};
     KL_LANES for (int j = 0; j < WIDTH; ++j) {
       if constexpr (Config::PASS > 0) rows[j] = a.carried.template as_pointer<Row>()[seat.row + j];
       rows[j].count = a.length;
@@ -201,13 +201,13 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     constexpr int STEP = LANES * VEC;
     KL_ROLLED for (Index first = begin + seat.lane * VEC; first < end; first += UNROLL * STEP) {
       // Steps past the end repeat the first and are discarded: behind a branch, each load would be awaited.
+      const auto is_past = [&](int u) KL_LAMBDA { return Config::RAGGED && u > 0 && first + u * STEP >= end; };
       Loaded<VEC, Inputs...> elements[UNROLL];
-      KL_UNROLL for (int u = 0; u < UNROLL; ++u)
-        load(elements[u], a, seat, u == 0 || first + u * STEP < end ? first + u * STEP : first);
+      KL_UNROLL for (int u = 0; u < UNROLL; ++u) load(elements[u], a, seat, is_past(u) ? first : first + u * STEP);
       KL_UNROLL for (int u = 0; u < UNROLL; ++u) {
         const auto before = state;
         absorb<Body, PASS, Fold>(state, row, elements[u], first + u * STEP);
-        if (u > 0 && first + u * STEP >= end) state = before;
+        if (is_past(u)) state = before;
       }
     }
     if constexpr (Config::PEEL) state = Fold::merge(state, fold_singly<Body, PASS, Fold>(a, seat, row, end, seat.end));
@@ -231,7 +231,7 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
       }
     };
     advance(Constant<UNROLL>{});
-    if constexpr (UNROLL > 1) advance(Constant<1>{});
+    if constexpr (Config::RAGGED && UNROLL > 1) advance(Constant<1>{});
   }
 
   template <class Fold, class State>

@@ -40,6 +40,7 @@ VARIANTS = ("linear", "tiled")
 _THREADS = 512  # an H100 starts smaller blocks too slowly to keep its memory busy
 _SHARED_BYTES = 48 << 10
 _SMALLEST_TILED_EXTENT = 16  # below it, most of a tile would be idle
+_SHORT_RUN_BYTES = 2048  # DRAM is quicker to give such a run whole than a tile's width at a time
 
 
 class Walk(NamedTuple):
@@ -51,6 +52,7 @@ class Walk(NamedTuple):
     vector: int
     ragged: bool = False
     tile: int = 0
+    down_first: bool = False
 
     @property
     def variant(self) -> str:
@@ -122,6 +124,7 @@ def _launch(
         VEC=walk.vector,
         RAGGED=walk.ragged,
         TILE=walk.tile,
+        DOWN_FIRST=walk.down_first,
     )
     return walk.variant, Launch(
         program._replace(config=members),
@@ -177,13 +180,11 @@ def _tile_shape(
     """Threads, and the side of a tile."""
     if device.is_fast_cpu:
         return 1, 64
-    if vector == 1:
-        return 256, 64 if 4 <= staged_bytes <= 8 else 32
-    # Runs of 256 bytes stream 2% faster than runs of 128.
-    tile = max(32, min(16 * vector, 128, power_of_two_above(min(space.extents[:2]))))
+    # Longer runs stream faster, until a thread's share no longer fits its registers.
+    tile = max(32, min(128 if vector >= 4 else 64, power_of_two_above(min(space.extents[:2]))))
     while tile > 32 and tile * tile * staged_bytes >= _SHARED_BYTES:
         tile //= 2
-    return min(_THREADS, tile * tile // vector), tile
+    return min(_THREADS, tile * tile // max(vector, 4)), tile
 
 
 def _tiled_walk(
@@ -209,10 +210,15 @@ def _tiled_walk(
     ]
 
     vector = 16 if device.is_fast_cpu else VECTOR_BYTES // _widest(operands)
-    aligned = all(op.is_aligned(vector, (s[0], *s[2:]), device) for _, op, s in crossed)
-    if not aligned or space.extents[0] % vector or space.extents[1] % vector:
-        vector = 1
-    threads, tile = _tile_shape(space, sum(op.dtype.size for _, op, _ in crossed), vector, device)
+    while vector > 1 and (
+        any(extent % vector for extent in space.extents[:2])
+        or not all(op.is_aligned(vector, (s[0], *s[2:]), device) for _, op, s in crossed)
+    ):
+        vector //= 2
+    staged_bytes = sum(op.dtype.size for _, op, _ in crossed)
+    threads, tile = _tile_shape(space, staged_bytes, vector, device)
+    width, height = space.extents[:2]
+    down_first = height < width and height * staged_bytes <= _SHORT_RUN_BYTES
 
     accesses = [
         _access(operand, slot < inputs, strides, vector, device)
@@ -223,4 +229,4 @@ def _tiled_walk(
         room -= tile * tile * operand.dtype.size
         if room >= 0:
             accesses[slot] = "transposed"
-    return Walk(space, tuple(accesses), threads, vector, tile=tile)
+    return Walk(space, tuple(accesses), threads, vector, tile=tile, down_first=down_first)

@@ -302,6 +302,7 @@ def _launch(
         FOLDED_RANK=len(rows.folded.extents),
         ACROSS=rows.across,
         PEEL=rows.peel,
+        RAGGED=phase != "merge" and (rows.peel or length % step != 0),
         THREADS=team.threads,
         LANES=team.lanes,
         COLUMNS=team.columns,

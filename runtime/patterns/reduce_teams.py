@@ -81,19 +81,22 @@ def _splits(team: Team, work: Work, threads: int) -> int:
 
 def _along(work: Work, device: Device) -> Team:
     """DRAM streams fastest when a team takes its row in one step, and the grid sweeps in order."""
-    row_bytes = work.length * work.vector_bytes
-    thread_bytes = 16 if row_bytes <= 128 else 32 if row_bytes <= 8192 else 64
+    thread_bytes = 32 if work.length * work.vector_bytes <= 8192 else 64
     unroll = min(power_of_two_below(thread_bytes // work.vector_bytes), 16)
     lanes = power_of_two_above(ceil_div(work.length, unroll + unroll // 2))
     if lanes == 2 * device.warp and unroll <= 2:
         lanes = device.warp  # merging through shared memory would cost more than the deeper step
     if lanes < _MAX_THREADS:
         return Team(max(lanes, _THREADS), lanes, 1, max(ceil_div(work.length, lanes), 1))
-    lanes = _MAX_THREADS
+
+    lanes, rows_each = 2 * _THREADS, work.rows / device.multiprocessors
+    if rows_each >= 1.5:
+        # Shallower steps take fewer registers, so that all of a multiprocessor's blocks fit at once.
+        shallow = rows_each >= 3 or work.vector * unroll > 16
+        return Team(lanes, lanes, 1, ceil_div(unroll, 1 + shallow))
     # A second launch pays only if some multiprocessors would otherwise idle for a while.
-    if 4 * work.rows >= 3 * device.multiprocessors or work.length <= 2 * lanes * unroll:
-        return Team(lanes, lanes, 1, unroll)
-    lanes = 2 * _THREADS
+    if rows_each >= 0.75 or work.length <= 2 * _MAX_THREADS * unroll:
+        return Team(_MAX_THREADS, _MAX_THREADS, 1, unroll)
     return Team(lanes, lanes, 1, unroll, min(ceil_div(work.length, lanes * unroll), _MAX_SPLITS))
 
 
@@ -116,7 +119,8 @@ def _across(work: Work, device: Device) -> Team:
         columns = min(columns, max(16, 256 // work.vector_bytes))
         team = Team(_THREADS, _THREADS // columns, columns, unroll)
         threads = resident if work.vector_bytes <= 4 else resident // (2 if work.rows >= 512 else 4)
-        if work.state_bytes > 8 and work.vector_bytes > 4:  # their registers leave room for fewer
+        # Fewer and deeper threads suit states that take many registers, and very narrow arrays.
+        if work.vector_bytes > 4 and (work.state_bytes > 8 or work.rows <= 16):
             team, threads = team._replace(unroll=min(2 * unroll, 16)), resident // 4
     splits = _splits(team, work, threads)
     return team._replace(splits=splits) if splits > 1 else team
