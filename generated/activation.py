@@ -228,7 +228,7 @@ def hardshrink(
 ) -> _rt.Array:
     """`x`, or 0 within `lambd` of zero.
 
-        where(abs(x) <= lambd, 0, x)
+        where(abs(x) <= cast(lambd, x.dtype), 0, x)
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2.
     """

@@ -129,6 +129,7 @@ _div_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        may_widen=True,
     )
 )
 
@@ -435,6 +436,7 @@ _hypot_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        may_widen=True,
     )
 )
 
@@ -469,6 +471,7 @@ _atan2_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        may_widen=True,
     )
 )
 
@@ -503,6 +506,7 @@ _copysign_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        may_widen=True,
     )
 )
 
@@ -569,6 +573,7 @@ _xlogy_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=6,
+        may_widen=True,
     )
 )
 
@@ -798,7 +803,7 @@ def masked_fill(
     out: _rt.Array | None = None,
     variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
-    """`x`, with `value` where `mask` is true.
+    """`x`, with `value` where `mask` is true. Unlike in PyTorch, `value` may promote `x`.
 
         where(mask, value, x)
 
@@ -821,6 +826,7 @@ _eq_kernel = _rt.Kernel(
         variants=("linear", "tiled"),
         operations=1,
         options=(_rt.Option("dtype", None),),
+        may_widen=True,
     )
 )
 
@@ -857,6 +863,7 @@ _ne_kernel = _rt.Kernel(
         variants=("linear", "tiled"),
         operations=1,
         options=(_rt.Option("dtype", None),),
+        may_widen=True,
     )
 )
 
@@ -893,6 +900,7 @@ _lt_kernel = _rt.Kernel(
         variants=("linear", "tiled"),
         operations=1,
         options=(_rt.Option("dtype", None),),
+        may_widen=True,
     )
 )
 
@@ -929,6 +937,7 @@ _le_kernel = _rt.Kernel(
         variants=("linear", "tiled"),
         operations=1,
         options=(_rt.Option("dtype", None),),
+        may_widen=True,
     )
 )
 
@@ -965,6 +974,7 @@ _gt_kernel = _rt.Kernel(
         variants=("linear", "tiled"),
         operations=1,
         options=(_rt.Option("dtype", None),),
+        may_widen=True,
     )
 )
 
@@ -1001,6 +1011,7 @@ _ge_kernel = _rt.Kernel(
         variants=("linear", "tiled"),
         operations=1,
         options=(_rt.Option("dtype", None),),
+        may_widen=True,
     )
 )
 

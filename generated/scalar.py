@@ -91,6 +91,7 @@ _rdiv_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        may_widen=True,
     )
 )
 
@@ -193,6 +194,7 @@ _ratan2_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        may_widen=True,
     )
 )
 
@@ -227,6 +229,7 @@ _rxlogy_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=6,
+        may_widen=True,
     )
 )
 

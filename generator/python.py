@@ -12,6 +12,7 @@ from kernloom.generator.body.primitives import Fold, Primitive
 from kernloom.generator.kernels import Kernel
 from kernloom.generator.models import KernelSpec, OptionSpec
 from kernloom.generator.selection import SelectedKernel
+from kernloom.runtime.dtypes import DTYPES
 from kernloom.runtime.patterns import PATTERNS
 from kernloom.runtime.records import Case, Folds, Input, Option
 
@@ -137,6 +138,10 @@ def _record(selected: SelectedKernel) -> dict[str, Any]:
         for name, param in spec.params.items()
     ]
     is_reduce = spec.pattern == "reduce"
+    promoted = [each for each in inputs if each.type is None]
+    mixes_integers = len(promoted) > 1 and not all(
+        DTYPES[name].is_float for name in selected.dtypes
+    )
     fields = {
         "pattern": spec.pattern,
         "inputs": inputs,
@@ -149,6 +154,7 @@ def _record(selected: SelectedKernel) -> dict[str, Any]:
             for name, option in spec.options.items()
         ],
         "relaxed": kernel.relaxed,
+        "may_widen": mixes_integers and not is_reduce and body.ignores_integer_width,
         "precision": is_reduce and {dtype: kernel.precision[dtype] for dtype in selected.dtypes},
         "folds": is_reduce and _folds(kernel),
         "cases": [

@@ -19,6 +19,9 @@ class Category(IntEnum):
     FLOAT = 2
 
 
+_SIGNIFICANT_BITS = {"f16": 11, "bf16": 8, "f32": 24, "f64": 53, "f8e4m3": 4, "f8e5m2": 3}
+
+
 class DType:
     """An element type. There is one instance of each, so they compare by identity."""
 
@@ -65,7 +68,9 @@ class DType:
         return np.dtype(self.library_name)
 
     def holds(self, integer: int) -> bool:
-        """Whether an integer lies in the range of this integer type or bool."""
+        """Whether this type has the integer exactly, and every one between it and zero."""
+        if self.is_float:
+            return abs(integer) <= 1 << _SIGNIFICANT_BITS[self.name]
         bits = 1 if self is BOOL else 8 * self.size - self.is_signed_integer
         return (-(1 << bits) if self.is_signed_integer else 0) <= integer < 1 << bits
 
@@ -105,7 +110,10 @@ def as_dtype(value: Any) -> DType:
     elif type(value).__module__ == "torch":
         name = str(value).removeprefix("torch.")
     elif isinstance(value, type | np.dtype):
-        name = np.dtype(value).name
+        try:
+            name = np.dtype(value).name
+        except TypeError:  # an abstract type, such as np.floating
+            name = getattr(value, "__name__", "")
     else:
         raise ArgumentTypeError(f"expected a dtype such as 'f32', got {value!r}")
     if name not in SPELLINGS:

@@ -36,6 +36,8 @@ class Kernel:
             outs = () if out is None else intake.as_outs(self.record, out)
             try:
                 keys: list[object] = [settings]
+                if len(settings) > 1:  # more than `variant`, and dim=False would equal dim=0
+                    keys += map(type, settings)
                 values = []
                 for operand in inputs + outs:
                     key, value = INSPECTORS[type(operand)](operand)

@@ -91,6 +91,7 @@ class Record(NamedTuple):
     operations: int  # per element, counting a primitive as one
     options: tuple[Option, ...] = ()
     relaxed: bool = False  # f32 may use the cheap maths
+    may_widen: bool = False  # integer inputs may compute in i64, for no result would change
     precision: Mapping[str, Precision] = _NOTHING
     folds: Folds | None = None
     cases: tuple[Case, ...] = ()

@@ -95,7 +95,8 @@ def resolve(
     }
     if results is None:
         results = tuple(term.resolve(variables) for term in record.results)
-        variables["T"] = _widened_for_numbers(record, request.inputs, variables, results)
+    if record.may_widen and _needs_i64(record, request.inputs, dtype):
+        variables["T"] = I64
 
     elements: list[DType] = []
     fitters: list[Fitter] = []
@@ -157,25 +158,17 @@ def _choice(option: Option, choices: tuple[str | int | bool, ...], value: Any) -
     return str(index if isinstance(choices[index], str) else choices[index]).lower()
 
 
-def _widened_for_numbers(
-    record: Record,
-    arguments: Sequence[Argument],
-    variables: dict[str, DType],
-    results: tuple[DType, ...],
-) -> DType:
-    """i64 for T if a number needs it and no result minds, as when u8 is compared with 257."""
-    dtype = variables["T"]
+def _needs_i64(record: Record, arguments: Sequence[Argument], dtype: DType) -> bool:
+    """Whether a number or 0-d array may lie outside T, as when u8 is compared with 257."""
     if dtype.category is not Category.INTEGER or dtype.size == 8:
-        return dtype
-    numbers = [
-        argument
+        return False
+    return any(
+        not dtype.holds(argument.magnitude)
+        if isinstance(argument, Number)
+        else common(dtype, argument.dtype) is not dtype
         for spec, argument in zip(record.inputs, arguments, strict=True)
-        if spec.type is None and isinstance(argument, Number)
-    ]
-    if all(dtype.holds(number.magnitude) for number in numbers):
-        return dtype
-    wide = {**variables, "T": I64}
-    return I64 if results == tuple(term.resolve(wide) for term in record.results) else dtype
+        if spec.type is None and argument is not None
+    )
 
 
 def _check_array(spec: Input, array: View, expected: DType) -> None:

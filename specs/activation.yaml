@@ -43,7 +43,7 @@ kernels:
     pattern: map
     inputs: [x]
     params: {lambd: 0.5}
-    body: where(abs(x) <= lambd, 0, x)
+    body: where(abs(x) <= cast(lambd, x.dtype), 0, x)
   softshrink:
     doc: "`x` moved towards zero by `lambd`, and no further."
     pattern: map

@@ -143,7 +143,7 @@ kernels:
     dtypes: [floats, integers]
     body: where(cond != 0, a, b)
   masked_fill:
-    doc: "`x`, with `value` where `mask` is true."
+    doc: "`x`, with `value` where `mask` is true. Unlike in PyTorch, `value` may promote `x`."
     pattern: map
     inputs: [x, mask: bool, value]
     body: where(mask, value, x)

@@ -109,7 +109,7 @@ template <class D, class M>
 struct hardshrink_body {
   using T = Compute<D>;
   static KL_FN auto apply(T x, T lambd) {
-    return where(absolute(x) <= lambd, T(0), x);
+    return where(absolute(x) <= cast<D>(lambd), T(0), x);
   }
 };
 

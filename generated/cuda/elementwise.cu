@@ -344,7 +344,7 @@ KL_KERNEL(Schedule::THREADS) where_nonzero_kernel(KL_ARGUMENTS typename Schedule
 }
 
 // ==== masked_fill
-/// `x`, with `value` where `mask` is true.
+/// `x`, with `value` where `mask` is true. Unlike in PyTorch, `value` may promote `x`.
 template <class D, class M>
 struct masked_fill_body {
   using T = Compute<D>;

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from kernloom.generator.body.primitives import Fold, Primitive
+from kernloom.generator.body.primitives import WHERE, Fold, Primitive
 from kernloom.runtime.dtypes import TypeTerm
 
 
@@ -53,6 +53,16 @@ class Body:
         folds = [node for node in self.nodes if isinstance(node.op, Fold)]
         count = max((fold.passes for fold in folds), default=0)
         return [[fold for fold in folds if fold.passes == number + 1] for number in range(count)]
+
+    @property
+    def ignores_integer_width(self) -> bool:
+        """Whether an integer T is only compared, selected or converted, so a wider one would do."""
+        return all(
+            node.op in (Op.INPUT, Op.LITERAL, Op.PROMOTE, WHERE)
+            or self.is_float(node.type)
+            or "T" not in node.type.bases
+            for node in self.nodes
+        ) and all(self.is_float(node.type) or "T" not in node.type.bases for node in self.results)
 
     def only_compares(self, name: str) -> bool:
         users = [node for node in self.nodes if self.inputs[name] in node.args]

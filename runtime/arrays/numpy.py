@@ -31,7 +31,7 @@ class NumPy(Kind):
             array.shape,
             array.strides,
             address & ALIGNMENT_MASK,
-            array.flags.writeable,
+            array.flags.num,
         )
         return key, address
 
@@ -43,7 +43,7 @@ class NumPy(Kind):
             return array
         # Swapped bytes, or a field of a packed record.
         stand_in = np.array(array, dtype.numpy)
-        stand_in.flags.writeable = array.flags.writeable
+        stand_in.flags.writeable = _is_writable(array)
         return stand_in
 
     def write_back(self, out: Any, stand_in: Any) -> None:
@@ -51,7 +51,7 @@ class NumPy(Kind):
 
     def describe(self, array: Any) -> Description:
         view = view_from_bytes(as_dtype(array.dtype), array.shape, array.strides, array.ctypes.data)
-        return Description(view, None, array.flags.writeable)
+        return Description(view, None, _is_writable(array))
 
     def allocator(self, view: View, gpu: int | None) -> Allocator:
         dtype = view.dtype.numpy
@@ -66,6 +66,11 @@ class NumPy(Kind):
             return array if axes is None else array.transpose(axes), array.ctypes.data
 
         return allocate
+
+
+def _is_writable(array: Any) -> bool:
+    """`flags.writeable` would warn for what `np.broadcast_arrays` returns."""
+    return not array.__array_interface__["data"][1]
 
 
 KIND = NumPy()

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from kernloom.runtime.arrays.kind import (
     ALIGNMENT_MASK,
@@ -45,6 +46,7 @@ class Torch(Kind):
             address & ALIGNMENT_MASK if address else None,
             array.is_neg(),
             array.requires_grad and _gradients_are_on(),
+            forward_ad._current_level >= 0 and _has_tangent(array),
         )
         return key, address
 
@@ -63,6 +65,12 @@ class Torch(Kind):
                 "the tensor requires a gradient, which kernels do not record; "
                 "use `torch.no_grad()` or `.detach()`"
             )
+        if _has_tangent(array):
+            raise ArgumentValueError(
+                "the tensor has a forward-mode tangent, which kernels do not carry; use `.detach()`"
+            )
+        if torch.jit.is_tracing():
+            raise ArgumentTypeError("torch.jit.trace cannot record kernels")
         return array.resolve_neg() if array.is_neg() else array
 
     def write_back(self, out: Any, stand_in: Any) -> None:
@@ -80,6 +88,8 @@ class Torch(Kind):
 
         def allocate(inputs: Sequence[Any]) -> tuple[Any, int]:
             tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            if type(tensor) is not torch.Tensor:
+                raise ArgumentTypeError("kernels cannot run in a mode that makes fake tensors")
             return tensor, tensor.data_ptr()
 
         def allocate_quickly(inputs: Sequence[Any]) -> tuple[Any, int]:
@@ -99,6 +109,10 @@ class Torch(Kind):
 
     def mark_written(self, out: Any) -> None:
         torch.autograd.graph.increment_version(out)
+
+
+def _has_tangent(tensor: Any) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def _has_memory(tensor: Any) -> bool:

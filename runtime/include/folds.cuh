@@ -148,7 +148,12 @@ struct SquaredDeviations {
     const State after{before.count + N, pivot + shift, before.squares + maximum(squares - sum * shift, T(0))};
     state = IS_WIDE ? merge(state, after) : after;
   }
-  static KL_FN T result(State state, i64) { return state.squares; }
+
+  // Squares that overflow leave inf - inf. A value that is not finite shows in the mean as well.
+  static KL_FN T result(State state, i64) {
+    const bool overflowed = state.squares != state.squares && fabs(state.mean) < infinity<T>();
+    return overflowed ? infinity<T>() : state.squares;
+  }
 };
 
 // The sum of exp(x - shift). The shift is the largest x, kept finite so that inf - inf cannot arise.

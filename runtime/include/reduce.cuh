@@ -240,7 +240,9 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
       State parts[UNROLL];
       KL_UNROLL for (int u = 0; u < UNROLL; ++u)
         parts[u] = first + u * LANES < seat.end ? saved[i64(first + u * LANES) * a.rows] : Fold::identity();
-      KL_UNROLL for (int u = 0; u < UNROLL; ++u) state = Fold::merge(state, parts[u]);
+      // Among themselves first, since each would lose digits to a large state.
+      KL_UNROLL for (int u = 1; u < UNROLL; ++u) parts[0] = Fold::merge(parts[0], parts[u]);
+      state = Fold::merge(state, parts[0]);
     }
   }
 

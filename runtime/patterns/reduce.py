@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from math import prod
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from kernloom.runtime import signature
 from kernloom.runtime.device import VECTOR_BYTES, Device
-from kernloom.runtime.dtypes import BOOL, DTYPES, DType, common
+from kernloom.runtime.dtypes import BOOL, DTYPES, F64, DType, common
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, DimensionError
 from kernloom.runtime.layout import (
     Dimensions,
@@ -79,7 +79,7 @@ def plan(record: Record, request: Request) -> Plan:
     variants = allowed_variants(record, settings["variant"])
     arrays, shape = input_arrays(record, request)
     folded = folded_dimensions(settings["dim"], len(shape))
-    _check_length(folds, prod(shape[d] for d in folded), types.results)
+    _check_length(record, folds, prod(shape[d] for d in folded), types.results)
 
     order = memory_order(shape, sorted(arrays, key=lambda array: -array.stored_size))
     remaining = [d for d in range(len(shape)) if settings["keepdim"] or d not in folded]
@@ -130,6 +130,8 @@ def _precision(record: Record, request: Request, dtype: DType) -> tuple[DType, t
         accumulator = signature.named_dtype("acc", settings["acc"])
         if accumulator is BOOL:
             raise ArgumentTypeError("acc must be an integer or a float, not bool")
+    elif wanted is not None and wanted.is_float and not accumulator.is_float:
+        accumulator = F64  # f32 would lose an integer's low digits
     elif wanted is not None:
         accumulator = common(accumulator, wanted.compute)
 
@@ -153,12 +155,11 @@ def folded_dimensions(dim: Any, rank: int) -> frozenset[int]:
     """As in PyTorch, a 0-d array accepts 0 and -1, and an empty tuple means every dimension."""
     if dim is None or (isinstance(dim, tuple) and not dim):
         return frozenset(range(rank))
-    try:
-        dims = [operator.index(d) for d in (dim if isinstance(dim, tuple) else (dim,))]
-    except TypeError:
-        raise ArgumentTypeError(
-            f"dim must be None, an integer or a tuple of them, not {dim!r}"
-        ) from None
+    given = dim if isinstance(dim, tuple) else (dim,)
+    # A bool is most likely PyTorch's `var(x, unbiased)`.
+    if not all(isinstance(d, Integral) and not isinstance(d, bool) for d in given):
+        raise ArgumentTypeError(f"dim must be None, an integer or a tuple of them, not {dim!r}")
+    dims = [int(d) for d in given]
     limit = max(rank, 1)
     for d in dims:
         if not -limit <= d < limit:
@@ -169,16 +170,12 @@ def folded_dimensions(dim: Any, rank: int) -> frozenset[int]:
     return folded if rank else frozenset()
 
 
-def _check_length(folds: Folds, length: int, results: Sequence[DType]) -> None:
+def _check_length(record: Record, folds: Folds, length: int, results: Sequence[DType]) -> None:
     if folds.needs_elements and length == 0:
         raise DimensionError("dim has size 0, so there is no element to pick")
-    if (
-        folds.gives_indices
-        and len(results) == 1
-        and not results[0].is_float
-        and not results[0].holds(length - 1)
-    ):
-        raise ArgumentValueError(f"dtype {results[0]} cannot hold an index below {length}")
+    for term, dtype in zip(record.results, results, strict=True):
+        if folds.gives_indices and "I" in term.bases and not dtype.holds(length - 1):
+            raise ArgumentValueError(f"dtype {dtype} cannot hold an index below {length}")
 
 
 def _result_operand(result: View, remaining: Sequence[int], rank: int) -> Operand:
@@ -209,6 +206,9 @@ def _vectorised(rows: Rows, requested: int | None, device: Device) -> Rows:
     vector = min(requested or widest, power_of_two_below(extent))
     if rows.across and not device.is_fast_cpu:
         vector = min(vector, power_of_two_below(_THREAD_STATE_BYTES // rows.folds.state_bytes))
+
+    if device.is_fast_cpu and one_line and folded_step != 1:
+        return rows._replace(vector=vector, peel=True)  # gathered, for the sake of pairwise sums
 
     while vector > 1:
         exact = rows._replace(vector=vector)

@@ -56,7 +56,7 @@ def choose(work: Work, variants: Sequence[str], device: Device) -> Team:
 def merger(rows: int, splits: int, device: Device) -> Team:
     """The team that merges a split's states, which lie with neighbouring rows side by side."""
     if device.is_fast_cpu:
-        return Team(1, 1, 1, 1)
+        return Team(1, 1, 1, min(power_of_two_above(splits), 32))
     columns = min(power_of_two_above(rows), 8)
     lanes = min(power_of_two_above(ceil_div(splits, 4)), _MAX_THREADS // columns)
     return Team(max(_THREADS, lanes * columns), lanes, columns, 4)
@@ -91,7 +91,7 @@ def _along(work: Work, device: Device) -> Team:
 
     lanes, rows_each = 2 * _THREADS, work.rows / device.multiprocessors
     if rows_each >= 1.5:
-        # Shallower steps take fewer registers, so that all of a multiprocessor's blocks fit at once.
+        # Shallower steps take fewer registers, so more blocks are resident at once.
         shallow = rows_each >= 3 or work.vector * unroll > 16
         return Team(lanes, lanes, 1, ceil_div(unroll, 1 + shallow))
     # A second launch pays only if some multiprocessors would otherwise idle for a while.
@@ -128,6 +128,6 @@ def _across(work: Work, device: Device) -> Team:
 
 def _on_cpu(work: Work) -> Team:
     """Long rows are cut into fixed pieces, for the cores to share and to keep sums accurate."""
-    piece = 1024 if work.across else 256
+    piece = 256 if work.across or work.vector == 1 else 64
     splits = ceil_div(work.length, piece)
     return Team(1, 1, 1, 4 if work.across else 1, splits if splits > 1 else 0)

@@ -80,6 +80,24 @@ def test_comparisons_with_a_number_out_of_range(backend):
     assert_same(backend.call(kl.eq, np.float16([np.inf]), 1e5), [False])
 
 
+def test_a_0d_array_out_of_range(backend):
+    assert_same(backend.call(kl.div, np.int8([100]), np.array(200, np.int32)), np.float32([0.5]))
+    assert_same(backend.call(kl.eq, np.uint8([1]), np.array(257)), [False])
+    assert_same(backend.call(kl.gt, np.uint8([0]), np.array(-1, np.int8)), [True])
+
+
+def test_a_number_does_not_change_where_a_body_wraps(write_spec):
+    spec = write_spec("over: {pattern: map, inputs: [a, b], body: a + a > b}", "[u8]")
+    over = kl.load(spec).over
+    assert over(np.uint8([200]), 255).tolist() == [False]
+    with pytest.raises(ValueError, match="over: b: the number does not fit in u8"):
+        over(np.uint8([200]), 256)
+
+
+def test_a_threshold_is_rounded_like_the_data(backend):
+    assert_same(backend.call(kl.hardshrink, np.array([0.1], bf16), 0.1), np.array([0], bf16))
+
+
 @pytest.mark.parametrize(
     ("dtype", "fits", "too_far"),
     [("u8", 255, 256), ("u8", 0, -1), ("i8", -128, -129), ("i64", 2**63 - 1, 2**63)],
@@ -159,6 +177,8 @@ def read_only(array):
         (lambda: kl.sum(X, 2), IndexError, "sum: dim must be from -2 to 1, but is 2"),
         (lambda: kl.sum(X, (1, -1)), ValueError, "sum: dim .* names a dimension twice"),
         (lambda: kl.sum(X, "rows"), TypeError, "sum: dim must be None, an integer or"),
+        (lambda: (kl.var(X, 0), kl.var(X, False)), TypeError, "var: dim must be None, an"),
+        (lambda: kl.sum(X, dtype=np.floating), TypeError, "sum: dtype: unsupported dtype"),
         (lambda: kl.sum(X, {0}), TypeError, "sum: dim cannot be a set"),
         (lambda: kl.sum(X, torch.tensor(0)), TypeError, "sum: dim cannot be a Tensor"),
         (lambda: kl.sum(X, acc="bool"), TypeError, "sum: acc must be an integer or a float"),

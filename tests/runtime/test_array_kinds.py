@@ -1,10 +1,13 @@
 """What is particular to each array library, on the host. test_gpu.py has the device's side."""
 
 import gc
+import warnings
 
 import numpy as np
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
 
 import kernloom as kl
 from tests.backends import DLPackOnly, run_python
@@ -68,6 +71,31 @@ def test_lazy_negation_is_kept():
 def test_a_tensor_without_memory_is_refused(call):
     with pytest.raises(TypeError, match="neg: x: "):
         call()
+
+
+def test_modes_that_cannot_run_a_kernel_are_refused():
+    x = torch.ones(2)
+    kl.neg(x)
+    with FakeTensorMode(allow_non_fake_inputs=True), pytest.raises(TypeError, match="fake"):
+        kl.neg(x)
+    with warnings.catch_warnings(), pytest.raises(TypeError, match=r"neg: x: torch\.jit\.trace"):
+        warnings.simplefilter("ignore")
+        torch.jit.trace(lambda tensor: kl.neg(tensor), x)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_tangent_is_never_dropped_silently():
+    x = torch.ones(2)
+    with forward_ad.dual_level():
+        assert kl.neg(x).tolist() == [-1, -1]
+        with pytest.raises(ValueError, match="neg: x: the tensor has a forward-mode tangent"):
+            kl.neg(forward_ad.make_dual(x, x))
+
+
+@pytest.mark.filterwarnings("error")
+def test_broadcast_arrays_are_read_without_a_warning():
+    a, b = np.broadcast_arrays(np.float32([[1], [2]]), np.float32([10, 20]))
+    assert_same(kl.add(a, b), np.float32([[11, 21], [12, 22]]))
 
 
 def test_a_gradient_is_never_dropped_silently():

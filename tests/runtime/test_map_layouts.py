@@ -21,7 +21,9 @@ def test_any_strides(backend, data, shape, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, bf16, np.float32, np.float64])
-@pytest.mark.parametrize("shape", [(256, 384), (144, 80), (131, 70), (3, 32, 48)])
+@pytest.mark.parametrize(
+    "shape", [(256, 384), (144, 80), (132, 260), (134, 70), (131, 70), (3, 66, 133)]
+)
 def test_transposed_inputs_are_tiled(backend, dtype, shape):
     a = small_integers(shape, dtype)
     b = np.ascontiguousarray(small_integers(shape, dtype, 1).swapaxes(-1, -2)).swapaxes(-1, -2)

@@ -192,3 +192,28 @@ def test_acc_and_dtype(backend):
     assert_same(backend.call(kl.argmin, uneven, dtype="i32"), np.int32(1))
     with pytest.raises(ValueError, match="i8 cannot hold an index below 300"):
         backend.call(kl.argmax, np.zeros(300, np.float32), dtype="i8")
+    with pytest.raises(ValueError, match="bf16 cannot hold an index below 300"):
+        backend.call(kl.argmax, np.zeros(300, np.float32), dtype="bf16")
+
+
+def test_integers_keep_their_low_digits_for_a_float_result(backend):
+    close = np.int32([1, 2, 3]) + 10**9
+    assert_same(backend.call(kl.var, close, dtype="f32"), np.float32(1))
+    assert_same(backend.call(kl.sum, np.int32([2**30 + 1, -(2**30)]), dtype="f32"), np.float32(1))
+
+
+@pytest.mark.parametrize("length", [3, 5000])
+def test_a_variance_that_overflows_is_infinite(backend, length):
+    x = np.zeros((4, length), np.float32)
+    x[0, 0], x[1, :2], x[2, 1], x[3, 1] = 1e22, (1e22, -1e22), np.inf, np.nan
+    assert_same(backend.call(kl.var, x, 1), np.float32([np.inf, np.inf, np.nan, np.nan]))
+    assert_close(backend.call(kl.std, x[0], acc="f64"), x[0].astype("f8").std(ddof=1), 1e15)
+
+
+def test_rounding_errors_of_one_sign_do_not_pile_up(backend):
+    x = np.full((300_000, 2), 0.1, np.float32)
+    exact = 300_000 * float(x[0, 0])
+    bound = 16 * np.finfo(np.float32).eps * exact
+    assert_close(backend.call(kl.sum, x, 0), [exact, exact], bound)
+    for row in (x[:, 0], x[:, 0].copy()):
+        assert_close(backend.call(kl.sum, row), exact, bound)
