@@ -44,8 +44,12 @@ struct Simple {
   template <class T, int N>
   static KL_FN void absorb(State& state, const Vec<T, N>& values, i64, i64) {
     const auto merge = [](State a, State b) KL_LAMBDA { return Self::merge(a, b); };
-    if constexpr (IS_SAME<T, D>) state = merge(state, tree(values, merge));
-    else state = merge(state, tree(get<0>(for_lanes<N>([&](int j) KL_LAMBDA { return cast<D>(values.at[j]); })), merge));
+    if constexpr (IS_SAME<T, D>) {
+      state = merge(state, tree(values, merge));
+    } else {
+      const auto terms = for_lanes<N>([&](int j) KL_LAMBDA { return cast<D>(values.at[j]); });
+      state = merge(state, tree(get<0>(terms), merge));
+    }
   }
   static KL_FN State result(State state, i64) { return state; }
 };
@@ -130,7 +134,8 @@ struct SquaredDeviations {
 
   static KL_FN State merge(State a, State b) {
     const T count = a.count + b.count, share = b.count * one_over(maximum(count, T(1))), gap = b.mean - a.mean;
-    return {count, a.count > 0 ? a.mean + gap * share : b.mean, a.squares + b.squares + gap * (gap * (a.count * share))};
+    const T mean = a.count > 0 ? a.mean + gap * share : b.mean;
+    return {count, mean, a.squares + b.squares + gap * (gap * (a.count * share))};
   }
 
   // Sums deviations from a pivot, and corrects for its distance from the mean. That cancels up to a

@@ -75,7 +75,8 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   static KL_FN void write(const Vec<T, N>& values, const Arguments& a, const Place& place) {
     if constexpr (MAY_STRADDLE<Op, N>) {
       if (straddles<N>(a, place)) {
-        KL_LANES for (int j = 0; j < N; ++j) element<Op>(a, place.flat + j) = convert<typename Op::Element>(values.at[j]);
+        KL_LANES for (int j = 0; j < N; ++j)
+          element<Op>(a, place.flat + j) = convert<typename Op::Element>(values.at[j]);
         return;
       }
     }
@@ -114,12 +115,14 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
 
   template <class Op>
   struct Stage {
-    alignas(16) typename Op::Element cells[Op::ACCESS == Access::transposed ? TILE * TILE : 1];
+    // The banks must be kept apart both along rows and across them. Padding costs no instructions,
+    // but would misalign vectors, so each row's vectors are permuted by the row instead.
+    static constexpr int BANK = (4 + sizeof(typename Op::Element) - 1) / sizeof(typename Op::Element);
+    static constexpr int PITCH = TILE + (VEC == 1 ? BANK : 0), UNIT = VEC < BANK ? BANK : VEC;
+    alignas(16) typename Op::Element cells[Op::ACCESS == Access::transposed ? TILE * PITCH : 1];
 
-    // Permuting each row's vectors by the row keeps the banks apart, both along rows and across them.
     KL_FN auto* cell(int row, int column) {
-      constexpr int BANK = 4 / sizeof *cells, UNIT = VEC < BANK ? BANK : VEC;
-      return cells + row * TILE + (column ^ (WARP > 1 ? unsigned(row) / VEC * UNIT % TILE : 0));
+      return cells + row * PITCH + (column ^ (WARP > 1 && VEC > 1 ? unsigned(row) / VEC * UNIT % TILE : 0));
     }
   };
   struct Stages : Stage<Inputs>... {};
@@ -127,8 +130,9 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   // This thread's vector of one step, in the tile's own coordinates.
   struct Cell { int row, column; };
   static KL_FN Cell cell_of(int step) {
-    const unsigned vector = step * THREADS + thread_index();
-    return {int(vector / ROW_VECTORS), int(vector % ROW_VECTORS * VEC)};
+    // The powers of two never carry into each other, and apart the steps become constant offsets.
+    const unsigned thread = thread_index(), first = step * THREADS;
+    return {int(thread / ROW_VECTORS + first / ROW_VECTORS), int((thread % ROW_VECTORS + first % ROW_VECTORS) * VEC)};
   }
 
   template <class Body>
@@ -178,8 +182,8 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     KL_STEPS for (int s = 0; s < STEPS; ++s) {
       const Cell cell = cell_of(s);
       (unstage(Inputs{}, elements[s].template of<Inputs>(), cell), ...);
-      if (corner.at[0] + cell.column < width && corner.at[1] + cell.row < height)
-        apply<Body>(elements[s], a, nearest(cell.column, cell.row, VEC, 1));
+      const Place place = nearest(cell.column, cell.row, VEC, 1);
+      if (corner.at[0] + cell.column < width && corner.at[1] + cell.row < height) apply<Body>(elements[s], a, place);
     }
   }
 };

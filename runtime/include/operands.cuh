@@ -110,7 +110,8 @@ KL_FN void store(const Slot& slot, Index offset, Index stride, const Vec<T, N>& 
   Vec<Element, N> rounded;
   convert_vector(rounded, values);
   Element* base = slot.as_pointer<Element>();
-  if constexpr (N > 1 && (Op::ACCESS == Access::flat || Op::ACCESS == Access::dense)) store_vector(base + offset, rounded);
+  constexpr bool IS_CONTIGUOUS = Op::ACCESS == Access::flat || Op::ACCESS == Access::dense;
+  if constexpr (N > 1 && IS_CONTIGUOUS) store_vector(base + offset, rounded);
   else KL_LANES for (int j = 0; j < N; ++j) base[offset + j * stride] = rounded.at[j];
 }
 

@@ -260,22 +260,24 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   // Leaves the merged states in the team's first lane, or in every lane if they will be used AGAIN.
   template <class Fold, bool AGAIN, class States>
   static KL_FN void merge_team(States& states) {
-    constexpr int IN_WARP = TEAM_SPAN < WARP ? TEAM_SPAN : WARP, WARPS = TEAM_SPAN / IN_WARP;
+    // A group merges by shuffles, and groups through shared memory. Shuffling a vector of states
+    // is much code for the compiler, which a single round of it does not repay.
+    constexpr int GROUP = TEAM_SPAN <= WARP ? TEAM_SPAN : WIDTH > 1 && 2 * COLUMNS == WARP ? COLUMNS : WARP;
+    constexpr int GROUPS = TEAM_SPAN / GROUP;
     static_assert(COLUMNS <= WARP, "a warp holds a lane of every interleaved team");
-    if constexpr (COLUMNS < IN_WARP) merge_by_shuffles<Fold, COLUMNS, IN_WARP>(states);
+    if constexpr (COLUMNS < GROUP) merge_by_shuffles<Fold, COLUMNS, GROUP>(states);
 
-    if constexpr (WARPS > 1) {
-      auto& board = shared<States[THREADS / WARP][COLUMNS]>();
-      const unsigned thread = thread_index(), warp = thread / WARP, lane = thread % WARP;
-      if (lane < COLUMNS) board[warp][lane] = states;
-      sync_block();  // every warp has posted
-      if (!AGAIN && warp % WARPS != 0) return;
+    if constexpr (GROUPS > 1) {
+      auto& board = shared<States[THREADS / GROUP][COLUMNS]>();
+      const unsigned thread = thread_index(), group = thread / GROUP, lane = thread % GROUP;
+      if (lane < COLUMNS) board[group][lane] = states;
+      sync_block();  // every group has posted
+      if (!AGAIN && group % GROUPS != 0) return;
 
-      // Vectors of states come from few warps, and shuffling them again would only slow the compiler.
-      constexpr int READERS = WIDTH > 1 ? 1 : WARP / COLUMNS < WARPS ? WARP / COLUMNS : WARPS;
-      const unsigned reader = warp - warp % WARPS + lane / COLUMNS % READERS, column = lane % COLUMNS;
+      constexpr int READERS = WIDTH > 1 ? 1 : GROUP / COLUMNS < GROUPS ? GROUP / COLUMNS : GROUPS;
+      const unsigned reader = group - group % GROUPS + lane / COLUMNS % READERS, column = lane % COLUMNS;
       states = board[reader][column];
-      KL_ROLLED for (int w = READERS; w < WARPS; w += READERS) merge_into<Fold>(states, board[reader + w][column]);
+      KL_ROLLED for (int g = READERS; g < GROUPS; g += READERS) merge_into<Fold>(states, board[reader + g][column]);
       if constexpr (READERS > 1) merge_by_shuffles<Fold, COLUMNS, COLUMNS * READERS>(states);
       if (AGAIN) sync_block();  // the board may be written again
     }
@@ -291,9 +293,11 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
 
   template <class Body, class Row>
   static KL_FN void finish(const Arguments& a, const Seat& seat, const Row (&rows)[WIDTH]) {
-    const auto values = for_lanes<WIDTH>([&](int j) KL_LAMBDA { return Body::finish(rows[j], constant<Inputs>(a)...); });
-    (store<Results>(a.slots[Results::SLOT], a.kept.template offset<Results>(seat.point), a.kept.stride[Results::SLOT][0],
-                    get<Results::SLOT - sizeof...(Inputs)>(values)),
+    const auto values = for_lanes<WIDTH>([&](int j) KL_LAMBDA {
+      return Body::finish(rows[j], constant<Inputs>(a)...);
+    });
+    (store<Results>(a.slots[Results::SLOT], a.kept.template offset<Results>(seat.point),
+                    a.kept.stride[Results::SLOT][0], get<Results::SLOT - sizeof...(Inputs)>(values)),
      ...);
   }
 };

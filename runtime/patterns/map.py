@@ -39,6 +39,7 @@ VARIANTS = ("linear", "tiled")
 
 _THREADS = 512  # an H100 starts smaller blocks too slowly to keep its memory busy
 _SHARED_BYTES = 48 << 10
+_ROW_PADDING_BYTES = 8  # at most
 _SMALLEST_TILED_EXTENT = 16  # below it, most of a tile would be idle
 _SHORT_RUN_BYTES = 2048  # DRAM is quicker to give such a run whole than a tile's width at a time
 
@@ -184,7 +185,7 @@ def _tile_shape(
     tile = max(32, min(128 if vector >= 4 else 64, power_of_two_above(min(space.extents[:2]))))
     while tile > 32 and tile * tile * staged_bytes >= _SHARED_BYTES:
         tile //= 2
-    return min(_THREADS, tile * tile // max(vector, 4)), tile
+    return _THREADS // 2 if vector == 1 else min(_THREADS, tile * tile // vector), tile
 
 
 def _tiled_walk(
@@ -226,7 +227,7 @@ def _tiled_walk(
     ]
     room = _SHARED_BYTES - VECTOR_BYTES * inputs
     for slot, operand, _ in crossed:
-        room -= tile * tile * operand.dtype.size
+        room -= tile * (tile * operand.dtype.size + _ROW_PADDING_BYTES)
         if room >= 0:
             accesses[slot] = "transposed"
     return Walk(space, tuple(accesses), threads, vector, tile=tile, down_first=down_first)

@@ -120,8 +120,10 @@ def _across(work: Work, device: Device) -> Team:
         team = Team(_THREADS, _THREADS // columns, columns, unroll)
         threads = resident if work.vector_bytes <= 4 else resident // (2 if work.rows >= 512 else 4)
         # Fewer and deeper threads suit states that take many registers, and very narrow arrays.
-        if work.vector_bytes > 4 and (work.state_bytes > 8 or work.rows <= 16):
+        if work.vector_bytes > 4 and work.state_bytes > 8:
             team, threads = team._replace(unroll=min(2 * unroll, 16)), resident // 4
+        elif work.vector_bytes > 4 and work.rows <= 8:
+            team = Team(2 * _THREADS, 2 * team.lanes, columns, min(2 * unroll, 16))
     splits = _splits(team, work, threads)
     return team._replace(splits=splits) if splits > 1 else team
 

@@ -68,6 +68,7 @@ def test_two_inputs_of_different_layouts(backend, write_spec, data, shape):
         ((200, 24_600), 1),
         ((4, 16_384), 1),
         ((2100, 3), 0),
+        ((9001, 64), 0),
         ((2100, 1001), 0),
         ((70, 9001), 0),
         ((1300, 4096), 0),

@@ -3,26 +3,11 @@
 
 namespace kl {
 
-#define KL_UNARY(name)                              \
-  KL_FN f32 name(f32 x) { return ::name##f(x); }    \
-  KL_FN f64 name(f64 x) { return ::name(x); }
-#define KL_BINARY(name)                                       \
-  KL_FN f32 name(f32 x, f32 y) { return ::name##f(x, y); }    \
-  KL_FN f64 name(f64 x, f64 y) { return ::name(x, y); }
-
-KL_UNARY(fabs) KL_UNARY(floor) KL_UNARY(ceil) KL_UNARY(trunc) KL_UNARY(rint)
-KL_UNARY(sqrt) KL_UNARY(rsqrt) KL_UNARY(cbrt)
-KL_UNARY(exp) KL_UNARY(exp2) KL_UNARY(expm1) KL_UNARY(erf) KL_UNARY(erfc)
-KL_UNARY(log) KL_UNARY(log2) KL_UNARY(log10) KL_UNARY(log1p)
-KL_UNARY(sin) KL_UNARY(cos) KL_UNARY(tan) KL_UNARY(asin) KL_UNARY(acos) KL_UNARY(atan)
-KL_UNARY(sinh) KL_UNARY(cosh) KL_UNARY(tanh) KL_UNARY(asinh) KL_UNARY(acosh) KL_UNARY(atanh)
-KL_BINARY(pow) KL_BINARY(atan2) KL_BINARY(hypot) KL_BINARY(fmod) KL_BINARY(copysign)
-
-#undef KL_UNARY
-#undef KL_BINARY
-
-KL_FN f32 fma(f32 a, f32 b, f32 c) { return ::fmaf(a, b, c); }
-KL_FN f64 fma(f64 a, f64 b, f64 c) { return ::fma(a, b, c); }
+// NVRTC declares each for f32 and for f64.
+using ::fabs, ::floor, ::ceil, ::trunc, ::rint, ::sqrt, ::rsqrt, ::cbrt;
+using ::exp, ::exp2, ::expm1, ::erf, ::erfc, ::log, ::log2, ::log10, ::log1p;
+using ::sin, ::cos, ::tan, ::asin, ::acos, ::atan, ::sinh, ::cosh, ::tanh, ::asinh, ::acosh, ::atanh;
+using ::pow, ::atan2, ::hypot, ::fmod, ::copysign, ::fma;
 
 // These two give NaN if either argument is NaN.
 template <class T> KL_FN T maximum(T a, T b) { return a > b || a != a ? a : b; }
