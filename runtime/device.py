@@ -11,6 +11,7 @@ class Device(NamedTuple):
     warp: int
     multiprocessors: int
     threads_per_multiprocessor: int
+    cache_bytes: int  # of L2
 
     @property
     def is_fast_cpu(self) -> bool:
@@ -21,11 +22,11 @@ class Device(NamedTuple):
         return self.multiprocessors * self.threads_per_multiprocessor
 
 
-H100 = Device("NVIDIA H100", "sm_90a", 32, 132, 2048)
+H100 = Device("NVIDIA H100", "sm_90a", 32, 132, 2048, 50 << 20)
 EMULATOR = H100._replace(name="emulated H100", arch="emulator")
 
 # The number of cores is left out on purpose: plans, and so results, must not depend on it.
-FAST_CPU = Device("CPU", "cpu", 1, 1, 1)
+FAST_CPU = Device("CPU", "cpu", 1, 1, 1, 0)
 
 # The widest load or store of a GPU thread, and so the most alignment that can matter.
 VECTOR_BYTES = 16

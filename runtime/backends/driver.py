@@ -84,6 +84,7 @@ def describe(ordinal: int) -> Device:
         32,
         attribute("MULTIPROCESSOR_COUNT"),
         attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        attribute("L2_CACHE_SIZE"),
     )
 
 

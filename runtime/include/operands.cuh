@@ -12,6 +12,7 @@ enum class Access {
   uniform,     // a single element in memory
   flat,        // aligned, and its offset is the flat index: needs no coordinates
   dense,       // neighbours, aligned for a vector load
+  streamed,    // dense, and not worth a place in the cache
   broadcast,   // one element for the whole vector
   strided,     // anything else: element by element
   transposed,  // dense along the second dimension: staged through shared memory
@@ -22,6 +23,7 @@ struct Operand {
   static constexpr int SLOT = SLOT_;
   static constexpr Access ACCESS = ACCESS_;
   static constexpr bool IS_CONSTANT = ACCESS <= Access::uniform;
+  static constexpr bool IS_CONTIGUOUS = Access::flat <= ACCESS && ACCESS <= Access::streamed;
   using Element = Element_;
 };
 
@@ -89,7 +91,8 @@ struct Lanes {
     else if constexpr (Op::ACCESS == Access::number) stored.at[0] = slot.as_number<Element>();
     else if constexpr (Op::ACCESS == Access::uniform) stored.at[0] = *base;
     else if constexpr (IS_SINGLE || N == 1) stored.at[0] = base[offset];
-    else if constexpr (Op::ACCESS == Access::flat || Op::ACCESS == Access::dense) load_vector(stored, base + offset);
+    else if constexpr (Op::ACCESS == Access::streamed) load_streamed(stored, base + offset);
+    else if constexpr (Op::IS_CONTIGUOUS) load_vector(stored, base + offset);
     else KL_LANES for (int j = 0; j < N; ++j) stored.at[j] = base[offset + j * stride];
   }
 
@@ -110,8 +113,7 @@ KL_FN void store(const Slot& slot, Index offset, Index stride, const Vec<T, N>& 
   Vec<Element, N> rounded;
   convert_vector(rounded, values);
   Element* base = slot.as_pointer<Element>();
-  constexpr bool IS_CONTIGUOUS = Op::ACCESS == Access::flat || Op::ACCESS == Access::dense;
-  if constexpr (N > 1 && IS_CONTIGUOUS) store_vector(base + offset, rounded);
+  if constexpr (N > 1 && Op::IS_CONTIGUOUS) store_vector(base + offset, rounded);
   else KL_LANES for (int j = 0; j < N; ++j) base[offset + j * stride] = rounded.at[j];
 }
 

@@ -151,7 +151,7 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   // A stride that is known to be 1 lets the compiler fold a thread's steps into its loads.
   template <class Op>
   static KL_FN Index folded_offset(const Arguments& a, const Vec<Index, Config::FOLDED_RANK>& point) {
-    if constexpr (!Config::ACROSS && Config::FOLDED_RANK == 1 && Op::ACCESS == Access::dense) return point.at[0];
+    if constexpr (!Config::ACROSS && Config::FOLDED_RANK == 1 && Op::IS_CONTIGUOUS) return point.at[0];
     else return a.folded.template offset<Op>(point);
   }
 
@@ -162,7 +162,7 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     Index head = 0;
     const auto measure = [&](auto op) KL_LAMBDA {
       using Op = decltype(op);
-      if constexpr (Op::ACCESS == Access::dense) {
+      if constexpr (Op::IS_CONTIGUOUS) {
         const auto* start = a.slots[Op::SLOT].template as_pointer<typename Op::Element>();
         start += a.kept.template offset<Op>(seat.point) + seat.begin;
         head = Index((0 - reinterpret_cast<u64>(start) / sizeof *start) % VEC);

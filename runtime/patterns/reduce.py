@@ -259,6 +259,20 @@ def _access(rows: Rows, slot: int, device: Device) -> str:
     return "broadcast" if is_input and step == 0 else "strided"
 
 
+def _is_streamed(rows: Rows, slot: int, device: Device) -> bool:
+    """Whether a dense input is read once, and is too large for a later kernel to find in L2."""
+    operand = rows.operands[slot]
+    return (
+        slot < rows.inputs
+        and rows.folds.passes == 1
+        and not (rows.peel or device.is_fast_cpu)
+        and rows.vector * operand.dtype.size == VECTOR_BYTES
+        and isinstance(operand.argument, View)
+        and operand.argument.stored_size == rows.kept.size * rows.folded.size
+        and operand.argument.stored_size * operand.dtype.size > device.cache_bytes
+    )
+
+
 def _launches(
     program: Program, rows: Rows, team: Team, device: Device
 ) -> tuple[tuple[Launch, ...], tuple[int, ...]]:
@@ -290,9 +304,13 @@ def _launch(
     step = team.lanes * team.unroll * (1 if rows.across else rows.vector)
     share = ceil_div(length, max(team.splits, 1) * step) * step
 
+    accesses = [_access(rows, slot, device) for slot in range(len(rows.operands))]
     members = config(
         rows.operands,
-        [_access(rows, slot, device) for slot in range(len(rows.operands))],
+        [
+            "streamed" if access == "dense" and _is_streamed(rows, slot, device) else access
+            for slot, access in enumerate(accesses)
+        ],
         rows.inputs,
         bits,
         PHASE=f"reduce::Phase::{phase}",

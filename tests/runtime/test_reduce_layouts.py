@@ -82,6 +82,14 @@ def test_the_default_team(backend, shape, dim):
     assert_same(backend.call(kl.sum, x, dim, dtype="f32"), x.astype(np.float32).sum(dim))
 
 
+def test_an_input_larger_than_the_cache(backend):
+    x = np.tile(small_integers((101, 4096)), (33, 1))
+    for dim in (0, 1):
+        assert_same(backend.call(kl.sum, x, dim), x.sum(dim))
+    assert "Access::streamed" in kl.explain(kl.sum, x, 1, variant="per_cube").source
+    assert "Access::streamed" not in kl.explain(kl.sum, x[:101], 1, variant="per_cube").source
+
+
 @pytest.mark.parametrize("offsets", [(1, 1), (1, 2), (0, 3)])
 def test_rows_that_start_within_a_vector(backend, write_spec, offsets):
     a, b = (small_integers(9 * 515 + 8, seed=n)[n : n + 9 * 515].reshape(9, 515) for n in offsets)

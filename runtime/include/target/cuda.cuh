@@ -47,8 +47,7 @@ KL_FN void await_previous_kernel() {
 #endif
 }
 
-// Moving whole words keeps the compiler from splitting an access by element. There are no cache
-// hints: on an H100, streaming and no-allocate loads cost a map 2.5%, and gain a reduction nothing.
+// Moving whole words keeps the compiler from splitting an access by element.
 template <int BYTES> struct alignas(BYTES < 16 ? BYTES : 16) Words {
   If<(BYTES < 4), Unsigned<BYTES>, u32> word[(BYTES + 3) / 4];
 };
@@ -56,6 +55,15 @@ template <int BYTES> struct alignas(BYTES < 16 ? BYTES : 16) Words {
 template <int N, class T>
 KL_FN void load_vector(Vec<T, N>& to, const T* from) {
   const Words<sizeof to> words = *reinterpret_cast<const Words<sizeof to>*>(from);
+  to = bit_cast<Vec<T, N>>(words);
+}
+
+// Its lines leave the caches first. On an H100 that gains a reduction up to 4%, and costs a map 2.5%.
+template <int N, class T>
+KL_FN void load_streamed(Vec<T, N>& to, const T* from) {
+  Words<16> words;
+  auto& [a, b, c, d] = words.word;
+  asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(from));
   to = bit_cast<Vec<T, N>>(words);
 }
 

@@ -142,6 +142,8 @@ KL_FN void load_vector(Vec<T, N>& to, const T* from) {
   __builtin_memcpy(&to, from, sizeof to);
 }
 
+template <int N, class T> KL_FN void load_streamed(Vec<T, N>& to, const T* from) { load_vector(to, from); }
+
 template <int N, class T>
 KL_FN void store_vector(T* to, const Vec<T, N>& from) {
   emulator::check_alignment<sizeof from>(to);

@@ -46,6 +46,8 @@ KL_FN void load_vector(Vec<T, N>& to, const T* from) {
   copy_bytes<sizeof to>(&to, from);
 }
 
+template <int N, class T> KL_FN void load_streamed(Vec<T, N>& to, const T* from) { load_vector(to, from); }
+
 template <int N, class T> KL_FN void store_vector(T* to, const Vec<T, N>& from) { copy_bytes<sizeof from>(to, &from); }
 
 template <class Kernel>

@@ -10,7 +10,7 @@
 //   KL_EXPORT(entry)       makes an entry point launchable
 //   WARP, thread_index, block_index, sync_block, shuffle_xor_word, shared<T>
 //   await_previous_kernel  before a kernel's first access to memory
-//   load_vector, store_vector, bit_cast, mul_high
+//   load_vector, load_streamed (of 16 bytes), store_vector, bit_cast, mul_high
 //   Codec<Minifloat>       decode, encode and encode_pair
 //   the maths of f32 and f64, and approximate_{exp2, log2, reciprocal}
 #pragma once
