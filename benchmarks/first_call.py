@@ -14,7 +14,7 @@ from typing import Any
 from benchmarks.results import Job, Wait
 
 LIMIT = 0.2
-RUNS = 3
+RUNS = 5
 
 _ON_GPU = """
 import torch

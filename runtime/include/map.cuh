@@ -182,8 +182,12 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     KL_STEPS for (int s = 0; s < STEPS; ++s) {
       const Cell cell = cell_of(s);
       (unstage(Inputs{}, elements[s].template of<Inputs>(), cell), ...);
-      const Place place = nearest(cell.column, cell.row, VEC, 1);
-      if (corner.at[0] + cell.column < width && corner.at[1] + cell.row < height) apply<Body>(elements[s], a, place);
+      Place place{0, corner};
+      place.point.at[0] += cell.column, place.point.at[1] += cell.row;
+      const bool is_inside = place.point.at[0] < width && place.point.at[1] < height;
+      // Inside, both are the same place. The first needs fewer registers, but pairs run 10% faster with this.
+      if constexpr (VEC == 2) place = nearest(cell.column, cell.row, VEC, 1);
+      if (is_inside) apply<Body>(elements[s], a, place);
     }
   }
 };

@@ -185,7 +185,7 @@ def _tile_shape(
     tile = max(32, min(128 if vector >= 4 else 64, power_of_two_above(min(space.extents[:2]))))
     while tile > 32 and tile * tile * staged_bytes >= _SHARED_BYTES:
         tile //= 2
-    return _THREADS // 2 if vector == 1 else min(_THREADS, tile * tile // vector), tile
+    return min(_THREADS, tile * tile // max(vector, 4)), tile
 
 
 def _tiled_walk(
