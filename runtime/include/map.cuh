@@ -130,7 +130,7 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   // This thread's vector of one step, in the tile's own coordinates.
   struct Cell { int row, column; };
   static KL_FN Cell cell_of(int step) {
-    // The powers of two never carry into each other, and apart the steps become constant offsets.
+    // Both are divided separately, which powers of two allow, so that a step is a constant offset.
     const unsigned thread = thread_index(), first = step * THREADS;
     return {int(thread / ROW_VECTORS + first / ROW_VECTORS), int((thread % ROW_VECTORS + first % ROW_VECTORS) * VEC)};
   }

@@ -7,6 +7,7 @@
 //
 // Vectors follow memory. They run along the row when its elements are neighbours; otherwise they
 // run across rows, and COLUMNS neighbouring threads work on neighbouring vectors.
+// In a step each lane loads UNROLL vectors. Only RAGGED rows end within a step, and need code for it.
 #pragma once
 #include "folds.cuh"
 #include "operands.cuh"

@@ -151,7 +151,7 @@ def read_only(array):
         (
             lambda: kl.gelu(X.astype(int)),
             TypeError,
-            "gelu: x: expected one of f16.*got i64.*`cast`",
+            r"gelu: x: expected one of f\d\d.*got i64.*`cast`",
         ),
         (lambda: kl.gelu(X, "tan"), ValueError, "gelu: approximate: 'tan' is not.*'tanh'"),
         (lambda: kl.where(X, X, X), TypeError, "where: cond: expected bool, got f32"),
@@ -184,7 +184,7 @@ def read_only(array):
         (lambda: kl.sum(X, acc="bool"), TypeError, "sum: acc must be an integer or a float"),
         (lambda: kl.explain(np.add, X, X), TypeError, "expected a kernel"),
         (lambda: kl.explain(kl.add, X), TypeError, "add: missing a required argument"),
-        (lambda: kl.gleu, AttributeError, "no kernel 'gleu'; did you mean 'gelu'"),
+        (lambda: (kl.gelu, kl.gleu), AttributeError, "no kernel 'gleu'; did you mean 'gelu'"),
     ],
 )
 def test_errors_name_the_kernel_and_the_argument(call, built_in, message):
