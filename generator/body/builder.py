@@ -135,10 +135,8 @@ class Builder:
         own_category = max(fixed.category, Category.INTEGER if "I" in variables else Category.BOOL)
         if variables <= {"I"} and own_category < at_least:
             variables.add("T")
-        if Category.FLOAT in (
-            at_least,
-            self._floor(bases),
-        ):  # integers have no say in a float's type
+        # Integers have no say in a float's type.
+        if Category.FLOAT in (at_least, self._floor(bases)):
             variables.discard("I")
             fixed = fixed if fixed.is_float else BOOL
         joined = (*sorted(variables), *([fixed.name] if fixed is not BOOL or not variables else []))

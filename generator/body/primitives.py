@@ -19,9 +19,8 @@ class Primitive(NamedTuple):
     arity: int
     lifts_to: Category
     function: str = ""  # in C++
-    symbol: str = (
-        ""  # a C++ operator that does the same on floats, or on anything if there is no function
-    )
+    # A C++ operator that does the same on floats, or on anything if there is no function.
+    symbol: str = ""
     on_literals: Callable[..., Any] | None = None
     compares: bool = False
     refuses_floats: bool = False

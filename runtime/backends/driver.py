@@ -42,10 +42,8 @@ def _start() -> Any:
         raise BackendError(
             "the NVIDIA driver (libcuda) was not found; install version 525 or later"
         ) from error
-    if (
-        status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED
-    ):  # another library started it, then forked
-        raise BackendError(_FORKED)
+    if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:
+        raise BackendError(_FORKED)  # another library started it, then forked
     if status:
         raise BackendError(f"the NVIDIA driver could not start: {status.name}")
     return driver

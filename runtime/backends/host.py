@@ -71,10 +71,8 @@ class HostBackend(Backend):
         return load(cxx.shared_library(program, self.device.arch))
 
     def launcher(self, launch: Launch) -> Launcher:
-        function, scratch = (
-            self.function(launch.program),
-            None if self.device.is_fast_cpu else _scratch,
-        )
+        function = self.function(launch.program)
+        scratch = None if self.device.is_fast_cpu else _scratch
         pack = struct.Struct(f"<{launch.slot_format}{len(launch.geometry)}s").pack
         select = itemgetter(*launch.slots)
         most_parts = min(launch.blocks, launch.elements // _ELEMENTS_PER_THREAD)
