@@ -402,6 +402,7 @@ _gelu_kernel = _rt.Kernel(
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
         variants=("linear", "tiled"),
         operations=18,
+        settings=("variant", "approximate"),
         options=(_rt.Option("approximate", ("none", "tanh")),),
     )
 )

@@ -23,6 +23,7 @@ _cast_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        settings=("variant", "dtype"),
         options=(_rt.Option("dtype", None),),
         cases=(_rt.Case({"x": (4096, 4096)}, settings={"dtype": "bf16"}),),
     )

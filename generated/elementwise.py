@@ -715,6 +715,7 @@ _where_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        only_moves=True,
     )
 )
 
@@ -790,6 +791,7 @@ _masked_fill_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        only_moves=True,
     )
 )
 
@@ -825,6 +827,7 @@ _eq_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        settings=("variant", "dtype"),
         options=(_rt.Option("dtype", None),),
         may_widen=True,
     )
@@ -862,6 +865,7 @@ _ne_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        settings=("variant", "dtype"),
         options=(_rt.Option("dtype", None),),
         may_widen=True,
     )
@@ -899,6 +903,7 @@ _lt_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        settings=("variant", "dtype"),
         options=(_rt.Option("dtype", None),),
         may_widen=True,
     )
@@ -936,6 +941,7 @@ _le_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        settings=("variant", "dtype"),
         options=(_rt.Option("dtype", None),),
         may_widen=True,
     )
@@ -973,6 +979,7 @@ _gt_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        settings=("variant", "dtype"),
         options=(_rt.Option("dtype", None),),
         may_widen=True,
     )
@@ -1010,6 +1017,7 @@ _ge_kernel = _rt.Kernel(
         ),
         variants=("linear", "tiled"),
         operations=1,
+        settings=("variant", "dtype"),
         options=(_rt.Option("dtype", None),),
         may_widen=True,
     )

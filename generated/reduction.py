@@ -23,6 +23,7 @@ _sum_kernel = _rt.Kernel(
         ),
         variants=("per_unit", "per_plane", "per_cube", "multi_cube"),
         operations=1,
+        settings=("variant", "dim", "keepdim", "acc", "dtype"),
         precision={
             "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
@@ -31,7 +32,7 @@ _sum_kernel = _rt.Kernel(
             "u8": _rt.Precision("u32"), "u16": _rt.Precision("u32"), "u32": _rt.Precision("u32"),
             "u64": _rt.Precision("u64"), "bool": _rt.Precision("i64"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=False),
+        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=False, in_terms=1),
         cases=(
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 1}),
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 0}), _rt.Case({"x": (16384, 8192)}),
@@ -73,6 +74,7 @@ _prod_kernel = _rt.Kernel(
         ),
         variants=("per_unit", "per_plane", "per_cube", "multi_cube"),
         operations=1,
+        settings=("variant", "dim", "keepdim", "acc", "dtype"),
         precision={
             "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
@@ -81,7 +83,7 @@ _prod_kernel = _rt.Kernel(
             "u8": _rt.Precision("u32"), "u16": _rt.Precision("u32"), "u32": _rt.Precision("u32"),
             "u64": _rt.Precision("u64"), "bool": _rt.Precision("i64"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=False),
+        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=False, in_terms=1),
         cases=(
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 1}),
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 0}), _rt.Case({"x": (16384, 8192)}),
@@ -126,6 +128,7 @@ _mean_kernel = _rt.Kernel(
         ),
         variants=("per_unit", "per_plane", "per_cube", "multi_cube"),
         operations=1,
+        settings=("variant", "dim", "keepdim", "acc", "dtype"),
         precision={
             "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
@@ -134,7 +137,7 @@ _mean_kernel = _rt.Kernel(
             "u8": _rt.Precision("u32"), "u16": _rt.Precision("u32"), "u32": _rt.Precision("u32"),
             "u64": _rt.Precision("u64"), "bool": _rt.Precision("i64"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=False),
+        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=False, in_terms=1),
         cases=(
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 1}),
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 0}), _rt.Case({"x": (16384, 8192)}),
@@ -176,6 +179,7 @@ _max_kernel = _rt.Kernel(
         ),
         variants=("per_unit", "per_plane", "per_cube", "multi_cube"),
         operations=1,
+        settings=("variant", "dim", "keepdim", "acc", "dtype"),
         precision={
             "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
@@ -184,7 +188,7 @@ _max_kernel = _rt.Kernel(
             "u8": _rt.Precision("u32"), "u16": _rt.Precision("u32"), "u32": _rt.Precision("u32"),
             "u64": _rt.Precision("u64"), "bool": _rt.Precision("i64"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=True),
+        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=True, in_terms=1),
         cases=(
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 1}),
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 0}), _rt.Case({"x": (16384, 8192)}),
@@ -226,6 +230,7 @@ _min_kernel = _rt.Kernel(
         ),
         variants=("per_unit", "per_plane", "per_cube", "multi_cube"),
         operations=1,
+        settings=("variant", "dim", "keepdim", "acc", "dtype"),
         precision={
             "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
@@ -234,7 +239,7 @@ _min_kernel = _rt.Kernel(
             "u8": _rt.Precision("u32"), "u16": _rt.Precision("u32"), "u32": _rt.Precision("u32"),
             "u64": _rt.Precision("u64"), "bool": _rt.Precision("i64"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=True),
+        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=True, in_terms=1),
         cases=(
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 1}),
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 0}), _rt.Case({"x": (16384, 8192)}),
@@ -276,6 +281,7 @@ _maxabs_kernel = _rt.Kernel(
         ),
         variants=("per_unit", "per_plane", "per_cube", "multi_cube"),
         operations=6,
+        settings=("variant", "dim", "keepdim", "acc", "dtype"),
         precision={
             "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
@@ -284,7 +290,7 @@ _maxabs_kernel = _rt.Kernel(
             "u8": _rt.Precision("u32"), "u16": _rt.Precision("u32"), "u32": _rt.Precision("u32"),
             "u64": _rt.Precision("u64"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=True),
+        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=True, in_terms=1),
         cases=(
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 1}),
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 0}), _rt.Case({"x": (16384, 8192)}),
@@ -327,6 +333,7 @@ _argmax_kernel = _rt.Kernel(
         ),
         variants=("per_unit", "per_plane", "per_cube", "multi_cube"),
         operations=1,
+        settings=("variant", "dim", "keepdim", "acc", "dtype"),
         precision={
             "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
@@ -335,7 +342,7 @@ _argmax_kernel = _rt.Kernel(
             "u8": _rt.Precision("u32"), "u16": _rt.Precision("u32"), "u32": _rt.Precision("u32"),
             "u64": _rt.Precision("u64"), "bool": _rt.Precision("i64"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=16, gives_indices=True, needs_elements=True),
+        folds=_rt.Folds(passes=1, state_bytes=16, gives_indices=True, needs_elements=True, in_terms=1),
         cases=(
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 1}),
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 0}), _rt.Case({"x": (16384, 8192)}),
@@ -377,6 +384,7 @@ _argmin_kernel = _rt.Kernel(
         ),
         variants=("per_unit", "per_plane", "per_cube", "multi_cube"),
         operations=1,
+        settings=("variant", "dim", "keepdim", "acc", "dtype"),
         precision={
             "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
@@ -385,7 +393,7 @@ _argmin_kernel = _rt.Kernel(
             "u8": _rt.Precision("u32"), "u16": _rt.Precision("u32"), "u32": _rt.Precision("u32"),
             "u64": _rt.Precision("u64"), "bool": _rt.Precision("i64"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=16, gives_indices=True, needs_elements=True),
+        folds=_rt.Folds(passes=1, state_bytes=16, gives_indices=True, needs_elements=True, in_terms=1),
         cases=(
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 1}),
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 0}), _rt.Case({"x": (16384, 8192)}),
@@ -430,6 +438,7 @@ _var_kernel = _rt.Kernel(
         ),
         variants=("per_unit", "per_plane", "per_cube", "multi_cube"),
         operations=1,
+        settings=("variant", "dim", "keepdim", "acc", "dtype"),
         precision={
             "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
@@ -438,7 +447,7 @@ _var_kernel = _rt.Kernel(
             "u8": _rt.Precision("u32"), "u16": _rt.Precision("u32"), "u32": _rt.Precision("u32"),
             "u64": _rt.Precision("u64"), "bool": _rt.Precision("i64"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=24, gives_indices=False, needs_elements=False),
+        folds=_rt.Folds(passes=1, state_bytes=24, gives_indices=False, needs_elements=False, in_terms=1, in_finish=2),
         cases=(
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 1}),
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 0}), _rt.Case({"x": (16384, 8192)}),
@@ -487,6 +496,7 @@ _std_kernel = _rt.Kernel(
         ),
         variants=("per_unit", "per_plane", "per_cube", "multi_cube"),
         operations=1,
+        settings=("variant", "dim", "keepdim", "acc", "dtype"),
         precision={
             "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
@@ -495,7 +505,7 @@ _std_kernel = _rt.Kernel(
             "u8": _rt.Precision("u32"), "u16": _rt.Precision("u32"), "u32": _rt.Precision("u32"),
             "u64": _rt.Precision("u64"), "bool": _rt.Precision("i64"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=24, gives_indices=False, needs_elements=False),
+        folds=_rt.Folds(passes=1, state_bytes=24, gives_indices=False, needs_elements=False, in_terms=1, in_finish=2),
         cases=(
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 1}),
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 0}), _rt.Case({"x": (16384, 8192)}),
@@ -538,6 +548,7 @@ _logsumexp_kernel = _rt.Kernel(
         ),
         variants=("per_unit", "per_plane", "per_cube", "multi_cube"),
         operations=1,
+        settings=("variant", "dim", "keepdim", "acc", "dtype"),
         precision={
             "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
@@ -546,7 +557,7 @@ _logsumexp_kernel = _rt.Kernel(
             "u8": _rt.Precision("u32"), "u16": _rt.Precision("u32"), "u32": _rt.Precision("u32"),
             "u64": _rt.Precision("u64"), "bool": _rt.Precision("i64"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=16, gives_indices=False, needs_elements=False),
+        folds=_rt.Folds(passes=1, state_bytes=16, gives_indices=False, needs_elements=False, in_terms=1),
         cases=(
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 1}),
             _rt.Case({"x": (16384, 8192)}, settings={"dim": 0}), _rt.Case({"x": (16384, 8192)}),
@@ -573,3 +584,44 @@ def logsumexp(
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2, i8, i16, i32, i64, u8, u16, u32, u64, bool.
     """
     return _logsumexp_kernel.run((x,), (variant, dim, keepdim, acc, dtype), out)
+
+
+_topk_kernel = _rt.Kernel(
+    _rt.Record(
+        "topk",
+        _family,
+        pattern="top",
+        inputs=(_rt.Input("x"),),
+        results=(_rt.TypeTerm(("T",)),),
+        dtypes=(
+            "f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2", "i8", "i16", "i32", "i64", "u8",
+            "u16", "u32", "u64", "bool",
+        ),
+        variants=("per_unit", "filter", "merge"),
+        operations=1,
+        settings=("variant", "k", "dim", "largest"),
+        cases=(
+            _rt.Case({"x": (256, 128256)}, settings={"k": 50}),
+            _rt.Case({"x": (16, 4096)}, settings={"k": 1000}),
+        ),
+    )
+)
+
+
+@_topk_kernel.wrapped_by
+def topk(
+    x: _rt.Array,
+    k: _rt.Integer,
+    dim: _rt.Integer = -1,
+    *,
+    largest: _rt.Flag = True,
+    out: _rt.Tuple[_rt.Array, _rt.Array] | None = None,
+    variant: Literal["per_unit", "filter", "merge"] | None = None,
+) -> _rt.Tuple[_rt.Array, _rt.Array]:
+    """The `k` largest values along one `dim`, in order, and their indices. NaN is the largest.
+
+        x
+
+    dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2, i8, i16, i32, i64, u8, u16, u32, u64, bool.
+    """
+    return _topk_kernel.run((x,), (variant, k, dim, largest), out)

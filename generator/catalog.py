@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from kernloom.generator.documents import Document, KeyPath
 from kernloom.generator.kernels import Kernel, check_kernel
 from kernloom.generator.models import FamilySpec, GateSpec, KernelSpec
 from kernloom.generator.sources import Source
+from kernloom.runtime import rules
 from kernloom.runtime.errors import SpecError, suggest
 
 
@@ -44,11 +45,40 @@ def load(paths: Iterable[Path]) -> Catalog:
         ]
         if source.family:
             _check_flags(source, source.family, implications)
+            _check_rules(source, source.family)
             families.append(Family(source.family, [kernel for kernel in checked if kernel]))
         problems += source.document.problems
     if problems:
         raise SpecError(problems)
+    families = [Family(family.spec, _with_helpers(family.kernels)) for family in families]
     return Catalog(sorted(families, key=lambda family: family.spec.family), implications)
+
+
+def _with_helpers(kernels: Sequence[Kernel]) -> list[Kernel]:
+    by_name = {kernel.name: kernel for kernel in kernels}
+    return [
+        replace(kernel, helpers=[by_name[name] for name in kernel.spec.helpers])
+        for kernel in kernels
+    ]
+
+
+def _check_rules(source: Source, family: FamilySpec) -> None:
+    """Rules are private, so that they can change with the specs that name them."""
+    for name, kernel in source.kernels.items():
+        if not kernel or not (kernel.rule or kernel.helpers):
+            continue
+        path = ("kernels", name, "rule" if kernel.rule else "helpers")
+        if not (tables.BUILT_IN / f"{family.family}.yaml").exists():
+            source.document.report(
+                path, "only built-in kernels have rules and helpers", "remove it"
+            )
+        elif not rules.find(kernel.rule):
+            source.document.report(path, f"there is no rule {kernel.rule!r}", "see runtime/rules")
+        elif missing := [each for each in kernel.helpers if each not in source.kernels]:
+            hint = suggest(missing[0], source.kernels)
+            source.document.report(
+                ("kernels", name, "helpers"), f"unknown kernel '{missing[0]}'", hint
+            )
 
 
 @cache

@@ -10,15 +10,16 @@ from kernloom.generator import tables
 from kernloom.generator.body import parser
 from kernloom.generator.body.builder import Builder
 from kernloom.generator.body.calls import Library, param_type
-from kernloom.generator.body.graph import Body, BodyError, Op, reachable
+from kernloom.generator.body.graph import Body, BodyError, Op
 from kernloom.generator.documents import Document, KeyPath
 from kernloom.generator.models import MAX_OPERANDS, KernelSpec
 from kernloom.generator.names import DTYPE_GROUPS, RELAXED_F32
+from kernloom.generator.parameters import pattern_parameters
 from kernloom.runtime.dtypes import DTYPES, SPELLINGS
 from kernloom.runtime.errors import KernloomError, suggest
 from kernloom.runtime.layout import broadcast
 from kernloom.runtime.patterns import PATTERNS
-from kernloom.runtime.patterns.reduce import folded_dimensions
+from kernloom.runtime.patterns.inputs import folded_dimensions
 from kernloom.runtime.records import Precision
 
 MAX_FOLDS = 8  # their states must fit in registers and shared memory
@@ -33,6 +34,7 @@ class Kernel:
     precision: Mapping[str, Precision]  # for each of its dtypes
     relaxed: bool
     body: Body
+    helpers: Sequence[Kernel] = ()
 
     @property
     def dtypes(self) -> list[str]:
@@ -55,20 +57,20 @@ def check_kernel(
     words = _dtype_words(spec, family_dtypes, report) if family_dtypes else []
     precision = _precision(spec, words, report) if words else {}
     accumulators = {dtype: row.accumulator for dtype, row in precision.items()}
-    _check_arguments(spec, accumulators, report)
-    _check_variants(spec, report)
-    _check_cases(spec, report)
+    body = None
     try:
         body = parser.parse(name, spec, accumulators, library)
         _check_body(spec, body)
     except BodyError as error:
         document.report(("kernels", name, "body"), error.message, error.suggestion, error.line)
+    settings = [each.name for each in pattern_parameters(spec, body)]
+    _check_arguments(spec, settings, accumulators, report)
+    _check_variants(spec, report)
+    if not spec.rule:
+        _check_cases(spec, settings, report)
+    if body is None or len(document.problems) > before:
         return None
-    return (
-        Kernel(name, spec, precision, RELAXED_F32 in words, body)
-        if len(document.problems) == before
-        else None
-    )
+    return Kernel(name, spec, precision, RELAXED_F32 in words, body)
 
 
 def _expand(words: Iterable[str]) -> list[str]:
@@ -110,7 +112,7 @@ def _precision(spec: KernelSpec, words: Sequence[str], report: Report) -> dict[s
     }
     for position, row in enumerate(spec.precision):
         path = ("precision", position)
-        if spec.pattern != "reduce":
+        if not spec.folds:
             report(path, "only reductions have a precision", "remove it")
         elif row.input not in precision:
             report(
@@ -129,10 +131,10 @@ def _precision(spec: KernelSpec, words: Sequence[str], report: Report) -> dict[s
     return precision
 
 
-def _check_arguments(spec: KernelSpec, accumulators: Mapping[str, str], report: Report) -> None:
-    owners = dict.fromkeys(
-        PATTERNS[spec.pattern].settings, f"an argument of every {spec.pattern} kernel"
-    )
+def _check_arguments(
+    spec: KernelSpec, settings: Sequence[str], accumulators: Mapping[str, str], report: Report
+) -> None:
+    owners = dict.fromkeys(settings, f"an argument of every {spec.pattern} kernel")
     for section in ("inputs", "params", "options"):
         for name in getattr(spec, section):
             if name in owners:
@@ -140,10 +142,23 @@ def _check_arguments(spec: KernelSpec, accumulators: Mapping[str, str], report: 
             owners[name] = f"in `{section}`"
 
     optional = [each.optional for each in spec.inputs.values()]
-    if optional != sorted(optional) or optional[0]:
+    if not (spec.rule or spec.private) and all(each.per_row for each in spec.inputs.values()):
+        report(("inputs",), "it is empty, or has only inputs per row", "name an array, as in [x]")
+    elif not spec.rule and (optional != sorted(optional) or optional[:1] == [True]):
         report(
             ("inputs",), "optional inputs must follow a required one, and come last", "reorder them"
         )
+    if spec.dim is not None and "dim" not in settings:
+        report(("dim",), "the kernel has no `dim`", "remove it")
+    for name, each in spec.inputs.items():
+        if each.per_row and not spec.folds:
+            report(("inputs", name), f"a {spec.pattern} kernel has no rows", "remove `per_row`")
+    numbers = {**spec.inputs, **spec.params}
+    for name, bounded in numbers.items():
+        for key, bound in (("min", bounded.min), ("max", bounded.max)):
+            if isinstance(bound, str) and bound not in numbers:
+                path = ("inputs" if name in spec.inputs else "params", name, key)
+                report(path, f"there is no input or param {bound[:40]!r}", suggest(bound, numbers))
 
     build = Builder(accumulators)
     for name, param in spec.params.items():
@@ -169,14 +184,16 @@ def _check_variants(spec: KernelSpec, report: Report) -> None:
             )
 
 
-def _check_cases(spec: KernelSpec, report: Report) -> None:
+def _check_cases(spec: KernelSpec, settings: Sequence[str], report: Report) -> None:
     pattern = PATTERNS[spec.pattern]
     dtypes = list(SPELLINGS)
     choices: dict[str, Sequence[object]] = {
         "variant": list(spec.variants or pattern.variants),
         **(
             {"keepdim": [False, True], "acc": dtypes, "dtype": dtypes}
-            if "dim" in pattern.settings
+            if spec.pattern == "reduce"
+            else {"largest": [False, True]}
+            if spec.pattern == "top"
             else {}
         ),
         **{name: option.choices or dtypes for name, option in spec.options.items()},
@@ -191,7 +208,7 @@ def _check_cases(spec: KernelSpec, report: Report) -> None:
                     suggest(name, spec.inputs),
                 )
         for name, value in case.settings.items():
-            if name not in (*pattern.settings, *spec.options):
+            if name not in (*settings, "variant", *spec.options):
                 report(
                     (*path, "settings", name),
                     f"there is no setting {name[:40]!r}",
@@ -204,8 +221,13 @@ def _check_cases(spec: KernelSpec, report: Report) -> None:
                     suggest(value, map(str, choices[name])),
                 )
         try:
-            shape = broadcast({name: tuple(shape) for name, shape in case.shapes.items()})
-            dim = case.settings.get("dim") if "dim" in pattern.settings else None
+            # What has its own size along `dim` is checked when the case is planned.
+            is_plain = "[" not in spec.body and not any(
+                each.per_row for each in spec.inputs.values()
+            )
+            shapes = {name: tuple(shape) for name, shape in case.shapes.items()}
+            shape = broadcast(shapes) if is_plain else max(shapes.values(), key=len, default=())
+            dim = case.settings.get("dim") if "dim" in settings else None
             folded_dimensions(tuple(dim) if isinstance(dim, list) else dim, len(shape))
         except KernloomError as error:
             report(path, str(error), "correct the case")
@@ -219,21 +241,40 @@ def _check_cases(spec: KernelSpec, report: Report) -> None:
 
 
 def _check_body(spec: KernelSpec, body: Body) -> None:
-    if len(body.inputs) + len(body.results) > MAX_OPERANDS:
+    # An index or an assertion takes further slots.
+    dearer = sum(node.op in (Op.LOOKUP, Op.SCATTER) for node in body.nodes)
+    if len(body.operands) + len(body.results) + 2 * len(body.assertions) + dearer > MAX_OPERANDS:
         raise BodyError(
             f"there are more than {MAX_OPERANDS} inputs, params and results", "split the kernel"
         )
-    if spec.pattern != "reduce":
+    if any(arg.op is Op.SCATTER for node in body.nodes for arg in node.args):
+        raise BodyError(
+            "an input that was assigned into can only be returned", "use it before the assignment"
+        )
+    if body.assertions and spec.pattern != "map":
+        raise BodyError("only a map kernel can `assert`", "give NaN with `where` instead")
+    if spec.pattern == "top" and len(body.results) != 1:
+        raise BodyError("a top kernel gives one value, by which it ranks", "return only that")
+    if not spec.folds:
         return
     folds = sum(map(len, body.passes))
     if not 1 <= folds <= MAX_FOLDS:
         hint = (
             "split the kernel" if folds else "fold with sum, mean, max, ..., or use `pattern: map`"
         )
-        raise BodyError(f"a reduce kernel has 1 to {MAX_FOLDS} folds, and this has {folds}", hint)
-    for node in reachable(body.results, into_folds=False):
-        if node.op is Op.INPUT and node.varies:
-            raise BodyError(
-                f"the result uses `{node.value}` outside a fold",
-                f"fold it, as in sum({node.value})",
-            )
+        raise BodyError(
+            f"a {spec.pattern} kernel has 1 to {MAX_FOLDS} folds, and this has {folds}", hint
+        )
+    outside = [body.operands[slot] for slot in body.slots_under(body.results)]
+    if spec.pattern == "reduce" and (node := next((each for each in outside if each.varies), None)):
+        name = (
+            node.value
+            if node.op is Op.INPUT
+            else "index()"
+            if node.op is Op.COORDINATE
+            else "random_bits()"
+        )
+        raise BodyError(
+            f"the result uses `{name}` outside a fold",
+            f"fold it, as in sum({name}), or use `pattern: row`",
+        )

@@ -12,6 +12,7 @@ from kernloom.generator.names import (
     DTypeName,
     DTypeSet,
     FlagName,
+    InputDType,
     PublicName,
     check_word,
     invalid,
@@ -98,15 +99,6 @@ Gate = Annotated[
 ]
 
 
-class InputSpec(Model):
-    dtype: DTypeName | None = Field(None, description="A dtype of its own, exempt from promotion.")
-    optional: bool = False
-
-
-def _expand_input(word: Any) -> dict[str, Any]:
-    return {"optional": True} if word == "optional" else {"dtype": word}
-
-
 def _number(value: Any) -> Any:
     if value is not None and not isinstance(value, int | float):
         hint = (
@@ -116,7 +108,38 @@ def _number(value: Any) -> Any:
     return value
 
 
-class ParamSpec(Model):
+def _bound(value: Any) -> Any:
+    return value if isinstance(value, str) else _number(value)
+
+
+class Bounded(Model):
+    """A number outside these is refused. Each is a number, or the name of an input or param."""
+
+    min: Annotated[int | float | str | None, BeforeValidator(_bound)] = None
+    max: Annotated[int | float | str | None, BeforeValidator(_bound)] = None
+
+
+class InputSpec(Bounded):
+    dtype: InputDType | None = Field(
+        None, description="A dtype of its own, or any of a group: exempt from promotion."
+    )
+    optional: bool = False
+    per_row: bool = Field(False, description="It lacks `dim`, as a label does.")
+
+    @property
+    def is_loose(self) -> bool:
+        return self.dtype in ("floats", "integers")
+
+
+def _expand_input(text: Any) -> dict[str, Any]:
+    """`optional per_row f32` is short for three keys."""
+    words = text.split() if isinstance(text, str) else [text]
+    flags = {word: True for word in ("optional", "per_row") if word in words}
+    rest = [word for word in words if not isinstance(word, str) or word not in flags]
+    return {**flags, "dtype": " ".join(rest) if len(rest) > 1 else next(iter(rest), None)}
+
+
+class ParamSpec(Bounded):
     default: Annotated[bool | int | float | None, BeforeValidator(_number)]
     dtype: DTypeName | None = None
 
@@ -188,10 +211,9 @@ Names = list[str | dict[str, Any]] | dict[str, Any]
 
 class KernelSpec(Model):
     doc: str = ""
-    pattern: Literal["map", "reduce"]
+    pattern: Literal["map", "reduce", "row", "top"]
     inputs: Annotated[
         dict[ArgumentName, Annotated[InputSpec, _short_form(_expand_input, Any)]],
-        Field(min_length=1),
         _short_form(_named, Names),
     ]
     params: dict[
@@ -224,6 +246,15 @@ class KernelSpec(Model):
     private: bool = Field(False, description="Only for other bodies to call.")
     when: Gate | None = None
     cases: list[CaseSpec] = []
+    dim: int | None = Field(None, ge=-MAX_RANK, lt=MAX_RANK, description="The default of `dim`.")
+    rule: str | None = Field(
+        None, pattern=r"^[a-z]+\.[a-z_]+$", description="Built-in kernels only."
+    )
+    helpers: list[PublicName] = Field([], description="Private kernels that the rule runs.")
+
+    @property
+    def folds(self) -> bool:
+        return self.pattern in ("reduce", "row")
 
 
 class FamilySpec(Model):

@@ -77,6 +77,9 @@ FlagName = Annotated[
 ]
 
 DTypeName = Annotated[str, BeforeValidator(_dtype()), _listing(*DTYPES)]
+InputDType = Annotated[
+    str, BeforeValidator(_dtype("floats", "integers")), _listing(*DTYPES, "floats", "integers")
+]
 DTypeSet = Annotated[
     str,
     BeforeValidator(_dtype(RELAXED_F32, *DTYPE_GROUPS)),

@@ -24,6 +24,14 @@ class SelectedKernel:
     def public_names(self) -> list[str]:
         return [self.kernel.name, *self.kernel.spec.aliases]
 
+    @property
+    def helpers(self) -> list[SelectedKernel]:
+        """No flag narrows them."""
+        return [
+            SelectedKernel(each, each.dtypes, list(_variant_gates(each)), {})
+            for each in self.kernel.helpers
+        ]
+
 
 @dataclass(frozen=True)
 class SelectedFamily:
@@ -37,6 +45,11 @@ class SelectedFamily:
     @property
     def public_names(self) -> list[str]:
         return sorted(name for kernel in self.kernels for name in kernel.public_names)
+
+    @property
+    def helpers(self) -> list[SelectedKernel]:
+        found = {each.kernel.name: each for kernel in self.kernels for each in kernel.helpers}
+        return list(found.values())
 
 
 @dataclass(frozen=True)

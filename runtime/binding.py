@@ -9,11 +9,11 @@ from threading import Timer
 from typing import Any
 
 from kernloom.runtime.arrays.kind import Kind
-from kernloom.runtime.backends import Backend
+from kernloom.runtime.backends import Backend, Launcher
 from kernloom.runtime.errors import KernloomError
 from kernloom.runtime.overlap import OverlapCheck, through_temporaries
 from kernloom.runtime.patterns import PATTERNS
-from kernloom.runtime.plan import Plan, Program, Request
+from kernloom.runtime.plan import Launch, Plan, Program, Request
 from kernloom.runtime.records import Record
 
 # Takes a call's inputs, the values of their slots (and of `out`'s), and `out`; gives the result.
@@ -23,24 +23,39 @@ Call = Callable[[Sequence[Any], list[Any], Any], Any]
 _HEAD_START_SECONDS = 0.01
 
 
+def plan_call(record: Record, request: Request) -> Plan:
+    if record.ruled:
+        from kernloom.runtime.rules import composition
+
+        return composition.plan(record, request)
+    return PATTERNS[record.pattern].plan(record, request)
+
+
 def plan_around_overlap(record: Record, request: Request) -> Plan:
     assert request.outs is not None
-    fresh = PATTERNS[record.pattern].plan(record, request._replace(outs=None))
+    fresh = plan_call(record, request._replace(outs=None, replaced=request.outs))
     return through_temporaries(fresh, len(request.inputs), request.outs, request.device)
 
 
 def bind(record: Record, request: Request, kind: Kind, gpu: int | None, backend: Backend) -> Call:
-    plan = PATTERNS[record.pattern].plan(record, request)
+    plan = plan_call(record, request)
     if request.outs is None:
         allocators = [kind.allocator(view, gpu) for view in plan.results]
-        return _allocating(allocators, _runner(plan, kind, gpu, backend))
+        call = _allocating(allocators, _runner(plan, kind, gpu, backend))
+    else:
+        call = _filling(record, request, plan, kind, gpu, backend)
+    if not (assemble := plan.assemble):
+        return call
+    return lambda inputs, values, outs: assemble(call(inputs, values, outs))
 
-    needs_temporary = OverlapCheck(
-        request.inputs, request.outs, plan.works_in_place
-    ).needs_temporary
+
+def _filling(
+    record: Record, request: Request, plan: Plan, kind: Kind, gpu: int | None, backend: Backend
+) -> Call:
+    needs_temporary = OverlapCheck(request.inputs, plan).needs_temporary
     run = _runner(plan, kind, gpu, backend)
     detour = cache(lambda: _runner(plan_around_overlap(record, request), kind, gpu, backend))
-    mark_written, is_single = kind.mark_written, len(request.outs) == 1
+    mark_written, is_single = kind.mark_written, len(plan.results) == 1
 
     def fill(inputs: Sequence[Any], values: list[Any], outs: Sequence[Any]) -> Any:
         (detour() if needs_temporary(values) else run)(inputs, values)
@@ -76,13 +91,17 @@ def _allocating(
 
 def _runner(plan: Plan, kind: Kind, gpu: int | None, backend: Backend) -> Runner:
     _load_side_by_side([launch.program for launch in plan.launches], backend)
-    launchers = [backend.launcher(launch) for launch in plan.launches]
+    launchers = [_launcher(launch, backend) for launch in plan.launches]
     workspaces = [kind.workspace_allocator(size, gpu) for size in plan.workspaces]
     fitters, current_stream, settle = plan.fitters, kind.stream_getter(gpu), kind.settler(gpu)
+    mailbox = backend.mailbox
 
     def run(inputs: Sequence[Any], values: list[Any]) -> None:
-        for position, fit in fitters:
-            values[position] = fit(values[position])
+        if mailbox[0]:
+            backend.raise_alarm(current_stream())
+        for position, fit, others in fitters:
+            number = values[position]
+            values[position] = fit(number, values[others[0]]) if others else fit(number)
         held = []
         for allocate in workspaces:
             workspace, address = allocate(inputs)
@@ -95,9 +114,25 @@ def _runner(plan: Plan, kind: Kind, gpu: int | None, backend: Backend) -> Runner
             settle()
 
     def run_only_launch(inputs: Sequence[Any], values: list[Any]) -> None:
+        if mailbox[0]:
+            backend.raise_alarm(current_stream())
         launchers[0](values, current_stream())
 
     return run if len(launchers) != 1 or fitters or workspaces or settle else run_only_launch
+
+
+def _launcher(launch: Launch, backend: Backend) -> Launcher:
+    start = backend.launcher(launch)
+    if not launch.is_plain_copy:
+        return start
+    addresses = backend.selector(launch.slots)
+
+    def start_unless_in_place(values: Sequence[Any], stream: int) -> None:
+        source, target = addresses(values)
+        if source != target:
+            start(values, stream)
+
+    return start_unless_in_place
 
 
 def _load_side_by_side(programs: Sequence[Program], backend: Backend) -> None:
@@ -107,7 +142,7 @@ def _load_side_by_side(programs: Sequence[Program], backend: Backend) -> None:
         with suppress(KernloomError):  # it will be raised again when the launcher is made
             backend.function(program)
 
-    missing = [program for program in programs if program not in backend.functions]
+    missing = [program for program in dict.fromkeys(programs) if program not in backend.functions]
     if len(missing) > 1:
         helpers = [Timer(_HEAD_START_SECONDS, load_quietly, [program]) for program in missing[1:]]
         for helper in helpers:

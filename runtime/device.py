@@ -12,6 +12,7 @@ class Device(NamedTuple):
     multiprocessors: int
     threads_per_multiprocessor: int
     cache_bytes: int  # of L2
+    cluster: int = 1  # the most blocks that can share their memory
 
     @property
     def is_fast_cpu(self) -> bool:
@@ -22,7 +23,7 @@ class Device(NamedTuple):
         return self.multiprocessors * self.threads_per_multiprocessor
 
 
-H100 = Device("NVIDIA H100", "sm_90a", 32, 132, 2048, 50 << 20)
+H100 = Device("NVIDIA H100", "sm_90a", 32, 132, 2048, 50 << 20, 16)
 EMULATOR = H100._replace(name="emulated H100", arch="emulator")
 
 # The number of cores is left out on purpose: plans, and so results, must not depend on it.
@@ -30,3 +31,5 @@ FAST_CPU = Device("CPU", "cpu", 1, 1, 1, 0)
 
 # The widest load or store of a GPU thread, and so the most alignment that can matter.
 VECTOR_BYTES = 16
+
+SHARED_BYTES = 48 << 10  # that a block may declare

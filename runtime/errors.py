@@ -9,6 +9,8 @@ from typing import NamedTuple
 class KernloomError(Exception):
     """The base of every error that kernloom raises."""
 
+    _names_its_kernel = False
+
 
 class ArgumentTypeError(KernloomError, TypeError):
     """An argument is of the wrong kind or dtype."""
@@ -20,6 +22,10 @@ class ArgumentValueError(KernloomError, ValueError):
 
 class DimensionError(KernloomError, IndexError, ValueError):
     """A `dim` is out of range, or has no elements to pick from."""
+
+
+class BadIndexError(KernloomError, IndexError):
+    """An array of indices holds one that is out of range."""
 
 
 class MissingKernelError(KernloomError, AttributeError):

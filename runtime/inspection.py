@@ -9,17 +9,17 @@ from typing import Any
 
 from kernloom.runtime import intake
 from kernloom.runtime.arrays import INSPECTORS
-from kernloom.runtime.binding import plan_around_overlap
+from kernloom.runtime.binding import plan_around_overlap, plan_call
 from kernloom.runtime.device import Device
-from kernloom.runtime.dtypes import DTYPES, Category, DType
+from kernloom.runtime.dtypes import DTYPES, F32, Category, DType
 from kernloom.runtime.errors import ArgumentTypeError
 from kernloom.runtime.layout import View, dense_view
 from kernloom.runtime.overlap import OverlapCheck
-from kernloom.runtime.patterns import PATTERNS
 from kernloom.runtime.plan import Argument, Number, Plan, Request
 from kernloom.runtime.records import Case, Record
 
 _DEFAULT_SHAPE = (4096, 4096)
+_QUANTIZED = "*q"  # every other bundle is a list
 
 
 @dataclass(frozen=True)
@@ -71,22 +71,26 @@ def explain(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explana
         except TypeError as error:
             raise ArgumentTypeError(str(error)) from None
         bound.apply_defaults()
-        given = bound.arguments
-        inputs = [given[spec.name] for spec in record.inputs]
-        operands = intake.prepare(record, (*inputs, *intake.as_outs(record, given["out"])))
-        settings = intake.hashable_settings(
-            record, [given[name] for name in intake.setting_names(record)]
-        )
-        request = intake.describe(record, operands, settings).request
-        plan = PATTERNS[record.pattern].plan(record, request)
-        if request.outs:
-            addresses = [INSPECTORS[type(operand)](operand)[1] for operand in operands]
-            if OverlapCheck(request.inputs, request.outs, plan.works_in_place).needs_temporary(
-                addresses
-            ):
-                plan = plan_around_overlap(record, request)
+    given = bound.arguments
+    inputs: list[Any] = []
+    for name in record.arguments:
+        if name[0] == "*":
+            bundle = given[name[1:]]
+            inputs += intake.arrays_of(bundle, record.name, name[1:], name == _QUANTIZED)
+            given[name[1:]] = intake.layout_of(bundle)
+        else:
+            inputs.append(given[name])
+    with intake.blaming(record.name):
+        operands = intake.prepare(record, inputs, intake.as_outs(record, given["out"]))
+        settings = intake.hashable_settings(record, [given[name] for name in record.settings])
+        request = intake.describe(record, operands, len(inputs), settings).request
+        plan = plan_call(record, request)
+        addresses = [INSPECTORS[type(operand)](operand)[1] for operand in operands]
+        if request.outs and OverlapCheck(request.inputs, plan).needs_temporary(addresses):
+            plan = plan_around_overlap(record, request)
 
-    arrays = [view for view in (*request.inputs, *plan.results) if isinstance(view, View)]
+    read = [each for position, each in enumerate(request.inputs) if position in plan.positions]
+    arrays = [view for view in (*read, *plan.results) if isinstance(view, View)]
     blocks, threads = (
         (plan.launches[0].blocks, plan.launches[0].threads) if plan.launches else (0, 0)
     )
@@ -108,31 +112,45 @@ def example_plans(kernel: Callable[..., Any], dtype: DType, device: Device) -> l
     """A plan for each of the spec's cases, or for square inputs if it has none."""
     record = record_of(kernel)
     parameters = inspect.signature(kernel).parameters
-    required = [spec.name for spec in record.inputs if not spec.is_param and not spec.optional]
+    required = [
+        spec.name for spec in record.inputs if not (spec.is_param or spec.optional or spec.per_row)
+    ]
+    # The only settings that may lack a default, and not be in a case, are a dtype and k.
+    defaults = {
+        name: (1 if name == "k" and record.pattern == "top" else dtype.name)
+        if parameter.default is inspect.Parameter.empty
+        else parameter.default
+        for name, parameter in parameters.items()
+    }
+    if record.ruled and defaults.get("dtype", "") is None and "u32" not in record.results[0].bases:
+        defaults["dtype"] = dtype.name
     plans = []
     for case in record.cases or [Case(dict.fromkeys(required, _DEFAULT_SHAPE))]:
-        defaults = {name: parameter.default for name, parameter in parameters.items()}
-        # The only setting that may lack a default is a dtype.
-        settings = {
-            name: dtype if value is inspect.Parameter.empty else value
-            for name, value in defaults.items()
-        }
-        settings |= case.settings
-        variables = {"T": dtype, "A": dtype, "I": DTYPES["i64"]}
-        inputs: list[Argument] = []
-        for spec in record.inputs:
-            if spec.name in case.shapes:
-                inputs.append(
-                    dense_view(
-                        spec.type.resolve(variables) if spec.type else dtype, case.shapes[spec.name]
-                    )
-                )
-            else:
-                inputs.append(None if spec.optional else Number(Category.BOOL))  # fits every dtype
+        settings = {**defaults, **case.settings}
+        inputs = [
+            each
+            for name in record.arguments
+            for each in _example(record, name, case, settings, dtype)
+        ]
         with intake.blaming(record.name):
-            plans.append(
-                PATTERNS[record.pattern].plan(
-                    record, Request(tuple(inputs), settings, None, device)
-                )
-            )
+            plans.append(plan_call(record, Request(tuple(inputs), settings, None, device)))
     return plans
+
+
+def _example(
+    record: Record, name: str, case: Case, settings: dict[str, Any], dtype: DType
+) -> list[Argument]:
+    """What stands for an argument in a case. A Quantized's layout goes into the settings."""
+    shape = case.shapes.get(name.removeprefix("*"))
+    if shape is None:
+        return [None if settings[name] is None else Number(Category.BOOL)]  # fits every dtype
+    if name == _QUANTIZED:
+        from kernloom.runtime.quantized import Layout
+
+        layout = settings[name[1:]] = Layout(
+            settings["format"], settings["block"], shape, dtype.name
+        )
+        return [dense_view(DTYPES["u8"], layout.values_shape), dense_view(F32, layout.scales_shape)]
+    term = next((spec.type for spec in record.inputs if spec.name == name), None)
+    variables = {"T": dtype, "A": dtype, "I": DTYPES["i64"]}
+    return [dense_view(term.resolve(variables) if term else dtype, shape)] * (1 + (name[0] == "*"))

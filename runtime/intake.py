@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, cast
 
 from kernloom.runtime.arrays import INSPECTORS, kind_of
 from kernloom.runtime.arrays.kind import Kind
+from kernloom.runtime.arrays.numpy import KIND as NUMPY
 from kernloom.runtime.device import EMULATOR, FAST_CPU, Device
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, KernloomError
 from kernloom.runtime.layout import MAX_RANK, View
-from kernloom.runtime.patterns import PATTERNS
 from kernloom.runtime.plan import Argument, Request
 from kernloom.runtime.records import Record
 
@@ -27,14 +27,10 @@ def is_emulating() -> bool:
     return os.environ.get("KERNLOOM_EMULATE", "") not in ("", "0")
 
 
-def setting_names(record: Record) -> tuple[str, ...]:
-    return (*PATTERNS[record.pattern].settings, *(option.name for option in record.options))
-
-
 def hashable_settings(record: Record, settings: Sequence[Any]) -> tuple[Any, ...]:
     """Lists become tuples, so that `dim=[0, 1]` works."""
     converted = tuple(tuple(value) if isinstance(value, list) else value for value in settings)
-    for name, value in zip(setting_names(record), converted, strict=True):
+    for name, value in zip(record.settings, converted, strict=True):
         parts = value if isinstance(value, tuple) else (value,)
         # A tensor hashes by identity, and could change under a stored call.
         if any(type(part).__hash__ is None or hasattr(type(part), "__dlpack__") for part in parts):
@@ -43,30 +39,60 @@ def hashable_settings(record: Record, settings: Sequence[Any]) -> tuple[Any, ...
 
 
 def as_outs(record: Record, out: Any) -> tuple[Any, ...]:
-    outs = () if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
-    if out is not None and len(outs) != len(record.results):
-        expected = (
-            "an array" if len(record.results) == 1 else f"a tuple of {len(record.results)} arrays"
+    if out is None:
+        return ()
+    outs = tuple(out) if isinstance(out, tuple | list) else getattr(out, "_arrays", (out,))
+    if len(outs) != (count := record.result_count):
+        raise ArgumentTypeError(
+            f"out must be {'an array' if count == 1 else f'a tuple of {count} arrays'}"
         )
-        raise ArgumentTypeError(f"out must be {expected}")
     return outs
 
 
-def prepare(record: Record, operands: Sequence[Any]) -> list[Any]:
+def arrays_of(bundle: Any, kernel: str, name: str, is_quantized: bool) -> Sequence[Any]:
+    """The arrays in a Quantized, or in a list."""
+    arrays = getattr(bundle, "_arrays", None) if is_quantized else bundle
+    if not isinstance(arrays, tuple | list):
+        expected = "a kl.Quantized" if is_quantized else "a list or tuple of arrays"
+        raise ArgumentTypeError(f"{kernel}: {name} must be {expected}, not {type(bundle).__name__}")
+    if not arrays:
+        raise ArgumentValueError(f"{kernel}: {name} must hold at least one array")
+    return arrays
+
+
+def layout_of(bundle: Any) -> Hashable:
+    return getattr(bundle, "_layout", None)
+
+
+def names_of(record: Record, inputs: int, outs: int) -> list[str]:
+    """What errors call each input and out."""
+    bundled = range(inputs - len(record.arguments) + 1)
+    return [
+        each
+        for name in record.arguments
+        for each in ([f"{name[1:]}[{n}]" for n in bundled] if name[0] == "*" else [name])
+    ] + ["out"] * outs
+
+
+def prepare(record: Record, inputs: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
     """The inputs and outs, with stand-ins for those that kernels cannot read as they are."""
     prepared = []
-    for name, operand in _named(record, operands):
+    names = names_of(record, len(inputs), len(outs))
+    for name, operand in zip(names, (*inputs, *outs), strict=True):
         with blaming(name):
             kind = kind_of(operand)
             prepared.append(kind.prepare(operand) if kind else operand)
     return prepared
 
 
-def describe(record: Record, operands: Sequence[Any], settings: Sequence[Any]) -> Intake:
-    """For operands that `prepare` returned."""
+def describe(
+    record: Record, operands: Sequence[Any], inputs: int, settings: Sequence[Any]
+) -> Intake:
+    """For operands that `prepare` returned, of which the first are `inputs`."""
     arguments: list[Argument] = []
     homes: dict[tuple[Kind, int | None], str] = {}
-    for name, operand in _named(record, operands):
+    names = names_of(record, inputs, len(operands) - inputs)
+    for name, operand in zip(names, operands, strict=True):
         kind = kind_of(operand)
         if kind is None and name == "out":
             raise ArgumentTypeError(f"out must be an array, not {type(operand).__name__}")
@@ -84,14 +110,15 @@ def describe(record: Record, operands: Sequence[Any], settings: Sequence[Any]) -
         arguments.append(view)
         homes.setdefault((kind, gpu), name)
 
+    if not homes and record.ruled and "like" in names:
+        homes[NUMPY, None] = "like"
     kind, gpu = _single_home(homes)
-    named_settings = dict(zip(setting_names(record), settings, strict=True))
-    inputs, outs = arguments[: len(record.inputs)], arguments[len(record.inputs) :]
+    named_settings = dict(zip(record.settings, settings, strict=True))
     device = _device(gpu, named_settings["variant"])
     request = Request(
-        tuple(inputs),
+        tuple(arguments[:inputs]),
         named_settings,
-        tuple(cast(list[View], outs)) or None,
+        tuple(cast(list[View], arguments[inputs:])) or None,
         device,
         kind.conventions(),
     )
@@ -106,11 +133,6 @@ def blaming(name: str) -> Iterator[None]:
     except KernloomError as error:
         error.args = (f"{name}: {error}",)
         raise
-
-
-def _named(record: Record, operands: Sequence[Any]) -> Iterator[tuple[str, Any]]:
-    for position, operand in enumerate(operands):
-        yield record.inputs[position].name if position < len(record.inputs) else "out", operand
 
 
 def _single_home(homes: dict[tuple[Kind, int | None], str]) -> tuple[Kind, int | None]:

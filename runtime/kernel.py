@@ -48,22 +48,24 @@ class Kernel:
             except (RuntimeError, TypeError, ValueError):
                 return self._run_unusual(inputs, settings, outs)
             if call is None:
-                prepared = intake.prepare(self.record, inputs + outs)
+                prepared = intake.prepare(self.record, inputs, outs)
                 if any(new is not old for new, old in zip(prepared, inputs + outs, strict=True)):
-                    return self._run_on_stand_ins(prepared, settings, outs)
-                call = self._bind(layout, prepared, settings)
+                    return self._run_on_stand_ins(prepared, len(inputs), settings, outs)
+                call = self._bind(layout, prepared, len(inputs), settings)
             return call(inputs, values, outs)
         except KernloomError as error:
-            if not str(error).startswith(f"{self.record.name}: "):
-                error.args = (f"{self.record.name}: {error}",)
+            if not error._names_its_kernel:
+                error.args, error._names_its_kernel = (f"{self.record.name}: {error}",), True
             raise
 
     def forget_calls(self) -> None:
         self._calls.clear()
 
-    def _bind(self, layout: Hashable, operands: list[Any], settings: tuple[Any, ...]) -> Call:
+    def _bind(
+        self, layout: Hashable, operands: list[Any], inputs: int, settings: tuple[Any, ...]
+    ) -> Call:
         found = intake.describe(
-            self.record, operands, intake.hashable_settings(self.record, settings)
+            self.record, operands, inputs, intake.hashable_settings(self.record, settings)
         )
         call = bind(self.record, found.request, found.kind, found.gpu, _backend(found))
         if len(self._calls) >= MAX_STORED_CALLS:
@@ -75,22 +77,24 @@ class Kernel:
         self, inputs: tuple[Any, ...], settings: tuple[Any, ...], outs: tuple[Any, ...]
     ) -> Any:
         """For arguments that gave no key: either a check names the culprit, or `dim` is a list."""
-        intake.prepare(self.record, inputs + outs)
+        intake.prepare(self.record, inputs, outs)
         hashable = intake.hashable_settings(self.record, settings)
         if all(new is old for new, old in zip(hashable, settings, strict=True)):
-            intake.describe(self.record, inputs + outs, settings)
+            intake.describe(self.record, inputs + outs, len(inputs), settings)
             raise ArgumentTypeError("an argument could not be read")
         return self.run(inputs, hashable, outs or None)
 
     def _run_on_stand_ins(
-        self, prepared: list[Any], settings: tuple[Any, ...], outs: tuple[Any, ...]
+        self, prepared: list[Any], inputs: int, settings: tuple[Any, ...], outs: tuple[Any, ...]
     ) -> Any:
-        inputs, stand_ins = prepared[: len(self.record.inputs)], prepared[len(self.record.inputs) :]
-        result = self.run(tuple(inputs), settings, stand_ins or None)
+        stand_ins = prepared[inputs:]
+        result = self.run(tuple(prepared[:inputs]), settings, stand_ins or None)
         for out, stand_in in zip(outs, stand_ins, strict=True):
             if stand_in is not out and (kind := kind_of(out)):
                 kind.write_back(out, stand_in)
-        return result if not outs else outs[0] if len(outs) == 1 else outs
+        if not outs or hasattr(result, "_arrays"):
+            return result
+        return outs[0] if len(outs) == 1 else outs
 
 
 def _backend(found: Intake) -> Backend:

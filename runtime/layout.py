@@ -24,6 +24,8 @@ class View(NamedTuple):
     shape: Shape
     strides: Shape
     misalignment: int = 0  # the address modulo VECTOR_BYTES
+    packing: int = 1  # codes to a byte; the other numbers then count codes
+    has_partner: bool = False  # the next operand is this one, moved on by an element
 
     @property
     def size(self) -> int:

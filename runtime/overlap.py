@@ -18,27 +18,28 @@ from kernloom.runtime.plan import Argument, Plan
 class OverlapCheck:
     """Made once for a layout; called with the addresses of each call."""
 
-    def __init__(
-        self, inputs: Sequence[Argument], outs: Sequence[View], works_in_place: bool
-    ) -> None:
-        written = list(enumerate(outs, len(inputs)))
-        read = [(slot, view) for slot, view in enumerate(inputs) if isinstance(view, View)]
+    def __init__(self, inputs: Sequence[Argument], plan: Plan) -> None:
+        written = list(enumerate(plan.results, len(inputs)))
+        used = plan.positions
         self._hazards = [
             (
                 slot,
                 out_slot,
                 *_clashing_distances(view, out),
-                works_in_place and _coincide(view, out),
+                (slot, out_slot - len(inputs)) in plan.in_place and _coincide(view, out),
             )
-            for slot, view in read
+            for slot, view in enumerate(inputs)
             for out_slot, out in written
-            if view.size and out.size
+            if slot in used and isinstance(view, View) and view.size and out.size
         ]
-        self._out_pairs = list(combinations(written, 2))
+        self._out_pairs = [
+            (slot, other_slot, *_clashing_distances(view, other), view, other)
+            for (slot, view), (other_slot, other) in combinations(written, 2)
+        ]
 
     def needs_temporary(self, addresses: Sequence[Any]) -> bool:
-        for (slot, view), (other_slot, other) in self._out_pairs:
-            if np.shares_memory(
+        for slot, other_slot, low, high, view, other in self._out_pairs:
+            if low < addresses[other_slot] - addresses[slot] < high and np.shares_memory(
                 phantom(view, addresses[slot]), phantom(other, addresses[other_slot])
             ):
                 raise ArgumentValueError("the arrays in out overlap each other")
@@ -68,10 +69,11 @@ def through_temporaries(fresh: Plan, inputs: int, outs: tuple[View, ...], device
     def moved(slot: int) -> int:
         return slot if slot < inputs else slot + len(outs)
 
-    launches = [launch._replace(slots=tuple(map(moved, launch.slots))) for launch in fresh.launches]
+    launches = [launch.renumbered(moved) for launch in fresh.launches]
     launches += [
-        plan_copy(temporary, out, device)._replace(slots=(moved(slot), slot))
+        plan_copy(temporary, out, (moved(slot), slot), device)
         for slot, (temporary, out) in enumerate(zip(fresh.results, outs, strict=True), inputs)
+        if out.size
     ]
     temporaries = tuple(result.size * result.dtype.size for result in fresh.results)
     return fresh._replace(

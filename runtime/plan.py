@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from kernloom.runtime.device import Device
 from kernloom.runtime.dtypes import I64, Category, DType
-from kernloom.runtime.layout import View
+from kernloom.runtime.errors import KernloomError
+from kernloom.runtime.layout import Shape, View
 from kernloom.runtime.records import Family
 
 
@@ -36,6 +37,10 @@ class Request(NamedTuple):
     outs: tuple[View, ...] | None
     device: Device
     conventions: Conventions = Conventions()
+    # A rule may settle these, where the inputs would not.
+    dtype: DType | None = None
+    shape: Shape | None = None
+    replaced: tuple[View, ...] | None = None  # outs that overlap an input, so cannot be written yet
 
 
 class Program(NamedTuple):
@@ -56,27 +61,73 @@ class Program(NamedTuple):
     @property
     def source(self) -> str:
         head = (
-            self.family.source(self.kernel) if self.family else f'#include "{self.pattern}.cuh"\n'
+            self.family.source(self.kernel, self.pattern)
+            if self.family
+            else f'#include "{self.pattern}.cuh"\n'
         )
         members = "".join(f"  {declaration} = {value};\n" for declaration, value in self.config)
         config = f"namespace kl {{\nstruct Config {{\n{members}}};\n}}  // namespace kl\n"
         return f"{head}\n{config}\nKL_EXPORT({self.entry})\n"
 
 
+class Shifted(NamedTuple):
+    """An address some bytes into an array of the call."""
+
+    position: int
+    bytes: int
+
+
+class Constant(NamedTuple):
+    value: float
+
+
+class Mailbox(NamedTuple):
+    """The address at which a kernel leaves an alarm's number."""
+
+
+class Alarm(NamedTuple):
+    """An error that only the running kernel can find."""
+
+    error: type[KernloomError]
+    kernel: str
+    message: str
+
+
+# What fills eight bytes of a launch's argument. An integer is a position among the call's
+# values: its inputs, then its results, then its workspaces.
+Slot = int | Shifted | Constant | Mailbox | Alarm
+
+
 class Launch(NamedTuple):
-    """One kernel launch. Its argument is the call's values in `slots`, then `geometry`."""
+    """One kernel launch. Its argument is `slots`, then `geometry`."""
 
     program: Program
     blocks: int
     threads: int
-    slots: tuple[int, ...]  # positions among the call's inputs, results and workspaces
+    slots: tuple[Slot, ...]
     slot_format: str  # for `struct`
     geometry: bytes
     elements: int  # how much work it is
+    cluster: int = 1
+    is_plain_copy: bool = False  # between equal strides, so needless if the addresses are equal too
+
+    def renumbered(self, slot_of: Callable[[int], Slot]) -> Launch:
+        """The same launch in another call, whose values lie elsewhere."""
+
+        def moved(slot: Slot) -> Slot:
+            if isinstance(slot, Shifted):
+                return Shifted(cast(int, slot_of(slot.position)), slot.bytes)
+            return slot_of(slot) if isinstance(slot, int) else slot
+
+        return self._replace(slots=tuple(map(moved, self.slots)))
 
 
-# A number's position among the inputs, and what brings its value into the slot's range.
-Fitter = tuple[int, Callable[[Any], Any]]
+class Fitter(NamedTuple):
+    """Checks a number, or brings it into its slot's range. It may look at `others` for that."""
+
+    position: int
+    fit: Callable[..., Any]
+    others: tuple[int, ...] = ()
 
 
 class Plan(NamedTuple):
@@ -86,4 +137,12 @@ class Plan(NamedTuple):
     workspaces: tuple[int, ...]  # bytes
     fitters: tuple[Fitter, ...]
     flops: int
-    works_in_place: bool  # a result may be exactly an input
+    in_place: frozenset[tuple[int, int]] = frozenset()  # an input, and a result that may be it
+    assemble: Callable[[Any], Any] | None = None  # what the caller gets, from the results
+
+    @property
+    def positions(self) -> set[int]:
+        """Of the values that some launch takes."""
+        slots = [slot for launch in self.launches for slot in launch.slots]
+        shifted = {slot.position for slot in slots if isinstance(slot, Shifted)}
+        return shifted | {slot for slot in slots if isinstance(slot, int)}

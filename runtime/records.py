@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from importlib.machinery import ModuleSpec
@@ -11,10 +12,12 @@ from typing import Any, NamedTuple
 
 from kernloom.runtime.dtypes import TypeTerm
 
-_NOTHING: Mapping[str, Any] = MappingProxyType({})
+_NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
 # In a family's CUDA file, each kernel's section starts with this and the kernel's name.
 SECTION_MARK = "\n// ==== "
+# And this follows the inclusion of a pattern's header.
+PATTERN_MARK = "  // schedule"
 
 
 class Family:
@@ -33,9 +36,10 @@ class Family:
         named = (section.partition("\n") for section in kernels)
         return {name: f"{head}\n{code}{closing}" for name, _, code in named}
 
-    def source(self, kernel: str) -> str:
-        """The CUDA file without the other kernels, which would only slow the compiler."""
-        return self._sections[kernel]
+    def source(self, kernel: str, pattern: str) -> str:
+        """The CUDA file without other kernels and patterns, which would only slow the compiler."""
+        others = rf'#include "(?!{pattern}\.)\w+\.cuh"{PATTERN_MARK}\n'
+        return re.sub(others, "", self._sections[kernel])
 
 
 class Input(NamedTuple):
@@ -46,6 +50,25 @@ class Input(NamedTuple):
     optional: bool = False
     is_param: bool = False
     only_compared: bool = False
+    is_loose: bool = False  # an array may have any dtype of the type's category
+    per_row: bool = False  # it lacks `dim`
+    only_indexed: bool = False  # so its size along `dim` is its own
+    bounds: tuple[float | str | None, float | str | None] | None = None  # a name is an input's
+
+
+class Derived(NamedTuple):
+    """An operand that is no argument, or a result that is written at an index.
+
+    kind        value
+    coordinate  a dimension, or None for the position along `dim`
+    size        a dimension
+    draw        the number of its stream of random words
+    indexed     the position of the input
+    """
+
+    kind: str
+    value: int | None
+    depends: tuple[int, ...] = ()  # the operands that an index is computed from
 
 
 class Option(NamedTuple):
@@ -69,6 +92,21 @@ class Folds(NamedTuple):
     state_bytes: int  # an upper bound, for one pass's state and for all passes' results
     gives_indices: bool
     needs_elements: bool
+    # Sets of operands, with a bit for each.
+    in_terms: int  # what the folds read
+    in_finish: int = 0  # what the results with an element for each row read
+    in_spread: int = 0  # what the other results read
+    spread: int = 0  # those other results
+    narrow_bytes: int = 0  # of all passes' states, if they are in f32 whenever the inputs are
+    repeats: bool = False
+
+
+class Ruled(NamedTuple):
+    """How a kernel is called, when a rule stands between its arguments and its body."""
+
+    rule: str
+    arguments: tuple[str, ...]  # the arrays and numbers; a bundle of arrays starts with *
+    results: int = 1
 
 
 class Case(NamedTuple):
@@ -89,10 +127,31 @@ class Record(NamedTuple):
     dtypes: tuple[str, ...]
     variants: tuple[str, ...]
     operations: int  # per element, counting a primitive as one
+    settings: tuple[str, ...] = ("variant",)  # the arguments that are neither inputs nor `out`
     options: tuple[Option, ...] = ()
+    derived: tuple[Derived, ...] = ()  # they follow the inputs
+    scatters: Mapping[int, Derived] = _NOTHING  # by the result's number
+    assertions: tuple[str, ...] = ()
+    ruled: Ruled | None = None
+    helpers: tuple[Record, ...] = ()  # further kernels that the rule runs
+    only_moves: bool = False  # it computes nothing in T, so the bits of its inputs would do
     relaxed: bool = False  # f32 may use the cheap maths
     may_widen: bool = False  # integer inputs may compute in i64, for no result would change
     precision: Mapping[str, Precision] = _NOTHING
     folds: Folds | None = None
     cases: tuple[Case, ...] = ()
     left_out: Mapping[str, str] = _NOTHING  # a dtype or variant, and how to get it
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return self.ruled.arguments if self.ruled else tuple(spec.name for spec in self.inputs)
+
+    @property
+    def takes_dim(self) -> bool:
+        """Whether `dim` is the pattern's. Otherwise the name is free for a map's options."""
+        indexes = self.scatters or any(each.kind == "indexed" for each in self.derived)
+        return self.pattern != "map" or bool(indexes)
+
+    @property
+    def result_count(self) -> int:
+        return self.ruled.results if self.ruled else len(self.results) + (self.pattern == "top")

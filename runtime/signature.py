@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from math import inf
+from operator import ge, le
 from typing import Any, NamedTuple
 
 from kernloom.runtime.dtypes import (
@@ -14,6 +15,7 @@ from kernloom.runtime.dtypes import (
     F32,
     F64,
     I64,
+    UNSIGNED,
     Category,
     DType,
     as_dtype,
@@ -33,6 +35,7 @@ class Signature(NamedTuple):
 
     elements: tuple[DType, ...]  # of each input, as the kernel receives it
     results: tuple[DType, ...]
+    written: tuple[DType, ...]  # the results, as the kernel writes them
     template_arguments: str
     fitters: tuple[Fitter, ...]
 
@@ -45,13 +48,13 @@ def named_dtype(name: str, value: Any) -> DType:
         raise ArgumentTypeError(f"{name}: {error}") from None
 
 
-def promoted_dtype(record: Record, arguments: Sequence[Argument]) -> DType:
+def promoted_dtype(record: Record, request: Request) -> DType:
     """T. As in PyTorch, a 0-d array or a number counts only if it is of a higher category."""
     arrays: list[DType] = []
     scalars: list[DType] = []
     numbers: list[DType] = []
     names = []
-    for spec, argument in zip(record.inputs, arguments, strict=True):
+    for spec, argument in zip(record.inputs, request.inputs, strict=True):
         if argument is None and not spec.optional:
             raise ArgumentTypeError(f"{spec.name} must be given, but is None")
         if argument is None or spec.type is not None:
@@ -68,15 +71,19 @@ def promoted_dtype(record: Record, arguments: Sequence[Argument]) -> DType:
     for other in lesser:
         if other.category > dtype.category:
             dtype = promote(dtype, other)
-    if dtype.name not in record.dtypes:
-        remedy = record.left_out.get(dtype.name)
-        raise ArgumentTypeError(
-            f"{', '.join(names)}: {dtype} was left out; {remedy}"
-            if remedy
-            else f"{', '.join(names)}: expected one of {', '.join(record.dtypes)}, got {dtype}; "
-            "convert it with `cast`"
-        )
-    return dtype
+    return offered(record, ", ".join(names) or "dtype", request.dtype or dtype)
+
+
+def offered(record: Record, name: str, dtype: DType) -> DType:
+    """The dtype, if the kernel has it."""
+    if dtype.name in record.dtypes:
+        return dtype
+    if remedy := record.left_out.get(dtype.name):
+        raise ArgumentTypeError(f"{name}: {dtype} was left out; {remedy}")
+    hint = "" if name == "dtype" else "; convert it with `cast`"
+    raise ArgumentTypeError(
+        f"{name}: expected one of {', '.join(record.dtypes)}, got {dtype}{hint}"
+    )
 
 
 def resolve(
@@ -97,6 +104,15 @@ def resolve(
         results = tuple(term.resolve(variables) for term in record.results)
     if record.may_widen and _needs_i64(record, request.inputs, dtype):
         variables["T"] = I64
+    moves_bits = record.only_moves and all(
+        isinstance(argument, View) and argument.dtype is dtype
+        for spec, argument in zip(record.inputs, request.inputs, strict=True)
+        if spec.type is None
+    )
+    written = results
+    if moves_bits:
+        variables["T"] = UNSIGNED[dtype.size]
+        written = tuple(term.resolve(variables) for term in record.results)
 
     elements: list[DType] = []
     fitters: list[Fitter] = []
@@ -104,15 +120,16 @@ def resolve(
         expected = spec.type.resolve(variables) if spec.type else variables["T"]
         if isinstance(argument, View):
             _check_array(spec, argument, expected)
-            elements.append(argument.dtype)
+            elements.append(expected if moves_bits and not spec.type else argument.dtype)
             continue
         elements.append(expected.compute)
         if argument is not None:
             _check_number(spec, argument, expected)
-            if fitter := _fitter(spec, expected):
-                fitters.append((position, fitter))
+            fitters += _bound_checks(record, request, position)
+            if fit := _fitter(spec, expected):
+                fitters.append(Fitter(position, fit))
 
-    floats = [result for result in results if result.is_float]
+    floats = [result for result in written if result.is_float]
     cheap = all(result.is_minifloat or (record.relaxed and result is F32) for result in floats)
     template_arguments = (
         f"kl::{variables['T'].cpp}",
@@ -120,7 +137,8 @@ def resolve(
         "kl::Cheap" if cheap and len(floats) == len(results) else "kl::Exact",
         *_static_arguments(record, request, variables),
     )
-    return Signature(tuple(elements), results, ", ".join(template_arguments), tuple(fitters))
+    arguments = ", ".join(template_arguments)
+    return Signature(tuple(elements), results, written, arguments, tuple(fitters))
 
 
 def dtype_options(record: Record, settings: Mapping[str, Any]) -> dict[str, DType]:
@@ -128,9 +146,10 @@ def dtype_options(record: Record, settings: Mapping[str, Any]) -> dict[str, DTyp
     variables = {}
     for option in record.options:
         if option.choices is None:
-            dtype = named_dtype(option.name, settings[option.name])
-            # Masks come along with every selection.
-            if dtype is not BOOL and (remedy := record.left_out.get(dtype.name)):
+            given = settings[option.name]
+            dtype = named_dtype(option.name, given)
+            # Masks come along with every selection, and so does what a rule has chosen.
+            if dtype not in (BOOL, given) and (remedy := record.left_out.get(dtype.name)):
                 raise ArgumentTypeError(f"{option.name}: {dtype} was left out; {remedy}")
             variables[f"?{option.name}"] = dtype
     return variables
@@ -173,16 +192,22 @@ def _needs_i64(record: Record, arguments: Sequence[Argument], dtype: DType) -> b
 
 def _check_array(spec: Input, array: View, expected: DType) -> None:
     if spec.is_param:
-        if array.shape:
+        if array.size != 1:
             raise ArgumentValueError(
                 f"{spec.name} must be a number or a 0-d array, but has shape {array.shape}"
             )
-        fits = expected.is_float or _converts_exactly(array.dtype, expected)
+        if expected.is_float:
+            return
+    if spec.is_loose:
+        fits, wanted = (
+            array.dtype.category is expected.category,
+            f"{expected.category.name.lower()}s",
+        )
     else:
-        fits = spec.type is None or _converts_exactly(array.dtype, expected)
+        fits, wanted = spec.type is None or _converts_exactly(array.dtype, expected), expected.name
     if not fits:
         raise ArgumentTypeError(
-            f"{spec.name}: expected {expected}, got {array.dtype}; convert it with `cast`"
+            f"{spec.name}: expected {wanted}, got {array.dtype}; convert it with `cast`"
         )
 
 
@@ -200,9 +225,27 @@ def _check_number(spec: Input, number: Number, expected: DType) -> None:
         abs(number.magnitude) < 1 << 1023 if expected.is_float else expected.holds(number.magnitude)
     )
     if not in_range:
-        raise ArgumentValueError(
-            f"{spec.name}: the number does not fit in {expected}; widen the arrays with `cast`"
-        )
+        hint = "" if spec.type else "; widen the arrays with `cast`"
+        raise ArgumentValueError(f"{spec.name}: the number does not fit in {expected}{hint}")
+
+
+def _bound_checks(record: Record, request: Request, position: int) -> Iterator[Fitter]:
+    """A bound that names an input holds only while that is a number too."""
+    spec, names = record.inputs[position], [each.name for each in record.inputs]
+    for bound, word, holds in zip(spec.bounds or (), ("least", "most"), (ge, le), strict=False):
+        check = partial(_check_bound, f"{spec.name} must be at {word} {bound}", holds)
+        if not isinstance(bound, str | None):
+            yield Fitter(position, partial(check, bound=bound))
+        elif bound and isinstance(request.inputs[names.index(bound)], Number):
+            yield Fitter(position, check, (names.index(bound),))
+
+
+def _check_bound(
+    rule: str, holds: Callable[[Any, Any], bool], number: float, bound: float
+) -> float:
+    if not holds(number, bound):
+        raise ArgumentValueError(f"{rule}, but is {number}")
+    return number
 
 
 def _fitter(spec: Input, expected: DType) -> Callable[[Any], Any] | None:

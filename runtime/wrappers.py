@@ -5,32 +5,53 @@ from __future__ import annotations
 from builtins import tuple as Tuple
 from collections.abc import Callable, Mapping, Sequence
 from math import inf, nan
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
 from kernloom.runtime.dtypes import TypeTerm
 from kernloom.runtime.errors import MissingKernelError, suggest
+from kernloom.runtime.intake import arrays_of, layout_of
 from kernloom.runtime.kernel import Kernel
-from kernloom.runtime.records import Case, Family, Folds, Input, Option, Precision, Record
+from kernloom.runtime.records import (
+    Case,
+    Derived,
+    Family,
+    Folds,
+    Input,
+    Option,
+    Precision,
+    Record,
+    Ruled,
+)
+
+if TYPE_CHECKING:
+    from kernloom.runtime.quantized import Quantized
 
 __all__ = [
     "Array",
     "Case",
     "DTypeLike",
+    "Derived",
     "Dim",
     "Family",
     "Flag",
     "Folds",
     "Input",
+    "Integer",
     "Kernel",
     "Number",
     "Option",
     "Precision",
+    "Quantized",
     "Record",
+    "Ruled",
+    "Sequence",
     "Tuple",
     "TypeTerm",
+    "arrays_of",
     "inf",
+    "layout_of",
     "missing_kernel_hook",
     "nan",
 ]
@@ -40,6 +61,7 @@ __all__ = [
 Array = TypeVar("Array")  # results are of the inputs' kind
 Number: TypeAlias = float | np.number[Any] | np.bool_
 Flag: TypeAlias = bool
+Integer: TypeAlias = int
 Dim: TypeAlias = int | Sequence[int] | None
 DTypeLike: TypeAlias = object  # "f32", "float32", torch.float32 or np.float32
 

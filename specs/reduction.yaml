@@ -79,3 +79,11 @@ kernels:
     inputs: [x]
     cases: *rows_columns_all
     body: logsumexp(x)
+  topk:
+    doc: The `k` largest values along one `dim`, in order, and their indices. NaN is the largest.
+    pattern: top
+    inputs: [x]
+    cases:
+      - {shapes: {x: [256, 128256]}, settings: {k: 50}}
+      - {shapes: {x: [16, 4096]}, settings: {k: 1000}}
+    body: x

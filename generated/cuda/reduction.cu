@@ -3,7 +3,8 @@
 //
 // D is the inputs' dtype and T the type that it computes in; A is the accumulator; M is Exact or
 // Cheap. A Schedule comes from the pattern's header, and is configured by the runtime for a layout.
-#include "reduce.cuh"
+#include "reduce.cuh"  // schedule
+#include "top.cuh"  // schedule
 
 namespace kl::family_reduction {
 
@@ -220,7 +221,7 @@ template <class D, class A, class M>
 struct logsumexp_body {
   using T = Compute<D>;
   using T1 = fold::Floating<Compute<A>>;
-  using Row = fold::Row<fold::Together<fold::LogSumExp<A, M>>>;
+  using Row = fold::Row<fold::Together<fold::LogSumExp<A>>>;
   static KL_FN auto terms(Constant<0>, const Row& row, T x) {
     return x;
   }
@@ -233,6 +234,21 @@ struct logsumexp_body {
 template <class Schedule, class D, class A, class M>
 KL_KERNEL(Schedule::THREADS) logsumexp_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<logsumexp_body<D, A, M>>(arguments);
+}
+
+// ==== topk
+/// The `k` largest values along one `dim`, in order, and their indices. NaN is the largest.
+template <class D, class M>
+struct topk_body {
+  using T = Compute<D>;
+  static KL_FN auto apply(T x) {
+    return x;
+  }
+};
+
+template <class Schedule, class D, class M>
+KL_KERNEL(Schedule::THREADS) topk_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+  Schedule::template run<topk_body<D, M>>(arguments);
 }
 
 // ==== (end)

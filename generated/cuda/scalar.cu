@@ -3,7 +3,7 @@
 //
 // D is the inputs' dtype and T the type that it computes in; A is the accumulator; M is Exact or
 // Cheap. A Schedule comes from the pattern's header, and is configured by the runtime for a layout.
-#include "map.cuh"
+#include "map.cuh"  // schedule
 
 namespace kl::family_scalar {
 

@@ -12,8 +12,26 @@ from typing import Any
 
 from kernloom.generator import tables
 from kernloom.generator.body.graph import BodyError, Node, Op
-from kernloom.generator.body.primitives import FOLDS, OPERATORS, WHERE, Fold, Primitive
-from kernloom.runtime.dtypes import BOOL, DTYPES, F64, I64, Category, DType, TypeTerm, common
+from kernloom.generator.body.primitives import (
+    FOLDS,
+    FUNCTIONS,
+    OPERATORS,
+    SHIFTED_EXPONENTIALS,
+    WHERE,
+    Fold,
+    Primitive,
+)
+from kernloom.runtime.dtypes import (
+    BOOL,
+    DTYPES,
+    F64,
+    I64,
+    UNSIGNED,
+    Category,
+    DType,
+    TypeTerm,
+    common,
+)
 
 TRUTH = TypeTerm(("bool",))
 INDEX = TypeTerm(("I",))
@@ -92,12 +110,7 @@ class Builder:
         is_rounded = node.op in (Op.INPUT, Op.CAST) or base == "bool"
         if node.type == TypeTerm((base,)) and is_rounded and base != "T":
             return node
-        if not node.type.bases:
-            exact = (
-                "f64" if isinstance(node.value, float) else "u64" if node.value >= 2**63 else "i64"
-            )
-            node = self.promote(node, TypeTerm((exact,)))
-        return self.node(Op.CAST, TypeTerm((base,)), node)
+        return self.node(Op.CAST, TypeTerm((base,)), self._exact(node))
 
     def limit(self, name: str, base: str) -> Node:
         term = TypeTerm((base,))
@@ -108,9 +121,39 @@ class Builder:
     def fold(self, name: str, operand: Node) -> Node:
         fold = FOLDS[name]
         operand = self.settle(self.truth(operand) if fold.takes_truth else operand)
+        if name == "sum" and (shifted := self._shifted_by_its_maximum(operand)):
+            fold, operand = SHIFTED_EXPONENTIALS, shifted
         element = self._accumulator_of(operand.type) if fold.accumulates else operand.type
         result = INDEX if fold.gives_index else self.join([element], fold.lifts_to)
         return self.node(fold, result, operand, value=element)
+
+    def convert(self, name: str, node: Node, base: str) -> Node:
+        term = TypeTerm((base,))
+        if name == "next_up" and not base.startswith("?") and not self.is_float(term):
+            raise BodyError("`next_up` needs a float dtype", "narrow `dtypes` to floats")
+        if name != "next_up" and (base not in DTYPES or base == "bool"):
+            raise BodyError(f"`{name}` needs a fixed dtype of numbers", "name one, such as f32")
+        if name == "from_bits":
+            node = self.whole("the bits", node)
+        elif name == "to_bits":
+            term = TypeTerm((UNSIGNED[DTYPES[base].size].name,))
+        return self.node(Op.CONVERT, term, self._exact(node), value=(name, base))
+
+    def same_dtype(self, a: str, b: str) -> Node:
+        if a == b or (a in DTYPES and b in DTYPES):
+            return self.literal(a == b)
+        return self.node(Op.SAME_DTYPE, TRUTH, value=(a, b))
+
+    def whole(self, what: str, node: Node) -> Node:
+        """An integer, in every call."""
+        node = self._exact(node)
+        for name, dtype in self._instances(node.type):
+            if dtype.is_float:
+                raise BodyError(
+                    f"{what} must be an integer, but is {dtype} when the inputs are {name}",
+                    "give the input a dtype, as in `[x, index: integers]`, or `cast` it",
+                )
+        return node
 
     def settle(self, node: Node) -> Node:
         """Gives a bare literal a type."""
@@ -156,6 +199,20 @@ class Builder:
                 raise BodyError(
                     f"{number} does not fit in {dtype}{because}", "`cast` first, or narrow `dtypes`"
                 )
+
+    def _exact(self, node: Node) -> Node:
+        """Gives a bare literal a type that holds it."""
+        if node.type.bases:
+            return node
+        base = "f64" if isinstance(node.value, float) else "u64" if node.value >= 2**63 else "i64"
+        return self.promote(node, TypeTerm((base,)))
+
+    def _shifted_by_its_maximum(self, node: Node) -> Node | None:
+        """x, if the node is exp(x - max(x))."""
+        if node.op is not FUNCTIONS["exp"] or node.args[0].op is not OPERATORS["-"]:
+            return None
+        x, shift = node.args[0].args
+        return x if shift.op is FOLDS["max"] and shift.args[0] is x else None
 
     def _floor(self, bases: Iterable[str]) -> int:
         return max((self._floors.get(base, Category.BOOL) for base in bases), default=Category.BOOL)

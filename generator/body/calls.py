@@ -16,7 +16,8 @@ from kernloom.generator.body.values import (
     as_dtype,
     as_node,
 )
-from kernloom.generator.models import KernelSpec, OptionSpec, ParamSpec
+from kernloom.generator.models import InputSpec, KernelSpec, OptionSpec, ParamSpec
+from kernloom.runtime import rules
 from kernloom.runtime.dtypes import Category, TypeTerm
 from kernloom.runtime.errors import suggest
 
@@ -54,7 +55,7 @@ def positional_names(kernel: KernelSpec) -> list[str]:
     """The arguments that may be passed by position, those without a default first."""
     required = [name for name, spec in kernel.inputs.items() if not spec.optional]
     optional = [name for name, spec in kernel.inputs.items() if spec.optional]
-    if kernel.pattern == "reduce":
+    if kernel.pattern != "map":
         return [*required, *optional]
     demanded = [name for name, option in kernel.options.items() if option.default is None]
     return [
@@ -64,6 +65,17 @@ def positional_names(kernel: KernelSpec) -> list[str]:
         *kernel.params,
         *(name for name in kernel.options if name not in demanded),
     ]
+
+
+def input_type(build: Builder, spec: InputSpec) -> TypeTerm:
+    """Any float computes as the promoted inputs do, and any integer in i64."""
+    if spec.dtype == "floats":
+        return build.join([KERNEL_TYPE], Category.FLOAT)
+    return TypeTerm(("i64" if spec.dtype == "integers" else spec.dtype or "T",))
+
+
+def _predefined(kernel: KernelSpec) -> dict[str, Value]:
+    return {"T": DTypeValue("T"), **({"acc": DTypeValue("A")} if kernel.folds else {})}
 
 
 def param_type(build: Builder, param: ParamSpec) -> TypeTerm:
@@ -76,16 +88,14 @@ def param_type(build: Builder, param: ParamSpec) -> TypeTerm:
 def outermost_scope(build: Builder, kernel: KernelSpec) -> tuple[dict[str, Node], Scope]:
     """The nodes of a kernel's inputs and params, and the scope that its body starts in."""
     inputs: dict[str, Node] = {}
-    scope: dict[str, Value] = {"acc": DTypeValue("A")} if kernel.pattern == "reduce" else {}
+    scope: dict[str, Value] = _predefined(kernel)
 
     def declare(name: str, term: TypeTerm, optional: bool, varies: bool) -> None:
         node = inputs[name] = build.node(Op.INPUT, term, value=name, varies=varies)
         scope[name] = Maybe(node, build.node(Op.PRESENT, TRUTH, value=name)) if optional else node
 
     for name, spec in kernel.inputs.items():
-        declare(
-            name, TypeTerm((spec.dtype,)) if spec.dtype else KERNEL_TYPE, spec.optional, varies=True
-        )
+        declare(name, input_type(build, spec), spec.optional, varies=not spec.per_row)
     for name, param in kernel.params.items():
         declare(name, param_type(build, param), param.default is None, varies=False)
     for name, option in kernel.options.items():
@@ -105,6 +115,13 @@ def inner_scope(
 ) -> Scope:
     """The scope that a called body starts in."""
     kernel, positional = callee.kernel, positional_names(callee.kernel)
+    if kernel.pattern == "top" or (
+        kernel.rule and not getattr(rules.find(kernel.rule), "is_transparent", 0)
+    ):
+        raise BodyError(
+            f"`{callee.name}` rearranges its arrays, so a body cannot call it",
+            "call it from Python",
+        )
     usage = f"call it as {callee.name}({', '.join(positional)})"
     if len(args) > len(positional):
         raise BodyError(f"`{callee.name}` takes at most {len(positional)} arguments", usage)
@@ -126,9 +143,10 @@ def inner_scope(
             raise BodyError(f"`{callee.name}` needs the argument '{name}'", usage)
         return build.cast(as_node(value, name), dtype) if dtype else as_node(value, name)
 
-    scope: dict[str, Value] = {"acc": DTypeValue("A")} if kernel.pattern == "reduce" else {}
+    scope: dict[str, Value] = _predefined(kernel)
     for name, spec in kernel.inputs.items():
-        scope[name] = number(name, given.get(name), spec.dtype, spec.optional)
+        dtype = None if spec.is_loose else spec.dtype
+        scope[name] = number(name, given.get(name), dtype, spec.optional)
     for name, param in kernel.params.items():
         default = None if param.default is None else build.literal(param.default)
         scope[name] = number(name, given.get(name, default), param.dtype, param.default is None)

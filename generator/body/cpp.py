@@ -9,8 +9,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernloom.generator.body.graph import Body, Node, Op, reachable
-from kernloom.generator.body.primitives import FUNCTIONS, LIMITS, OPERATORS, Fold, Primitive
+from kernloom.generator.body.graph import Body, Node, Op, is_computed, reachable
+from kernloom.generator.body.primitives import (
+    CONVERSIONS,
+    FUNCTIONS,
+    LIMITS,
+    OPERATORS,
+    Fold,
+    Primitive,
+)
 from kernloom.generator.models import KernelSpec
 from kernloom.runtime.dtypes import DTYPES, Category, TypeTerm
 
@@ -25,11 +32,12 @@ try typedef typeid typename typeof union unsigned using virtual void volatile wc
 xor_eq
 """
 _MACROS = "assert errno i386 linux offsetof stderr stdin stdout unix va_arg va_copy va_end va_start"
-_PRINTED = "apply arguments b8 cast finish fold infinity not_a_number row terms tuple where"
+_PRINTED = "apply arguments b8 cast finish fold infinity key normal_quantile not_a_number row terms tuple where"
 _RESERVED = {
     *f"{_KEYWORDS} {_MACROS} {_PRINTED}".split(),
     *(primitive.function for primitive in (*OPERATORS.values(), *FUNCTIONS.values())),
     *LIMITS,
+    *CONVERSIONS,
     *DTYPES,
 }
 
@@ -96,6 +104,12 @@ class _Printer:
         optional = [name for name, spec in kernel.inputs.items() if spec.optional]
         optional += [name for name, param in kernel.params.items() if param.default is None]
         self._presence = {name: names.fresh(f"has_{name}") for name in optional}
+        self._operands = {
+            node: self._identifiers[node.value]
+            if node.op is Op.INPUT
+            else names.fresh(body.names.get(node) or _derived_name(node))
+            for node in body.operands
+        }
         self._taken = names.taken
         self._aliases: dict[str, str] = {}
 
@@ -109,10 +123,13 @@ class _Printer:
             ),
             *(("bool", flag) for flag in self._presence.values()),
         ]
+        body, keys = self._body, self._keys()
         if not self._passes:
             # The store rounds to the result's dtype, which makes a last cast redundant.
-            results = [node.args[0] if node.op is Op.CAST else node for node in self._body.results]
-            return Functor(parameters, self._aliases, (), [self._function("apply", (), results)])
+            stored = (Op.CAST, Op.SCATTER) if self._kernel.pattern == "map" else ()
+            results = [node.args[0] if node.op in stored else node for node in body.results]
+            apply = self._function("apply", (), [*results, *body.assertions])
+            return Functor(parameters, self._aliases, (), [*keys, apply])
         functions = [
             self._function(
                 "terms", (f"Constant<{number}>", "const Row& row"), [fold.args[0] for fold in folds]
@@ -123,7 +140,17 @@ class _Printer:
         passes = [
             f"fold::Together<{', '.join(map(self._monoid, folds))}>" for folds in self._passes
         ]
-        return Functor(parameters, self._aliases, passes, functions)
+        return Functor(parameters, self._aliases, passes, [*keys, *functions])
+
+    def _keys(self) -> list[Function]:
+        """What the schedule must know to fetch a derived operand, or to place a scattered result."""
+        roots = [node.args for node in self._body.operands]
+        roots += [node.args[1:] * (node.op is Op.SCATTER) for node in self._body.results]
+        return [
+            self._function("key", (f"Constant<{slot}>",), each)
+            for slot, each in enumerate(roots)
+            if each
+        ]
 
     def _monoid(self, node: Node) -> str:
         assert isinstance(node.op, Fold)
@@ -131,10 +158,8 @@ class _Printer:
         return f"fold::{node.op.monoid.format(element)}"
 
     def _function(self, name: str, leading: Sequence[str], roots: Sequence[Node]) -> Function:
-        nodes = reachable(roots, into_folds=False)
-        uses = Counter(
-            [*roots, *(arg for node in nodes if not isinstance(node.op, Fold) for arg in node.args)]
-        )
+        nodes = reachable(roots, is_computed)
+        uses = Counter([*roots, *(arg for node in nodes if is_computed(node) for arg in node.args)])
         names = _Names(*self._taken)
         texts: dict[Node, _Text] = {}
         statements = []
@@ -146,7 +171,9 @@ class _Printer:
             )
             is_costly = node.args and node.op is not Op.PROMOTE and uses[node] > 1
             if isinstance(node.op, Fold) or (
-                not is_result and (wanted or is_costly or len(text.code) > _LONGEST_INLINE)
+                not is_result
+                and node not in self._operands
+                and (wanted or is_costly or len(text.code) > _LONGEST_INLINE)
             ):
                 identifier = names.fresh(wanted or "t")
                 statements.append(f"const {self._type(node.type)} {identifier} = {text.code};")
@@ -156,8 +183,8 @@ class _Printer:
             f"return {returned};" if len(roots) == 1 else f"return tuple({returned});"
         )
         parameters = [
-            self._type(node.type) + (f" {self._identifiers[input_name]}" if node in texts else "")
-            for input_name, node in self._body.inputs.items()
+            self._type(node.type) + (f" {identifier}" if node in texts else "")
+            for node, identifier in self._operands.items()
         ]
         return Function(name, [*leading, *parameters], statements)
 
@@ -165,12 +192,16 @@ class _Printer:
         if isinstance(node.op, Fold):
             place = f"{node.passes - 1}, {self._passes[node.passes - 1].index(node)}"
             return _Text(f"fold::folded<{place}>(row)")
+        if node in self._operands:
+            return _Text(self._operands[node])
         args, own_type = [texts[arg] for arg in node.args], self._type(node.type)
         match node.op:
             case Primitive():
                 return self._primitive(node.op, args, self._body.is_float(node.type))
-            case Op.INPUT:
-                return _Text(self._identifiers[node.value])
+            case Op.CONVERT:
+                return _Text(f"{node.value[0]}<{self._stored(node.value[1])}>({args[0].code})")
+            case Op.SAME_DTYPE:
+                return _Text(f"IS_SAME<{', '.join(map(self._stored, node.value))}>")
             case Op.OPTION:
                 return _Text(f"{own_type}({self._identifiers[node.value]})")
             case Op.PRESENT:
@@ -227,6 +258,13 @@ class _Printer:
             text = f"Whole<{text}>"
         is_long = text.count("<") > 1 or "," in text
         return self._aliases.setdefault(text, f"T{len(self._aliases) + 1}") if is_long else text
+
+
+def _derived_name(node: Node) -> str:
+    if node.op in (Op.LOOKUP, Op.DRAW):
+        return f"{node.value}_at" if node.op is Op.LOOKUP else "word"
+    base = "size" if node.op is Op.SIZE else "position"
+    return base if node.value is None else f"{base}_{'back' * (node.value < 0)}{abs(node.value)}"
 
 
 def _literal(number: float, own_type: str) -> _Text:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 from kernloom.generator.body.primitives import WHERE, Fold, Primitive
@@ -23,6 +24,18 @@ class Op(Enum):
     COUNT = "nothing: it is the number of elements in a row"
     PROMOTE = "nothing: it converts to the node's type without loss of range"
     CAST = "nothing: it rounds to the node's type, as a store would"
+    CONVERT = "the name of a function of a value and a dtype, and that dtype"
+    SAME_DTYPE = "two dtypes"
+    # Operands that the schedule derives, and passes in after the inputs.
+    COORDINATE = "a dimension, or None for the position along `dim`"
+    SIZE = "a dimension"
+    DRAW = "the number of its stream; its arguments are the seed and the offset"
+    LOOKUP = "the name of the input that is read; its argument is the index"
+    # Only as a result.
+    SCATTER = "the name of the input that is assigned into; its arguments are the value and index"
+
+
+DERIVED = (Op.COORDINATE, Op.SIZE, Op.DRAW, Op.LOOKUP)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +55,41 @@ class Body:
     results: tuple[Node, ...]
     names: Mapping[Node, str]  # what the spec's assignments call them
     is_float: Callable[[TypeTerm], bool]  # in every call
+    assertions: Mapping[Node, str]  # conditions, and the error if one fails
+    draws: bool  # random numbers, so that its last inputs are the seed and the offset
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return reachable([*self.results, *self.assertions])
+
+    @cached_property
+    def operands(self) -> list[Node]:
+        """What the functor is given: the inputs, then what is derived from them."""
+        return [*self.inputs.values(), *(node for node in self.nodes if node.op in DERIVED)]
+
+    def slots_under(self, roots: Iterable[Node]) -> list[int]:
+        """The operands that are needed to compute `roots`, once the folds are known."""
+        needed = set(reachable(roots, lambda node: not isinstance(node.op, Fold)))
+        return [slot for slot, node in enumerate(self.operands) if node in needed]
+
+    def indexes(self, name: str) -> bool:
+        return any(node.op in (Op.LOOKUP, Op.SCATTER) and node.value == name for node in self.nodes)
 
     @property
-    def nodes(self) -> list[Node]:
-        return reachable(self.results)
+    def only_moves(self) -> bool:
+        """Whether values of T are only read, selected and written. Zero has the same bits in all."""
+        movers = (Op.INPUT, Op.LOOKUP, Op.SCATTER, WHERE)
+        own = {node for node in self.nodes if "T" in node.type.bases}
+        return bool(own) and all(
+            node.type == TypeTerm(("T",))
+            and (
+                node.op in movers
+                or (node.op is Op.LITERAL and repr(node.value) in ("0", "0.0", "False"))
+            )
+            if node in own
+            else own.isdisjoint(node.args) and node.op not in (Op.SAME_DTYPE, Op.CONVERT)
+            for node in self.nodes
+        )
 
     @property
     def passes(self) -> list[list[Node]]:
@@ -70,14 +114,19 @@ class Body:
         return bool(users) and compares and self.inputs[name] not in self.results
 
 
-def reachable(roots: Iterable[Node], into_folds: bool = True) -> list[Node]:
-    """The nodes that `roots` depend on, each after its arguments."""
+def is_computed(node: Node) -> bool:
+    """Whether a functor works it out from its arguments, rather than being told."""
+    return not isinstance(node.op, Fold) and node.op not in DERIVED
+
+
+def reachable(roots: Iterable[Node], enters: Callable[[Node], bool] = bool) -> list[Node]:
+    """The nodes that `roots` depend on through those that it `enters`, each after its arguments."""
     seen: set[Node] = set()
     pending = list(roots)
     while pending:
         if (node := pending.pop()) not in seen:
             seen.add(node)
-            if into_folds or not isinstance(node.op, Fold):
+            if enters(node):
                 pending += node.args
     return sorted(seen, key=lambda node: node.number)
 

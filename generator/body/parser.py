@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import ast
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, reduce
 from itertools import pairwise
 
-from kernloom.generator.body import calls
-from kernloom.generator.body.builder import INDEX, TRUTH, Builder
+from kernloom.generator.body import calls, intrinsics
+from kernloom.generator.body.builder import TRUTH, Builder
 from kernloom.generator.body.graph import Body, BodyError, Node, Op
-from kernloom.generator.body.primitives import CONSTANTS, FOLDS, FUNCTIONS, LIMITS, OPERATORS
+from kernloom.generator.body.intrinsics import Intrinsics
+from kernloom.generator.body.primitives import CONSTANTS, OPERATORS
 from kernloom.generator.body.values import (
     DTypeValue,
     Maybe,
@@ -22,6 +23,7 @@ from kernloom.generator.body.values import (
     WordOption,
     as_dtype,
     as_node,
+    shown,
 )
 from kernloom.generator.models import KernelSpec
 from kernloom.runtime.dtypes import DTYPES, SPELLINGS
@@ -62,12 +64,12 @@ def parse(
     name: str, kernel: KernelSpec, accumulators: Mapping[str, str], library: calls.Library
 ) -> Body:
     """Raises BodyError. `accumulators` has an entry for each of the kernel's dtypes."""
-    parser = _Parser(Builder(accumulators), may_fold=kernel.pattern == "reduce")
-    inputs, scope = calls.outermost_scope(parser.build, kernel)
-    results = tuple(
-        map(parser.build.settle, parser.run(calls.Callee(name, kernel, library), scope))
-    )
-    return Body(inputs, results, parser.names, parser.build.is_float)
+    build = Builder(accumulators)
+    inputs, scope = calls.outermost_scope(build, kernel)
+    parser = _Parser(Intrinsics(build, kernel, inputs))
+    results = tuple(map(build.settle, parser.run(calls.Callee(name, kernel, library), scope)))
+    draws = len(inputs) > len(kernel.inputs) + len(kernel.params)
+    return Body(inputs, results, parser.names, build.is_float, parser.assertions, draws)
 
 
 @lru_cache(maxsize=256)
@@ -107,19 +109,14 @@ def _refuse_dead_code(statements: Sequence[ast.stmt]) -> None:
         )
 
 
-def _shown(node: ast.AST) -> str:
-    """A short quotation. Deep expressions are not printed, which would recurse."""
-    if sum(1 for _ in ast.walk(node)) < 50:
-        with suppress(ValueError):  # an integer of thousands of digits
-            return ast.unparse(node).partition("\n")[0][:60]
-    return "..."
-
-
 class _Parser:
-    def __init__(self, build: Builder, may_fold: bool) -> None:
-        self.build = build
+    def __init__(self, intrinsics: Intrinsics) -> None:
+        self.build = intrinsics.build
         self.names: dict[Node, str] = {}
-        self._may_fold = may_fold
+        self.assertions: dict[Node, str] = {}
+        self._intrinsics = intrinsics
+        self._sites: list[ast.Call] = []  # the calls that lead here
+        self._branches = 0
         self._callers: list[calls.Callee] = []
         self._depth = self._steps = 0
 
@@ -173,7 +170,7 @@ class _Parser:
                     case ast.Return(value=ast.expr() as value):
                         result = self._value(value, scope)
                         parts = result if isinstance(result, tuple) else (result,)
-                        return tuple(as_node(part, _shown(value)) for part in parts)
+                        return tuple(as_node(part, shown(value)) for part in parts)
                     case ast.Assign(targets=targets, value=value):
                         assigned = self._value(value, scope)
                         for target in targets:
@@ -189,12 +186,20 @@ class _Parser:
                         outcome = self._branch(statement, (), scope)
                         assert not isinstance(outcome, tuple)
                         scope = outcome
+                    case ast.Assert(test=test, msg=ast.Constant(value=str() as message)):
+                        if self._branches:
+                            raise BodyError(
+                                "`assert` cannot depend on an `if`", "join them with `or`"
+                            )
+                        self.assertions.setdefault(self._condition(test, scope)[0], message)
+                    case ast.Assert():
+                        raise BodyError("`assert` needs a message", 'write `assert x > 0, "why"`')
                     case ast.Expr():
                         raise BodyError(
-                            f"`{_shown(statement)}` is not used", "assign it, or `return` it"
+                            f"`{shown(statement)}` is not used", "assign it, or `return` it"
                         )
                     case _:
-                        raise BodyError(f"`{_shown(statement)}` is not supported", _LANGUAGE)
+                        raise BodyError(f"`{shown(statement)}` is not supported", _LANGUAGE)
         return scope
 
     def _assign(self, target: ast.expr, value: Value, scope: Scope) -> Scope:
@@ -202,13 +207,17 @@ class _Parser:
             if isinstance(value, Node) and value.args:
                 self.names.setdefault(value, target.id)
             return {**scope, target.id: value}
+        if isinstance(target, ast.Subscript) and isinstance(target.value, ast.Name):
+            array, index = self._node(target.value, scope), self._node(target.slice, scope)
+            scattered = self._intrinsics.scatter(array, index, as_node(value, "the value"))
+            return {**scope, target.value.id: scattered}
         if not (
             isinstance(target, ast.Tuple)
             and isinstance(value, tuple)
             and len(value) == len(target.elts)
         ):
             raise BodyError(
-                f"cannot assign to `{_shown(target)}`",
+                f"cannot assign to `{shown(target)}`",
                 "assign to as many names as there are values",
             )
         for element, part in zip(target.elts, value, strict=True):
@@ -223,7 +232,9 @@ class _Parser:
         sides = [([*statement.body, *rest], if_true), ([*statement.orelse, *rest], if_false)]
         if condition.op is Op.LITERAL:
             return self._block(*sides[0 if condition.value else 1])
+        self._branches += 1
         yes, no = (self._block(*side) for side in sides)
+        self._branches -= 1
         if isinstance(yes, tuple) and isinstance(no, tuple) and len(yes) == len(no):
             return tuple(self.build.where(condition, a, b) for a, b in zip(yes, no, strict=True))
         if isinstance(yes, tuple) or isinstance(no, tuple):
@@ -248,7 +259,7 @@ class _Parser:
 
     def _node(self, expression: ast.expr, scope: Scope) -> Node:
         value = self._value(expression, scope)
-        return value if isinstance(value, Node) else as_node(value, _shown(expression))
+        return value if isinstance(value, Node) else as_node(value, shown(expression))
 
     def _value(self, expression: ast.expr, scope: Scope) -> Value:
         with self._at(expression):
@@ -265,9 +276,13 @@ class _Parser:
                     term = self.build.settle(self._node(owner, scope)).type
                     if len(term.bases) > 1 or term.at_least:
                         raise BodyError(
-                            f"`{_shown(owner)}` has no single dtype", "take an input's, or name one"
+                            f"`{shown(owner)}` has no single dtype", "take an input's, or name one"
                         )
                     return DTypeValue(term.bases[0])
+                case ast.Subscript(value=array, slice=index):
+                    return self._intrinsics.lookup(
+                        self._node(array, scope), self._node(index, scope)
+                    )
                 case ast.UnaryOp(op=ast.UAdd(), operand=operand):
                     return self._node(operand, scope)
                 case ast.BoolOp() | ast.Compare() | ast.UnaryOp(op=ast.Not()):
@@ -291,10 +306,10 @@ class _Parser:
                     return self._call(name, expression, scope)
                 case ast.Call(func=ast.Attribute(attr=name)):
                     raise BodyError(
-                        f"`{_shown(expression.func)}` is not supported",
+                        f"`{shown(expression.func)}` is not supported",
                         f"call `{name}(...)` by itself",
                     )
-            raise BodyError(f"`{_shown(expression)}` is not supported", _LANGUAGE)
+            raise BodyError(f"`{shown(expression)}` is not supported", _LANGUAGE)
 
     def _lookup(self, name: str, scope: Scope) -> Value:
         if name in scope:
@@ -370,6 +385,9 @@ class _Parser:
             raise BodyError(
                 "`is` only tests a name against None, and `in` is not supported", "use == or !="
             )
+        if isinstance(left[0], DTypeValue) and isinstance(op, ast.Eq | ast.NotEq):
+            equal = self.build.same_dtype(left[0].base, as_dtype(right[0], shown(right[1])))
+            return equal if isinstance(op, ast.Eq) else self.build.apply(OPERATORS["not"], equal)
         option, word = (
             (right[0], left[0]) if isinstance(right[0], WordOption) else (left[0], right[0])
         )
@@ -391,7 +409,7 @@ class _Parser:
                 )
             return equal if isinstance(op, ast.Eq) else self.build.apply(OPERATORS["not"], equal)
         nodes = (
-            value if isinstance(value, Node) else as_node(value, _shown(text))
+            value if isinstance(value, Node) else as_node(value, shown(text))
             for value, text in (left, right)
         )
         return self.build.apply(OPERATORS[_SYMBOLS[type(op)]], *nodes)
@@ -408,21 +426,16 @@ class _Parser:
         takes_two = callee is not None and len(calls.positional_names(callee.kernel)) > 1
         if name in ("max", "min") and len(call.args) == 2 and not takes_two:
             name, callee = f"{name}imum", None
-        if callee is None and (primitive := self._primitive(name, call, scope)):
-            arity, make = primitive
-            if len(call.args) != arity or call.keywords:
-                hint = (
-                    "the call's `dim` says what is folded"
-                    if name in FOLDS
-                    else "pass them by position"
-                )
-                raise BodyError(f"`{name}` takes {arity} argument{'s' * (arity != 1)}", hint)
-            return make()
+        if callee is None and name in intrinsics.NAMES:
+            if call.keywords:
+                raise intrinsics.wrong_arguments(name)
+            arguments = [(self._value(arg, scope), arg) for arg in call.args]
+            return self._intrinsics.call(name, arguments, (*self._sites, call))
         callee = callee or caller.library.built_in(name)
         if callee is None:
             if is_callers_name:
                 raise BodyError(f"`{name}` calls itself", "break the cycle")
-            known = [*FUNCTIONS, *FOLDS, *LIMITS, "where", "cast", "count", *caller.library.names()]
+            known = [*intrinsics.NAMES, *caller.library.names()]
             raise BodyError(f"unknown function '{name}'", suggest(name, known))
 
         args = [self._value(arg, scope) for arg in call.args]
@@ -432,6 +445,7 @@ class _Parser:
         if len(keywords) < len(call.keywords):
             raise BodyError(f"`{name}` is given an argument twice", "keep one")
         inner_scope = calls.inner_scope(self.build, callee, args, keywords)
+        self._sites.append(call)
         try:
             results = self.run(callee, inner_scope)
         except BodyError as error:
@@ -439,32 +453,5 @@ class _Parser:
             if not error.message.startswith("in `"):
                 error.message = f"in `{name}`: {error.message}"
             raise
+        self._sites.pop()
         return results if len(results) > 1 else results[0]
-
-    def _primitive(
-        self, name: str, call: ast.Call, scope: Scope
-    ) -> tuple[int, Callable[[], Node]] | None:
-        """How many arguments a primitive takes, and what applies it."""
-        build = self.build
-
-        def nodes() -> list[Node]:
-            return [self._node(arg, scope) for arg in call.args]
-
-        def dtype() -> str:
-            return as_dtype(self._value(call.args[-1], scope), _shown(call.args[-1]))
-
-        if (name in FOLDS or name == "count") and not self._may_fold:
-            raise BodyError(
-                f"`{name}` folds a row, which a map kernel lacks", "use `pattern: reduce`"
-            )
-        if name in FUNCTIONS:
-            return FUNCTIONS[name].arity, lambda: build.apply(FUNCTIONS[name], *nodes())
-        if name in FOLDS:
-            return 1, lambda: build.fold(name, *nodes())
-        if name in LIMITS:
-            return 1, lambda: build.limit(name, dtype())
-        return {
-            "where": (3, lambda: build.where(*nodes())),
-            "cast": (2, lambda: build.cast(self._node(call.args[0], scope), dtype())),
-            "count": (0, lambda: build.node(Op.COUNT, INDEX)),
-        }.get(name)

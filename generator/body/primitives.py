@@ -37,6 +37,7 @@ class Fold(NamedTuple):
     gives_index: bool = False
     needs_elements: bool = False
     takes_truth: bool = False
+    repeats: bool = False
 
 
 def _power(base: float, exponent: float) -> float:
@@ -131,13 +132,19 @@ WHERE = Primitive("where", 3, BOOL, "where")
 
 # Functions of a dtype.
 LIMITS = ("largest", "lowest", "smallest_normal")
+# Functions of a value and a dtype.
+CONVERSIONS = ("next_up", "to_bits", "from_bits")
+
+# From u32 to f32, whatever the kernel's dtype.
+NORMAL_QUANTILE = Primitive("normal_quantile", 1, BOOL, "normal_quantile")
 
 FOLDS: dict[str, Fold] = _table(
     Fold("sum", "Sum<{}>", 1, accumulates=True),
     Fold("prod", "Prod<{}>", 1, accumulates=True),
     Fold("mean", "Mean<{}>", 1, accumulates=True, lifts_to=FLOAT),
     Fold("squared_deviations", "SquaredDeviations<{}>", 3, accumulates=True, lifts_to=FLOAT),
-    Fold("logsumexp", "LogSumExp<{}, M>", 2, accumulates=True, lifts_to=FLOAT),
+    Fold("logsumexp", "LogSumExp<{}>", 2, accumulates=True, lifts_to=FLOAT),
+    Fold("simplex_shift", "SimplexShift<{}>", 3, accumulates=True, lifts_to=FLOAT, repeats=True),
     Fold("max", "Max<{}>", 1, needs_elements=True),
     Fold("min", "Min<{}>", 1, needs_elements=True),
     Fold("argmax", "ArgMax<{}>", 2, gives_index=True, needs_elements=True),
@@ -145,5 +152,8 @@ FOLDS: dict[str, Fold] = _table(
     Fold("any", "Max<{}>", 1, takes_truth=True),
     Fold("all", "Min<{}>", 1, takes_truth=True),
 )
+
+# What the builder makes of sum(exp(x - max(x))), which then needs no pass of its own.
+SHIFTED_EXPONENTIALS = FOLDS["logsumexp"]._replace(name="sum", monoid="ShiftedExponentials<{}>")
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}

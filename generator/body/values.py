@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -38,6 +40,14 @@ Value: TypeAlias = (
     Node | DTypeValue | WordOption | Maybe | Unusable | str | tuple["Value", ...] | None
 )
 Scope: TypeAlias = Mapping[str, Value]
+
+
+def shown(node: ast.AST) -> str:
+    """A short quotation. Deep expressions are not printed, which would recurse."""
+    if sum(1 for _ in ast.walk(node)) < 50:
+        with suppress(ValueError):  # an integer of thousands of digits
+            return ast.unparse(node).partition("\n")[0][:60]
+    return "..."
 
 
 def as_node(value: Value, text: str) -> Node:

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
+from kernloom.runtime.backends import alarms
 from kernloom.runtime.device import Device
-from kernloom.runtime.plan import Launch, Program
+from kernloom.runtime.plan import Alarm, Constant, Launch, Mailbox, Program, Shifted, Slot
 
 # Starts one launch, given the values of a call's slots and a stream.
 Launcher = Callable[[Sequence[Any], int], None]
 
 
 class Backend(ABC):
+    # Its first word is the number of an alarm that an earlier launch left, or 0.
+    mailbox: Sequence[int] = (0,)
+
     def __init__(self, device: Device) -> None:
         self.device = device
         # Never unloaded: a captured graph may launch a function at any time.
@@ -23,6 +28,40 @@ class Backend(ABC):
         if program not in self.functions:
             self.functions[program] = self._load(program)
         return self.functions[program]
+
+    def selector(self, slots: Sequence[Slot]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+        """What picks a launch's slots from a call's values."""
+        if len(slots) > 1 and all(isinstance(slot, int) for slot in slots):
+            return itemgetter(*slots)
+        recipes = [self._recipe(slot) for slot in slots]
+        return lambda values: [
+            number
+            if position is None
+            else values[position] + number
+            if number
+            else values[position]
+            for position, number in recipes
+        ]
+
+    def raise_alarm(self, stream: int) -> None:  # noqa: B027
+        """Empties the mailbox, and raises what was in it."""
+
+    def _recipe(self, slot: Slot) -> tuple[int | None, Any]:
+        """A value's position, if any, and what is added to it."""
+        match slot:
+            case Shifted():
+                return slot
+            case Constant(value):
+                return None, value
+            case Mailbox():
+                return None, self._mailbox_address()
+            case Alarm():
+                return None, alarms.number_of(slot)
+        return slot, 0
+
+    @abstractmethod
+    def _mailbox_address(self) -> int:
+        """As a kernel sees it."""
 
     @abstractmethod
     def _load(self, program: Program) -> Any:

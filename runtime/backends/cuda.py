@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import struct
 import threading
 from collections.abc import Sequence
-from functools import cache
-from operator import itemgetter
 from typing import Any
 
-from kernloom.runtime.backends import Backend, Launcher, driver, nvrtc
+from kernloom.runtime.backends import Backend, Launcher, alarms, driver, nvrtc
 from kernloom.runtime.errors import BackendError
 from kernloom.runtime.plan import Launch, Program
 
@@ -19,6 +18,9 @@ _GRID = struct.Struct("<7I4x")
 _ATTRIBUTES = struct.Struct("<QI4x")
 _CONFIG_FORMAT = f"<{_GRID.size}sQ{_ATTRIBUTES.size}s"
 _MAX_ARGUMENT_BYTES = 4096
+# A CUlaunchAttribute is an id and a union of 64 bytes.
+_ATTRIBUTE = struct.Struct("<I4x3I52x")
+_PORTABLE_CLUSTER = 8
 
 
 class _Scratch(threading.local):
@@ -44,15 +46,37 @@ class CudaBackend(Backend):
         self._scratch = _Scratch()
         _check_nvrtc_suits_driver()
 
-        cu = driver.library()
-        self._early_start = cu.CUlaunchAttribute()
-        self._early_start.id = (
-            cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        )
-        self._early_start.value.programmaticStreamSerializationAllowed = 1
-        # Kernels for Hopper and later wait for their predecessor themselves.
-        waits = int(self.device.arch.removeprefix("sm_").rstrip("a")) >= 90
-        self._attributes = _ATTRIBUTES.pack(self._early_start.getPtr(), waits)
+        # Host memory, so that looking for an alarm never waits for the GPU.
+        self._page = mmap.mmap(-1, mmap.PAGESIZE, access=mmap.ACCESS_COPY)
+        self.mailbox = self._words = memoryview(self._page).cast("I")
+        self._mapped_address = 0
+        self._lock = threading.Lock()
+        self._attribute_lists: dict[int, Any] = {}
+
+    def raise_alarm(self, stream: int) -> None:
+        with driver.on_device(self._ordinal):
+            if driver.library().cuStreamIsCapturing(stream) != (0, 0):
+                return  # waiting would break the capture
+            driver.call("cuCtxSynchronize")  # or the kernel might report it again
+        with self._lock:
+            number, self._words[0] = self._words[0], 0
+        if number:
+            raise alarms.error_of(number, " (in an earlier call on the GPU)")
+
+    def synchronize(self) -> None:
+        with driver.on_device(self._ordinal):
+            driver.call("cuCtxSynchronize")
+        if self.mailbox[0]:
+            self.raise_alarm(0)
+
+    def _mailbox_address(self) -> int:
+        with self._lock, driver.on_device(self._ordinal):
+            if not self._mapped_address:
+                address = ctypes.addressof(ctypes.c_char.from_buffer(self._page))
+                mapped = driver.library().CU_MEMHOSTREGISTER_DEVICEMAP
+                driver.call("cuMemHostRegister", address, len(self._page), mapped)
+                self._mapped_address = int(driver.call("cuMemHostGetDevicePointer", address, 0))
+        return self._mapped_address
 
     def _load(self, program: Program) -> Any:
         cubin = nvrtc.cubin(program, self.device.arch)
@@ -60,13 +84,30 @@ class CudaBackend(Backend):
             module = driver.call("cuModuleLoadData", cubin.image)
             return driver.call("cuModuleGetFunction", module, cubin.symbol)
 
+    def _attributes(self, cluster: int) -> bytes:
+        """The address and length of a launch's attributes, which live as long as the back end."""
+        cu = driver.library()
+        names = cu.CUlaunchAttributeID
+        packed = _ATTRIBUTE.pack(
+            names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0
+        ) + _ATTRIBUTE.pack(names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, cluster, 1, 1)
+        memory = self._attribute_lists.setdefault(cluster, ctypes.create_string_buffer(packed))
+        # Kernels for Hopper and later wait for their predecessor themselves.
+        waits = int(self.device.arch.removeprefix("sm_").rstrip("a")) >= 90
+        return _ATTRIBUTES.pack(ctypes.addressof(memory), waits + (cluster > 1))
+
     def launcher(self, launch: Launch) -> Launcher:
         function, ordinal = self.function(launch.program), self._ordinal
         launch_kernel = driver.library().cuLaunchKernelEx
         grid = _GRID.pack(launch.blocks, 1, 1, launch.threads, 1, 1, 0)
-        attributes, geometry, scratch = self._attributes, launch.geometry, self._scratch
+        attributes, geometry = self._attributes(launch.cluster), launch.geometry
         pack_into = struct.Struct(f"{_CONFIG_FORMAT}{launch.slot_format}{len(geometry)}s").pack_into
-        select = itemgetter(*launch.slots)
+        select, scratch = self.selector(launch.slots), self._scratch
+        if launch.cluster > _PORTABLE_CLUSTER:
+            names = driver.library().CUfunction_attribute
+            allowed = names.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+            with driver.on_device(ordinal):
+                driver.call("cuFuncSetAttribute", function, allowed, 1)
 
         def start(values: Sequence[Any], stream: int) -> None:
             buffer, config, arguments = scratch.parts
@@ -82,10 +123,16 @@ class CudaBackend(Backend):
 
 def backend(ordinal: int) -> CudaBackend:
     driver.library()  # refuses in a forked child, which would inherit the cached back end
-    return _backend(ordinal)
+    return started.get(ordinal) or started.setdefault(ordinal, CudaBackend(ordinal))
 
 
-_backend = cache(CudaBackend)
+started: dict[int, CudaBackend] = {}
+
+
+def synchronize() -> None:
+    """Waits for every GPU that kernels have run on, and raises an error that one has found."""
+    for ordinal in list(started):
+        backend(ordinal).synchronize()
 
 
 def _check_nvrtc_suits_driver() -> None:

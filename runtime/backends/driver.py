@@ -76,13 +76,17 @@ def describe(ordinal: int) -> Device:
     if capability < 75:
         raise BackendError(f"{name} is sm_{capability}; kernloom needs sm_75 (Turing) or later")
     arch = f"sm_{capability}{'a' if capability in (90, 100) else ''}"
+    multiprocessors = attribute("MULTIPROCESSOR_COUNT")
+    # Clusters of 8 are portable. Those of 16 need a whole data-centre GPU's large groups.
+    is_large = arch.endswith("a") and multiprocessors >= 100
     return Device(
         name,
         arch,
         32,
-        attribute("MULTIPROCESSOR_COUNT"),
+        multiprocessors,
         attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
         attribute("L2_CACHE_SIZE"),
+        16 if is_large else 8 if capability >= 90 else 1,
     )
 
 

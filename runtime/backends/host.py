@@ -10,26 +10,26 @@ import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-from kernloom.runtime.backends import Backend, Launcher, cxx
+from kernloom.runtime.backends import Backend, Launcher, alarms, cxx
 from kernloom.runtime.backends import cache as disk_cache
 from kernloom.runtime.errors import BackendError
-from kernloom.runtime.plan import Launch, Program
+from kernloom.runtime.plan import Launch, Mailbox, Program
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
 # Waking a thread takes about as long as this many elements.
 _ELEMENTS_PER_THREAD = 1 << 18
-_EMULATOR_SCRATCH_BYTES = 64 << 20
+_EMULATED_BLOCK_BYTES = 64 << 20
 
 # The values of Fault in target/host.cuh.
 _FAULTS = {
     1: "a barrier or shuffle that some threads never reach",
     2: "a vector access that is not aligned",
     3: "a thread that overran its stack",
+    4: "a write to a block of the cluster that is not running",
 }
 
 
@@ -56,10 +56,12 @@ if hasattr(os, "register_at_fork"):
 class _Scratch(threading.local):
     """The emulator's stacks and shared memory. Pages cost nothing until they are touched."""
 
-    @property
-    def address(self) -> int:
-        if not hasattr(self, "_memory"):
-            self._memory = mmap.mmap(-1, _EMULATOR_SCRATCH_BYTES, access=mmap.ACCESS_COPY)
+    _memory: mmap.mmap | None = None
+
+    def address(self, blocks: int) -> int:
+        size = blocks * _EMULATED_BLOCK_BYTES
+        if self._memory is None or len(self._memory) < size:
+            self._memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
         return ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
 
 
@@ -70,28 +72,39 @@ class HostBackend(Backend):
     def _load(self, program: Program) -> Callable[..., int]:
         return load(cxx.shared_library(program, self.device.arch))
 
+    def _mailbox_address(self) -> int:
+        return 0  # each launch has its own, so that the error reaches the thread that caused it
+
     def launcher(self, launch: Launch) -> Launcher:
-        function = self.function(launch.program)
-        scratch = None if self.device.is_fast_cpu else _scratch
+        function, is_emulated = self.function(launch.program), not self.device.is_fast_cpu
         pack = struct.Struct(f"<{launch.slot_format}{len(launch.geometry)}s").pack
-        select = itemgetter(*launch.slots)
-        most_parts = min(launch.blocks, launch.elements // _ELEMENTS_PER_THREAD)
+        select = self.selector(launch.slots)
+        mailboxes = [n for n, slot in enumerate(launch.slots) if isinstance(slot, Mailbox)]
+        cluster, clusters = launch.cluster, launch.blocks // launch.cluster
+        most_parts = min(clusters, launch.elements // _ELEMENTS_PER_THREAD)
 
         def run_part(arguments: bytes, part: int, parts: int) -> None:
-            first, last = launch.blocks * part // parts, launch.blocks * (part + 1) // parts
-            if fault := function(
-                arguments, first, last, launch.threads, scratch and scratch.address
-            ):
+            first, last = (clusters * n // parts * cluster for n in (part, part + 1))
+            scratch = _scratch.address(cluster) if is_emulated else None
+            if fault := function(arguments, first, last, launch.threads, cluster, scratch):
                 raise BackendError(f"the emulator found {_FAULTS[fault]}")
 
-        def start(values: Sequence[Any], stream: int) -> None:
-            arguments = pack(*select(values), launch.geometry)
+        def run(slots: Sequence[Any]) -> None:
+            arguments = pack(*slots, launch.geometry)
             if most_parts > 1:
                 _in_parallel(run_part, arguments, min(most_parts, thread_count()))
             else:
                 run_part(arguments, 0, 1)
 
-        return start
+        def start_and_check(values: Sequence[Any], stream: int) -> None:
+            slots, mailbox = list(select(values)), ctypes.c_uint32()
+            for position in mailboxes:
+                slots[position] = ctypes.addressof(mailbox)
+            run(slots)
+            if mailbox.value:
+                raise alarms.error_of(mailbox.value)
+
+        return start_and_check if mailboxes else lambda values, stream: run(select(values))
 
 
 def _in_parallel(run_part: Callable[[bytes, int, int], None], arguments: bytes, parts: int) -> None:
@@ -124,6 +137,7 @@ def load(library: bytes) -> Callable[..., int]:
         ctypes.c_char_p,
         ctypes.c_int64,
         ctypes.c_int64,
+        ctypes.c_int,
         ctypes.c_int,
         ctypes.c_void_p,
     )

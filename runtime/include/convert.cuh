@@ -40,9 +40,7 @@ KL_FN To convert(From value) {
   } else if constexpr (IS_SAME<To, b8>) {
     return {u8(value != 0)};
   } else if constexpr (IS_FLOAT<From> && !IS_FLOAT<To> && !IS_BOOL<To>) {
-    const bool above = value >= From(HIGHEST<To>), below = value <= From(LOWEST<To>);
-    const To inside = To(above | below | (value != value) ? From(0) : value);
-    return above ? HIGHEST<To> : below ? LOWEST<To> : inside;
+    return Saturation<To, From>::of(value);
   } else {
     return To(value);
   }
@@ -57,6 +55,18 @@ KL_FN void convert_vector(Vec<To, N>& to, const Vec<From, N>& from) {
     }
   } else {
     KL_LANES for (int j = 0; j < N; ++j) to.at[j] = convert<To>(from.at[j]);
+  }
+}
+
+// Keeps the low bits of each code.
+template <int BITS, int BYTES, class Code, int N>
+KL_FN void pack_vector(Vec<Packed<BITS>, BYTES>& bytes, const Vec<Code, N>& codes) {
+  static_assert(BYTES * 8 == N * BITS, "a vector of codes fills whole bytes");
+  constexpr int CODES = 8 / BITS;
+  KL_LANES for (int j = 0; j < BYTES; ++j) {
+    u32 byte = 0;
+    KL_UNROLL for (int i = 0; i < CODES; ++i) byte |= (codes.at[j * CODES + i] & ((1 << BITS) - 1)) << i * BITS;
+    bytes.at[j].bits = u8(byte);
   }
 }
 

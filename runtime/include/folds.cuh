@@ -1,6 +1,7 @@
 // Folds are monoids. Each has a State with an `identity` and an associative `merge`, and
 //   absorb(state, values, first, step)   takes in a vector whose indices are first + j * step
 //   result(state, count)                 gives the value that the body sees.
+// A fold that REPEATS is run again from `resume(state)` until `is_settled(state)`.
 // Working a vector at a time spreads the cost of a rescale, a division or an index search.
 #pragma once
 #include "math_policies.cuh"
@@ -162,27 +163,73 @@ struct SquaredDeviations {
 };
 
 // The sum of exp(x - shift). The shift is the largest x, kept finite so that inf - inf cannot arise.
-template <class D, class M>
+template <class D>
 struct LogSumExp {
   using T = Compute<Floating<D>>;
   struct State { T shift, sum; };
+
+  // A term is at most 1 and the sum at least 1, so the digits that this loses on small terms do not show.
+  static KL_FN T exp(T x) {
+    if constexpr (IS_SAME<T, f32>) return approximate_exp2(x * Cheap::LOG2_E);
+    else return kl::exp(x);
+  }
 
   static KL_FN State identity() { return {lowest<T>(), 0}; }
 
   static KL_FN State merge(State a, State b) {
     const T shift = maximum(a.shift, b.shift);
-    return {shift, a.sum * M::exp(a.shift - shift) + b.sum * M::exp(b.shift - shift)};
+    return {shift, a.sum * exp(a.shift - shift) + b.sum * exp(b.shift - shift)};
   }
 
   template <class X, int N>
   static KL_FN void absorb(State& state, const Vec<X, N>& values, i64, i64) {
     const T top = T(tree(values, [](X a, X b) KL_LAMBDA { return maximum(a, b); }));
     const T shift = maximum(state.shift, minimum(top, largest<T>()));
-    const T added = total<N>([&](int j) KL_LAMBDA { return M::exp(T(values.at[j]) - shift); });
-    state = {shift, state.sum * M::exp(state.shift - shift) + added};
+    const T added = total<N>([&](int j) KL_LAMBDA { return exp(T(values.at[j]) - shift); });
+    state = {shift, state.sum * exp(state.shift - shift) + added};
   }
   static KL_FN T result(State state, i64) { return state.shift + log(state.sum); }
 };
+
+// sum(exp(x - max(x))), in the same pass as the maximum. An infinite maximum makes a term NaN.
+template <class D>
+struct ShiftedExponentials : LogSumExp<D> {
+  using typename LogSumExp<D>::T;
+  static KL_FN T result(typename LogSumExp<D>::State state, i64) {
+    return where((state.sum > 0) & (state.sum < infinity<T>()), state.sum, not_a_number<T>());
+  }
+};
+
+// The t for which sum(maximum(x - t, 0)) is 1. Each round solves for the elements above the last
+// round's t, which only rises and soon stops (Michelot).
+template <class D>
+struct SimplexShift {
+  using T = Compute<Floating<D>>;
+  struct State { T floor, sum, count; };
+
+  static KL_FN State identity() { return {-infinity<T>(), 0, 0}; }
+  static KL_FN State merge(State a, State b) { return {maximum(a.floor, b.floor), a.sum + b.sum, a.count + b.count}; }
+
+  template <class X, int N>
+  static KL_FN void absorb(State& state, const Vec<X, N>& values, i64, i64) {
+    state.sum += total<N>([&](int j) KL_LAMBDA { return where(T(values.at[j]) <= state.floor, T(0), T(values.at[j])); });
+    state.count += total<N>([&](int j) KL_LAMBDA { return where(T(values.at[j]) <= state.floor, T(0), T(1)); });
+  }
+  static KL_FN T result(State state, i64) { return (state.sum - 1) / state.count; }
+
+  static KL_FN bool is_settled(State state) { return !(result(state, 0) > state.floor); }
+  static KL_FN State resume(State state) { return {is_settled(state) ? state.floor : result(state, 0), 0, 0}; }
+};
+
+template <class Fold> constexpr bool REPEATS = false;
+template <class D> constexpr bool REPEATS<SimplexShift<D>> = true;
+
+// Sets where a fold's next round starts, and says whether it needs one.
+template <class Fold, class State>
+KL_FN bool goes_on(State& start, const State& state) {
+  if constexpr (REPEATS<Fold>) return start = Fold::resume(state), !Fold::is_settled(state);
+  else return false;
+}
 
 // Several folds that are run in one pass over the data: itself a monoid, on tuples.
 template <class Positions, class... Folds> struct Product;
@@ -191,7 +238,12 @@ struct Product<Indices<I...>, Folds...> {
   using State = Tuple<typename Folds::State...>;
   using Results = Tuple<decltype(Folds::result(Folds::identity(), 0))...>;
 
+  static constexpr bool REPEATS = (fold::REPEATS<Folds> || ...);
+
   static KL_FN State identity() { return tuple(Folds::identity()...); }
+  static KL_FN bool goes_on(State& start, const State& state) {
+    return (fold::goes_on<Folds>(get<I>(start), get<I>(state)) | ...);
+  }
   static KL_FN State merge(const State& a, const State& b) { return tuple(Folds::merge(get<I>(a), get<I>(b))...); }
 
   template <class Terms>

@@ -19,7 +19,7 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   template <int N> using Elements = Loaded<N, Inputs...>;
 
   struct Arguments {
-    Slot slots[OPERANDS];
+    Slot slots[Config::SLOTS];
     Dimensions<Index, RANK, OPERANDS> dimensions;
     Index count;
     Divisor<Index> tiles[2];  // across and down
@@ -61,51 +61,95 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   }
 
   template <class Op, int N>
-  static KL_FN void load(Lanes<Op, N>& lanes, const Arguments& a, const Place& place) {
+  static KL_FN void load(Elements<N>& elements, const Arguments& a, const Place& place) {
+    auto& lanes = elements.template of<Op>();
     if constexpr (MAY_STRADDLE<Op, N>) {
       if (straddles<N>(a, place)) {
         KL_LANES for (int j = 0; j < N; ++j) lanes.stored.at[j] = element<Op>(a, place.flat + j);
         return;
       }
     }
-    lanes.load(a.slots[Op::SLOT], offset<Op>(a, place), a.dimensions.stride[Op::SLOT][0]);
+    if constexpr (Op::ACCESS == Access::paired) {
+      using Element = typename Op::Element;
+      auto& partner = elements.template of<Operand<Op::SLOT + 1, Element, Access::partner>>();
+      Vec<Element, 2 * N> both;
+      load_vector(both, a.slots[Op::SLOT].template as_pointer<Element>() + offset<Op>(a, place));
+      KL_LANES for (int j = 0; j < N; ++j) lanes.stored.at[j] = both.at[2 * j], partner.stored.at[j] = both.at[2 * j + 1];
+    } else if constexpr (Op::ACCESS != Access::partner) {
+      lanes.load(a.slots[Op::SLOT], offset<Op>(a, place), a.dimensions.stride[Op::SLOT][0]);
+    }
   }
 
-  template <class Op, class T, int N>
-  static KL_FN void write(const Vec<T, N>& values, const Arguments& a, const Place& place) {
-    if constexpr (MAY_STRADDLE<Op, N>) {
-      if (straddles<N>(a, place)) {
-        KL_LANES for (int j = 0; j < N; ++j)
-          element<Op>(a, place.flat + j) = convert<typename Op::Element>(values.at[j]);
-        return;
+  template <class Body, int N>
+  static KL_FN void derive(Elements<N>& elements, const Arguments& a, const Place& place) {
+    if constexpr ((Inputs::IS_DERIVED || ...))
+      (elements.template derive<Body, Inputs>(a.slots, offset<Inputs>(a, place), a.dimensions.stride[Inputs::SLOT][0]),
+       ...);
+  }
+
+  template <class Body, class Op, int N, class Values>
+  static KL_FN void write(const Values& all, const Elements<N>& elements, const Arguments& a, const Place& place) {
+    constexpr int RESULT = Op::SLOT - sizeof...(Inputs);
+    const auto& values = get<RESULT>(all);
+    const Index start = offset<Op>(a, place), stride = a.dimensions.stride[Op::SLOT][0];
+    if constexpr (Op::IS_DERIVED) {
+      Op::Source::template write<Body, Op>(values, elements, a.slots, start, stride);
+    } else if constexpr (Op::ACCESS == Access::paired) {
+      Vec<typename Op::Element, 2 * N> both;
+      convert_vector(both, interleave(values, get<RESULT + 1>(all)));
+      store_vector(a.slots[Op::SLOT].template as_pointer<typename Op::Element>() + start, both);
+    } else if constexpr (Op::ACCESS != Access::partner) {
+      if constexpr (MAY_STRADDLE<Op, N>) {
+        if (straddles<N>(a, place)) {
+          KL_LANES for (int j = 0; j < N; ++j)
+            element<Op>(a, place.flat + j) = convert<typename Op::Element>(values.at[j]);
+          return;
+        }
       }
+      store<Op>(a.slots[Op::SLOT], start, stride, values);
     }
-    store<Op>(a.slots[Op::SLOT], offset<Op>(a, place), a.dimensions.stride[Op::SLOT][0], values);
+  }
+
+  template <class A, class B, int N>
+  static KL_FN auto interleave(const Vec<A, N>& even, const Vec<B, N>& odd) {
+    Vec<Common<A, B>, 2 * N> both;
+    KL_LANES for (int j = 0; j < N; ++j) both.at[2 * j] = even.at[j], both.at[2 * j + 1] = odd.at[j];
+    return both;
   }
 
   template <class Body, int N>
   static KL_FN void apply(const Elements<N>& elements, const Arguments& a, const Place& place) {
     const auto values = for_lanes<N>([&](int j) KL_LAMBDA { return Body::apply(elements.template at<Inputs>(j)...); });
-    (write<Results>(get<Results::SLOT - sizeof...(Inputs)>(values), a, place), ...);
+    (write<Body, Results>(values, elements, a, place), ...);
   }
 
-  template <class Body, int N>
-  static KL_FN void run_vector(const Arguments& a, Index flat) {
-    const Place place = place_of(a, flat);
-    Elements<N> elements;
-    (load(elements.template of<Inputs>(), a, place), ...);
-    apply<Body>(elements, a, place);
+  // Takes DEPTH vectors, a block's width apart. Those from `end` on repeat the first, and are not written.
+  template <class Body, int N, int DEPTH>
+  static KL_FN void run_vectors(const Arguments& a, Index first, Index end) {
+    Place places[DEPTH];
+    Elements<N> elements[DEPTH];
+    KL_UNROLL for (int u = 0; u < DEPTH; ++u) {
+      const Index flat = first + u * THREADS * N;
+      places[u] = place_of(a, u == 0 || flat < end ? flat : first);
+      (load<Inputs>(elements[u], a, places[u]), ...);
+    }
+    KL_UNROLL for (int u = 0; u < DEPTH; ++u) derive<Body>(elements[u], a, places[u]);
+    KL_UNROLL for (int u = 0; u < DEPTH; ++u)
+      if (u == 0 || first + u * THREADS * N < end) apply<Body>(elements[u], a, places[u]);
   }
 
-  // One vector to a thread: on an H100, two or four are up to 2% slower.
   template <class Body>
   static KL_FN void run_linear(const Arguments& a) {
-    const Index start = Index(block_index()) * (THREADS * VEC), whole = a.count & -VEC;
-    if (const Index flat = start + thread_index() * VEC; flat < whole) run_vector<Body, VEC>(a, flat);
+    const Index start = Index(block_index()) * (THREADS * VEC * Config::UNROLL), whole = a.count & -VEC;
+    if (const Index flat = start + thread_index() * VEC; flat < whole)
+      run_vectors<Body, VEC, Config::UNROLL>(a, flat, whole);
 
     // The first block also takes the few elements that do not fill a vector.
-    if (start != 0) return;
-    KL_ROLLED for (Index flat = whole + thread_index(); flat < a.count; flat += THREADS) run_vector<Body, 1>(a, flat);
+    if constexpr (Config::HAS_TAIL) {
+      if (start != 0) return;
+      KL_ROLLED for (Index flat = whole + thread_index(); flat < a.count; flat += THREADS)
+        run_vectors<Body, 1, 1>(a, flat, a.count);
+    }
   }
 
   // A block takes a square of the two innermost dimensions. Transposed inputs are read along
@@ -153,13 +197,13 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     };
 
     // A step fetches its share of every input at once: transposed ones with the roles swapped.
-    const auto fetch = [&](auto op, auto& lanes, Cell cell) KL_LAMBDA {
+    const auto fetch = [&](auto op, auto& elements, Cell cell) KL_LAMBDA {
       using Op = decltype(op);
       if constexpr (Op::ACCESS == Access::transposed) {
         const auto* base = a.slots[Op::SLOT].template as_pointer<typename Op::Element>();
-        load_vector(lanes.stored, base + offset<Op>(a, nearest(cell.row, cell.column, 1, VEC)));
+        load_vector(elements.template of<Op>().stored, base + offset<Op>(a, nearest(cell.row, cell.column, 1, VEC)));
       } else {
-        load(lanes, a, nearest(cell.column, cell.row, VEC, 1));
+        load<Op>(elements, a, nearest(cell.column, cell.row, VEC, 1));
       }
     };
     Stages& stages = shared<Stages>();
@@ -176,7 +220,7 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     };
 
     Elements<VEC> elements[STEPS];
-    KL_STEPS for (int s = 0; s < STEPS; ++s) (fetch(Inputs{}, elements[s].template of<Inputs>(), cell_of(s)), ...);
+    KL_STEPS for (int s = 0; s < STEPS; ++s) (fetch(Inputs{}, elements[s], cell_of(s)), ...);
     KL_STEPS for (int s = 0; s < STEPS; ++s) (stage(Inputs{}, elements[s].template of<Inputs>(), cell_of(s)), ...);
     sync_block();  // the tiles are whole
     KL_STEPS for (int s = 0; s < STEPS; ++s) {

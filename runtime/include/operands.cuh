@@ -16,15 +16,29 @@ enum class Access {
   broadcast,   // one element for the whole vector
   strided,     // anything else: element by element
   transposed,  // dense along the second dimension: staged through shared memory
+  paired,      // every other element, and its partner has those between: they move together
+  partner,     // the operand after a paired one
 };
 
-template <int SLOT_, class Element_, Access ACCESS_>
+// Where an operand's elements come from. Every other source is derived: it needs the values of
+// the operands before it, which the body's `key` turns into an index or a seed.
+struct Stored {};
+struct Coordinate {};  // an element is its own offset
+
+// A set of operands, with a bit for each one's slot.
+using Mask = u32;
+constexpr Mask EVERY = ~0u;
+
+template <int SLOT_, class Element_, Access ACCESS_, class Source_ = Stored>
 struct Operand {
   static constexpr int SLOT = SLOT_;
   static constexpr Access ACCESS = ACCESS_;
   static constexpr bool IS_CONSTANT = ACCESS <= Access::uniform;
   static constexpr bool IS_CONTIGUOUS = Access::flat <= ACCESS && ACCESS <= Access::streamed;
+  static constexpr bool IS_DERIVED = !IS_ONE_OF<Source_, Stored, Coordinate>;
+  static constexpr Mask BIT = 1u << SLOT;
   using Element = Element_;
+  using Source = Source_;
 };
 
 // A pointer, or a number in the low bytes.
@@ -81,39 +95,67 @@ template <class Op, int N>
 struct Lanes {
   using Element = typename Op::Element;
   static constexpr bool IS_SINGLE = Op::IS_CONSTANT || Op::ACCESS == Access::broadcast;
+  static constexpr int CODES = PACKING<Element>;
 
-  Vec<Element, IS_SINGLE ? 1 : N> stored;
+  Vec<Element, IS_SINGLE ? 1 : N / CODES> stored;
 
   template <class Index>
   KL_FN void load(const Slot& slot, Index offset, Index stride) {
     const Element* base = slot.as_pointer<Element>();
-    if constexpr (Op::ACCESS == Access::absent) stored.at[0] = {};
+    if constexpr (Op::IS_DERIVED) return;
+    else if constexpr (IS_SAME<typename Op::Source, Coordinate>)
+      KL_LANES for (int j = 0; j < (IS_SINGLE ? 1 : N); ++j) stored.at[j] = offset + (Op::IS_CONTIGUOUS ? j : j * stride);
+    else if constexpr (Op::ACCESS == Access::absent) stored.at[0] = {};
     else if constexpr (Op::ACCESS == Access::number) stored.at[0] = slot.as_number<Element>();
     else if constexpr (Op::ACCESS == Access::uniform) stored.at[0] = *base;
     else if constexpr (IS_SINGLE || N == 1) stored.at[0] = base[offset];
     else if constexpr (Op::ACCESS == Access::streamed) load_streamed(stored, base + offset);
-    else if constexpr (Op::IS_CONTIGUOUS) load_vector(stored, base + offset);
+    else if constexpr (Op::IS_CONTIGUOUS) load_vector(stored, base + offset / CODES);
     else KL_LANES for (int j = 0; j < N; ++j) stored.at[j] = base[offset + j * stride];
   }
 
-  KL_FN Compute<Element> operator[](int j) const { return widen(stored.at[IS_SINGLE ? 0 : j]); }
+  KL_FN Compute<Element> operator[](int j) const {
+    if constexpr (CODES > 1) return stored.at[j / CODES].bits >> (j % CODES * (8 / CODES)) & ((1 << 8 / CODES) - 1);
+    else return widen(stored.at[IS_SINGLE ? 0 : j]);
+  }
 };
 
-// N elements of every input.
+// N elements of every input. Those outside a mask of what was LOADED read as zero.
 template <int N, class... Inputs>
 struct Loaded : Lanes<Inputs, N>... {
   template <class Op> KL_FN Lanes<Op, N>& of() { return *this; }
-  template <class Op> KL_FN auto at(int j) const { return static_cast<const Lanes<Op, N>&>(*this)[j]; }
+
+  template <class Op, Mask LOADED = EVERY>
+  KL_FN Compute<typename Op::Element> at(int j) const {
+    if constexpr ((LOADED & Op::BIT) != 0) return static_cast<const Lanes<Op, N>&>(*this)[j];
+    else return 0;
+  }
+
+  // What gives a derived operand's key for each lane.
+  template <class Body, class Op, Mask LOADED = EVERY>
+  KL_FN auto keys() const {
+    return [this](int j) KL_LAMBDA {
+      return Body::key(Constant<Op::SLOT>{}, this->template at<Inputs, LOADED & (Op::BIT - 1)>(j)...);
+    };
+  }
+
+  template <class Body, class Op, Mask LOADED = EVERY, class Index>
+  KL_FN void derive(const Slot* slots, Index offset, Index stride) {
+    if constexpr (Op::IS_DERIVED)
+      Op::Source::template read<Op>(of<Op>().stored, slots, offset, stride, keys<Body, Op, LOADED>());
+  }
 };
 
 // Rounds N values to a result's dtype and writes them.
 template <class Op, class Index, class T, int N>
 KL_FN void store(const Slot& slot, Index offset, Index stride, const Vec<T, N>& values) {
   using Element = typename Op::Element;
-  Vec<Element, N> rounded;
-  convert_vector(rounded, values);
+  constexpr int CODES = PACKING<Element>;
+  Vec<Element, N / CODES> rounded;
+  if constexpr (CODES == 1) convert_vector(rounded, values);
+  else pack_vector(rounded, values);
   Element* base = slot.as_pointer<Element>();
-  if constexpr (N > 1 && Op::IS_CONTIGUOUS) store_vector(base + offset, rounded);
+  if constexpr (N > 1 && Op::IS_CONTIGUOUS) store_vector(base + offset / CODES, rounded);
   else KL_LANES for (int j = 0; j < N; ++j) base[offset + j * stride] = rounded.at[j];
 }
 

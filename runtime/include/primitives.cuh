@@ -5,12 +5,16 @@
 
 namespace kl {
 
+// Both sides are evaluated, so that this is a select and not a branch. Branches would also keep
+// the compiler from computing only once what a vector's lanes have in common.
+template <class T> KL_FN T where(bool condition, T yes, T no) { return condition ? yes : no; }
+
 template <class T> KL_FN T infinity() { return T(bit_cast<f32>(0x7f800000u)); }
 template <class T> KL_FN T not_a_number() { return T(bit_cast<f32>(0x7fc00000u)); }
 
 template <class D>
 KL_FN Compute<D> largest() {
-  if constexpr (IS_MINIFLOAT<D>) return widen(bit_cast<D>(Unsigned<sizeof(D)>(D::LARGEST)));
+  if constexpr (IS_MINIFLOAT<D>) return SoftCodec<D>::decode(bit_cast<D>(Unsigned<sizeof(D)>(D::LARGEST)));
   else if constexpr (IS_FLOAT<D>) return sizeof(D) == 4 ? D(0x1.fffffep127) : D(0x1.fffffffffffffp1023);
   else return HIGHEST<Compute<D>>;
 }
@@ -25,6 +29,21 @@ template <class D>
 KL_FN Compute<D> smallest_normal() {
   if constexpr (IS_MINIFLOAT<D>) return widen(bit_cast<D>(Unsigned<sizeof(D)>(1u << D::MANTISSA)));
   else return sizeof(D) == 4 ? D(0x1p-126) : D(0x1p-1022);
+}
+
+// The bits that an array of D would hold for `value`, and the value that such bits stand for.
+template <class D, class T>
+KL_FN Unsigned<sizeof(D)> to_bits(T value) { return bit_cast<Unsigned<sizeof(D)>>(convert<D>(value)); }
+template <class D, class T>
+KL_FN Compute<D> from_bits(T bits) { return widen(bit_cast<D>(Unsigned<sizeof(D)>(bits))); }
+
+// The float of D that follows `value`, once that is rounded to D.
+template <class D, class T>
+KL_FN Compute<D> next_up(T value) {
+  const auto bits = to_bits<D>(value);
+  const Compute<D> x = from_bits<D>(bits);
+  const auto following = where<decltype(bits + 1)>(x == 0, 1, bits + where(x > 0, 1, -1));
+  return where(x < infinity<Compute<D>>(), from_bits<D>(following), x);
 }
 
 // Signed overflow is undefined in C++, and narrow types are promoted to signed int.
@@ -111,8 +130,5 @@ template <class T> KL_FN T round_even(T x) { if constexpr (IS_FLOAT<T>) return r
 template <class T> KL_FN T round_down(T x) { if constexpr (IS_FLOAT<T>) return floor(x); else return x; }
 template <class T> KL_FN T round_up(T x) { if constexpr (IS_FLOAT<T>) return ceil(x); else return x; }
 template <class T> KL_FN T round_inward(T x) { if constexpr (IS_FLOAT<T>) return trunc(x); else return x; }
-
-// Both sides are evaluated, so that this is a select and not a branch.
-template <class T> KL_FN T where(bool condition, T yes, T no) { return condition ? yes : no; }
 
 }  // namespace kl

@@ -18,6 +18,7 @@ enum class Phase {
   whole,  // every pass over whole rows
   split,  // pass PASS over part of each row, leaving states in the workspace
   merge,  // merges those states
+  write,  // of the row pattern: its elements, once the last pass is merged
 };
 
 template <class T>
@@ -42,10 +43,11 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   static constexpr int VEC = Config::VEC, UNROLL = Config::UNROLL;
   static constexpr int OPERANDS = sizeof...(Inputs) + sizeof...(Results);
   static constexpr Phase PHASE = Config::PHASE;
+  static constexpr Mask IN_TERMS = Config::IN_TERMS, IN_FINISH = Config::IN_FINISH;  // the inputs that each reads
   static_assert(THREADS % (LANES * COLUMNS) == 0, "a block holds whole teams");
 
   struct Arguments {
-    Slot slots[OPERANDS];
+    Slot slots[Config::SLOTS];
     Slot states;   // [splits][rows], from the split phase to the merge phase
     Slot carried;  // [rows], from one split pass to the next
     Dimensions<Index, Config::KEPT_RANK, OPERANDS> kept;
@@ -58,20 +60,14 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
 
   template <class Body>
   static KL_FN void run(const Arguments& a) {
-    using Row = typename Body::Row;
-    static_assert(Row::PASSES == 1 || sizeof(Row) <= Config::STATE_BYTES, "the workspace is too small");
     await_previous_kernel();
-
-    const Seat seat = take_seat(a);
-    Row rows[WIDTH] = {};
-    KL_LANES for (int j = 0; j < WIDTH; ++j) {
-      if constexpr (Config::PASS > 0) rows[j] = a.carried.template as_pointer<Row>()[seat.row + j];
-      rows[j].count = a.length;
-    }
+    const Seat seat = take_seat(a, Index(block_index()));
+    typename Body::Row rows[WIDTH] = {};
+    recall(a, seat, rows);
     run_pass<Body, Config::PASS>(a, seat, rows);
   }
 
- private:
+ protected:
   static constexpr int WIDTH = Config::ACROSS ? VEC : 1;  // rows to a thread
   static constexpr int TEAM_SPAN = LANES * COLUMNS;       // threads that hold COLUMNS interleaved teams
 
@@ -81,17 +77,16 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     Vec<Index, Config::KEPT_RANK> point;
     Index split, begin, end;
     int lane;
-    bool writes;
+    bool has_row, writes;
   };
 
   // Threads past the last row read nothing, but stay for the shuffles and barriers.
-  static KL_FN Seat take_seat(const Arguments& a) {
+  static KL_FN Seat take_seat(const Arguments& a, Index block) {
     const unsigned thread = thread_index();
-    Index block = Index(block_index());
     Seat seat{};
     seat.lane = thread / COLUMNS % LANES;
     seat.end = PHASE == Phase::merge ? a.splits : a.length;
-    if constexpr (PHASE == Phase::split) {
+    if constexpr (PHASE == Phase::split || PHASE == Phase::write) {
       seat.split = a.blocks_per_split.divide(block);
       block -= seat.split * a.blocks_per_split.value;
       seat.begin = Index(lesser<i64>(i64(seat.split) * a.share, a.length));
@@ -103,10 +98,35 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
       const Index width = a.kept.extent[0].value, line = a.vectors_per_line.divide(seat.row);
       seat.row = line * width + lesser((seat.row - line * a.vectors_per_line.value) * WIDTH, width - WIDTH);
     }
-    seat.writes = seat.row < a.rows && seat.lane == 0;
-    if (seat.row >= a.rows) seat.row = 0, seat.end = seat.begin;
+    seat.has_row = seat.row < a.rows, seat.writes = seat.has_row && seat.lane == 0;
+    if (!seat.has_row) seat.row = 0, seat.end = seat.begin;
     seat.point = a.kept.locate(seat.row);
     return seat;
+  }
+
+  // What earlier launches found.
+  template <class Row>
+  static KL_FN void recall(const Arguments& a, const Seat& seat, Row (&rows)[WIDTH]) {
+    static_assert(Config::PASS == 0 || sizeof(Row) <= Config::STATE_BYTES, "the workspace is too small");
+    KL_LANES for (int j = 0; j < WIDTH; ++j) {
+      if constexpr (Config::PASS > 0) rows[j] = a.carried.template as_pointer<Row>()[seat.row + j];
+      rows[j].count = a.length;
+    }
+  }
+
+  // Runs `round` on fresh states: once, or until every fold of the block has settled.
+  template <class Fold, class States, class Round>
+  static KL_FN void until_settled(States& states, Round round) {
+    KL_LANES for (int j = 0; j < WIDTH; ++j) states.at[j] = Fold::identity();
+    for (States starts = states;; states = starts) {
+      round();
+      bool goes_on = false;
+      if constexpr (Fold::REPEATS) {
+        KL_UNROLL for (int j = 0; j < WIDTH; ++j) goes_on |= Fold::goes_on(starts.at[j], states.at[j]);
+        goes_on = any_in_block(goes_on);
+      }
+      if (!goes_on) return;
+    }
   }
 
   template <class Body, int PASS, class Row>
@@ -118,42 +138,63 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
 
     Vec<State, WIDTH> team_states;
     auto& states = team_states.at;
-    KL_LANES for (int j = 0; j < WIDTH; ++j) states[j] = Fold::identity();
-    if constexpr (PHASE == Phase::merge) merge_saved<Fold>(a, seat, saved, states[0]);
-    else if constexpr (Config::ACROSS) fold_across<Body, PASS, Fold>(a, seat, rows, states);
-    else fold_along<Body, PASS, Fold>(a, seat, rows[0], states[0]);
-    if constexpr (LANES > 1) merge_team<Fold, PHASE == Phase::whole && PASS + 1 < Row::PASSES>(team_states);
+    constexpr bool IS_LAST = PASS + 1 == Row::PASSES, IS_USED_AGAIN = !IS_LAST || Config::SPREAD || Fold::REPEATS;
+    until_settled<Fold>(team_states, [&]() KL_LAMBDA {
+      if constexpr (PHASE == Phase::merge) merge_saved<Fold>(a, seat, saved, states[0]);
+      else if constexpr (Config::ACROSS) fold_across<Body, PASS, Fold>(a, seat, rows, states);
+      else fold_along<Body, PASS, Fold>(a, seat, rows[0], states[0]);
+      if constexpr (LANES > 1) merge_team<Fold, PHASE == Phase::whole && IS_USED_AGAIN>(team_states);
+    });
 
     if constexpr (PHASE == Phase::split) {
       if (seat.writes) KL_LANES for (int j = 0; j < WIDTH; ++j) saved[i64(seat.split) * a.rows + j] = states[j];
     } else {
       KL_LANES for (int j = 0; j < WIDTH; ++j) get<PASS>(rows[j].results) = Fold::result(states[j], a.length);
-      if constexpr (PASS + 1 == Row::PASSES) {
+      if constexpr (IS_LAST) {
         if (seat.writes) finish<Body>(a, seat, rows);
       } else if constexpr (PHASE == Phase::whole) {
         run_pass<Body, PASS + 1>(a, seat, rows);
-      } else if (seat.writes) {
-        KL_LANES for (int j = 0; j < WIDTH; ++j) a.carried.template as_pointer<Row>()[seat.row + j] = rows[j];
       }
+      if constexpr (PHASE == Phase::merge && IS_USED_AGAIN)
+        if (seat.writes) KL_LANES for (int j = 0; j < WIDTH; ++j) a.carried.template as_pointer<Row>()[seat.row + j] = rows[j];
     }
   }
 
-  // Loads N elements of every input, from element `index` of the seat's first row on.
-  template <int N>
-  static KL_FN void load(Loaded<N, Inputs...>& elements, const Arguments& a, const Seat& seat, Index index) {
-    const auto point = a.folded.locate(index);
-    (elements.template of<Inputs>().load(
-         a.slots[Inputs::SLOT],
-         a.kept.template offset<Inputs>(seat.point) + folded_offset<Inputs>(a, point),
-         Config::ACROSS ? a.kept.stride[Inputs::SLOT][0] : a.folded.stride[Inputs::SLOT][0]),
-     ...);
-  }
+  using Point = Vec<Index, Config::FOLDED_RANK>;
 
   // A stride that is known to be 1 lets the compiler fold a thread's steps into its loads.
   template <class Op>
-  static KL_FN Index folded_offset(const Arguments& a, const Vec<Index, Config::FOLDED_RANK>& point) {
-    if constexpr (!Config::ACROSS && Config::FOLDED_RANK == 1 && Op::IS_CONTIGUOUS) return point.at[0];
-    else return a.folded.template offset<Op>(point);
+  static KL_FN Index offset(const Arguments& a, const Seat& seat, const Point& point) {
+    constexpr bool IS_UNIT = !Config::ACROSS && Config::FOLDED_RANK == 1 && Op::IS_CONTIGUOUS;
+    return a.kept.template offset<Op>(seat.point) + (IS_UNIT ? point.at[0] : a.folded.template offset<Op>(point));
+  }
+
+  // Between a vector's elements.
+  template <class Op>
+  static KL_FN Index stride(const Arguments& a) {
+    return Config::ACROSS ? a.kept.stride[Op::SLOT][0] : a.folded.stride[Op::SLOT][0];
+  }
+
+  // Loads N elements of the WANTED inputs, from element `index` of the seat's first row on.
+  template <Mask WANTED, int N>
+  static KL_FN void load(Loaded<N, Inputs...>& elements, const Arguments& a, const Seat& seat, Index index) {
+    const Point point = a.folded.locate(index);
+    ((WANTED & Inputs::BIT ? elements.template of<Inputs>().load(a.slots[Inputs::SLOT], offset<Inputs>(a, seat, point),
+                                                                 stride<Inputs>(a))
+                           : void()),
+     ...);
+  }
+
+  // Fills in the WANTED derived inputs. It comes after a step's loads, since it waits for them.
+  template <class Body, Mask WANTED, Mask LOADED = WANTED, int N>
+  static KL_FN void derive(Loaded<N, Inputs...>& elements, const Arguments& a, const Seat& seat, Index index) {
+    if constexpr (((Inputs::IS_DERIVED && (WANTED & Inputs::BIT)) || ...)) {
+      const Point point = a.folded.locate(index);
+      ((WANTED & Inputs::BIT ? elements.template derive<Body, Inputs, LOADED>(a.slots, offset<Inputs>(a, seat, point),
+                                                                              stride<Inputs>(a))
+                             : void()),
+       ...);
+    }
   }
 
   // How many elements precede the first aligned vector. The planner makes the dense inputs agree.
@@ -163,7 +204,7 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     Index head = 0;
     const auto measure = [&](auto op) KL_LAMBDA {
       using Op = decltype(op);
-      if constexpr (Op::IS_CONTIGUOUS) {
+      if constexpr (Op::IS_CONTIGUOUS && IS_SAME<typename Op::Source, Stored>) {
         const auto* start = a.slots[Op::SLOT].template as_pointer<typename Op::Element>();
         start += a.kept.template offset<Op>(seat.point) + seat.begin;
         head = Index((0 - reinterpret_cast<u64>(start) / sizeof *start) % VEC);
@@ -177,18 +218,19 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   static KL_FN void absorb(typename Fold::State& state, const Row& row, const Loaded<N, Inputs...>& elements,
                            Index index) {
     const auto terms = for_lanes<N>([&](int j) KL_LAMBDA {
-      return Body::terms(Constant<PASS>{}, row, elements.template at<Inputs>(j)...);
+      return Body::terms(Constant<PASS>{}, row, elements.template at<Inputs, IN_TERMS>(j)...);
     });
     Fold::absorb(state, terms, index, 1);
   }
 
   // Into a state of its own, since single elements would be rounded away in that of a long row.
   template <class Body, int PASS, class Fold, class Row>
-  static KL_FN auto fold_singly(const Arguments& a, const Seat& seat, const Row& row, Index begin, Index end) {
-    auto state = Fold::identity();
+  static KL_FN auto fold_singly(const Arguments& a, const Seat& seat, const Row& row, typename Fold::State state,
+                                Index begin, Index end) {
     KL_ROLLED for (Index index = begin + seat.lane; index < end; index += LANES) {
       Loaded<1, Inputs...> element;
-      load(element, a, seat, index);
+      load<IN_TERMS>(element, a, seat, index);
+      derive<Body, IN_TERMS>(element, a, seat, index);
       absorb<Body, PASS, Fold>(state, row, element, index);
     }
     return state;
@@ -197,21 +239,25 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   template <class Body, int PASS, class Fold, class Row>
   static KL_FN void fold_along(const Arguments& a, const Seat& seat, const Row& row, typename Fold::State& state) {
     const Index begin = seat.begin + misaligned_head(a, seat), end = begin + ((seat.end - begin) & -VEC);
-    if constexpr (Config::PEEL) state = fold_singly<Body, PASS, Fold>(a, seat, row, seat.begin, begin);
+    const auto fresh = state;
+    if constexpr (Config::PEEL) state = fold_singly<Body, PASS, Fold>(a, seat, row, fresh, seat.begin, begin);
 
     constexpr int STEP = LANES * VEC;
     KL_ROLLED for (Index first = begin + seat.lane * VEC; first < end; first += UNROLL * STEP) {
       // Steps past the end repeat the first and are discarded: behind a branch, each load would be awaited.
       const auto is_past = [&](int u) KL_LAMBDA { return Config::RAGGED && u > 0 && first + u * STEP >= end; };
       Loaded<VEC, Inputs...> elements[UNROLL];
-      KL_UNROLL for (int u = 0; u < UNROLL; ++u) load(elements[u], a, seat, is_past(u) ? first : first + u * STEP);
+      KL_UNROLL for (int u = 0; u < UNROLL; ++u)
+        load<IN_TERMS>(elements[u], a, seat, is_past(u) ? first : first + u * STEP);
       KL_UNROLL for (int u = 0; u < UNROLL; ++u) {
+        derive<Body, IN_TERMS>(elements[u], a, seat, is_past(u) ? first : first + u * STEP);
         const auto before = state;
         absorb<Body, PASS, Fold>(state, row, elements[u], first + u * STEP);
         if (is_past(u)) state = before;
       }
     }
-    if constexpr (Config::PEEL) state = Fold::merge(state, fold_singly<Body, PASS, Fold>(a, seat, row, end, seat.end));
+    if constexpr (Config::PEEL)
+      state = Fold::merge(state, fold_singly<Body, PASS, Fold>(a, seat, row, fresh, end, seat.end));
   }
 
   template <class Body, int PASS, class Fold, class Row>
@@ -222,10 +268,11 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
       constexpr int DEPTH = decltype(depth)::VALUE;
       KL_ROLLED for (; index + (DEPTH - 1) * LANES < seat.end; index += DEPTH * LANES) {
         Loaded<VEC, Inputs...> elements[DEPTH];
-        KL_UNROLL for (int u = 0; u < DEPTH; ++u) load(elements[u], a, seat, index + u * LANES);
+        KL_UNROLL for (int u = 0; u < DEPTH; ++u) load<IN_TERMS>(elements[u], a, seat, index + u * LANES);
+        KL_UNROLL for (int u = 0; u < DEPTH; ++u) derive<Body, IN_TERMS>(elements[u], a, seat, index + u * LANES);
         KL_LANES for (int j = 0; j < WIDTH; ++j) {
           const auto terms = for_lanes<DEPTH>([&](int u) KL_LAMBDA {
-            return Body::terms(Constant<PASS>{}, rows[j], elements[u].template at<Inputs>(j)...);
+            return Body::terms(Constant<PASS>{}, rows[j], elements[u].template at<Inputs, IN_TERMS>(j)...);
           });
           Fold::absorb(states[j], terms, index, LANES);
         }
@@ -284,22 +331,22 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     }
   }
 
-  // Outside the folds a body sees only params, and those are constant.
-  template <class Op>
-  static KL_FN auto constant(const Arguments& a) {
-    Lanes<Op, 1> lanes{};
-    if constexpr (Op::IS_CONSTANT) lanes.load(a.slots[Op::SLOT], 0, 0);
-    return lanes[0];
+  template <Mask WANTED, class Op, class Values>
+  static KL_FN void write(const Values& values, const Arguments& a, const Seat& seat, const Point& point) {
+    if constexpr ((WANTED & Op::BIT) != 0)
+      store<Op>(a.slots[Op::SLOT], offset<Op>(a, seat, point), stride<Op>(a), get<Op::SLOT - sizeof...(Inputs)>(values));
   }
 
+  // Writes the results that have one element for a row.
   template <class Body, class Row>
   static KL_FN void finish(const Arguments& a, const Seat& seat, const Row (&rows)[WIDTH]) {
+    Loaded<WIDTH, Inputs...> elements;
+    load<IN_FINISH>(elements, a, seat, 0);
+    derive<Body, IN_FINISH>(elements, a, seat, 0);
     const auto values = for_lanes<WIDTH>([&](int j) KL_LAMBDA {
-      return Body::finish(rows[j], constant<Inputs>(a)...);
+      return Body::finish(rows[j], elements.template at<Inputs, IN_FINISH>(j)...);
     });
-    (store<Results>(a.slots[Results::SLOT], a.kept.template offset<Results>(seat.point),
-                    a.kept.stride[Results::SLOT][0], get<Results::SLOT - sizeof...(Inputs)>(values)),
-     ...);
+    (write<~Mask(Config::SPREAD), Results>(values, a, seat, {}), ...);
   }
 };
 

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from kernloom.runtime.patterns import map as map_pattern
 from kernloom.runtime.patterns import reduce as reduce_pattern
-from kernloom.runtime.patterns import reduce_teams
+from kernloom.runtime.patterns import reduce_teams, row_teams
+from kernloom.runtime.patterns import row as row_pattern
+from kernloom.runtime.patterns import top as top_pattern
 from kernloom.runtime.plan import Plan, Request
 from kernloom.runtime.records import Record
 
@@ -15,12 +17,11 @@ from kernloom.runtime.records import Record
 class Pattern(NamedTuple):
     plan: Callable[[Record, Request], Plan]
     variants: tuple[str, ...]
-    settings: tuple[str, ...]  # the arguments that it adds to each kernel, before the options
 
 
 PATTERNS = {
-    "map": Pattern(map_pattern.plan, map_pattern.VARIANTS, ("variant",)),
-    "reduce": Pattern(
-        reduce_pattern.plan, reduce_teams.VARIANTS, ("variant", "dim", "keepdim", "acc", "dtype")
-    ),
+    "map": Pattern(map_pattern.plan, map_pattern.VARIANTS),
+    "reduce": Pattern(reduce_pattern.plan, reduce_teams.VARIANTS),
+    "row": Pattern(row_pattern.plan, row_teams.VARIANTS),
+    "top": Pattern(top_pattern.plan, top_pattern.VARIANTS),
 }

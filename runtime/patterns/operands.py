@@ -9,8 +9,8 @@ from typing import NamedTuple
 from kernloom.runtime.device import VECTOR_BYTES, Device
 from kernloom.runtime.dtypes import DType
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, suggest
-from kernloom.runtime.layout import Dimensions, Shape, View, broadcast, dense_view
-from kernloom.runtime.plan import Argument, Number, Request
+from kernloom.runtime.layout import Dimensions, Shape, View, dense_view
+from kernloom.runtime.plan import Argument, Number, Request, Slot
 from kernloom.runtime.records import Record
 
 # Leaves room for the indices that a block forms past the end before it checks them.
@@ -19,72 +19,91 @@ _MAX_BLOCKS = 2**31 - 1
 
 
 class Operand(NamedTuple):
-    """An input or a result, as a schedule sees it."""
+    """An input, a derived value or a result, as a schedule sees it."""
 
-    dtype: DType
+    dtype: DType | None  # None for a coordinate, which has the index's type
     argument: Argument
     strides: Shape  # along the call's broadcast shape
+    slot: Slot
+    source: str = "Stored"  # in C++, with {} for where its extra slots begin
+    extras: tuple[Slot, ...] = ()
+    depends: tuple[int, ...] = ()  # the operands that its index is computed from
+    pitch: int = 0  # the stride that the index is multiplied by
+
+    @property
+    def is_plain(self) -> bool:
+        return self.source == "Stored"
+
+    @property
+    def is_indexed(self) -> bool:
+        return self.source.startswith("Indexed")
 
     @property
     def constant_access(self) -> str | None:
         """Its access if it is the same everywhere."""
+        if not self.is_plain:
+            return None
         if isinstance(self.argument, View):
             return None if any(self.strides) else "uniform"
         return "absent" if self.argument is None else "number"
 
     @property
+    def size(self) -> int:
+        """The bytes of memory that each element of a vector moves."""
+        if self.dtype is None or self.constant_access or not isinstance(self.argument, View):
+            return 0
+        return self.dtype.size
+
+    @property
     def misalignment(self) -> int:
         return self.argument.misalignment if isinstance(self.argument, View) else 0
 
+    @property
+    def packing(self) -> int:
+        return self.argument.packing if isinstance(self.argument, View) else 1
+
     def is_aligned(self, vector: int, other_strides: Iterable[int], device: Device) -> bool:
         """Whether its vectors may be moved whole, wherever the other dimensions lead."""
-        if device.is_fast_cpu:
+        if device.is_fast_cpu or not self.size:
             return True
-        alignment = min(vector * self.dtype.size, VECTOR_BYTES)
-        offsets = (stride * self.dtype.size for stride in other_strides)
+        alignment = min(vector * self.size, VECTOR_BYTES)
+        offsets = (stride * self.size for stride in (*other_strides, self.pitch))
         return self.misalignment % alignment == 0 and all(n % alignment == 0 for n in offsets)
 
 
-def make_operands(
-    dtypes: Sequence[DType], arguments: Sequence[Argument], shape: Shape
-) -> list[Operand]:
-    still = (0,) * len(shape)
-    return [
-        Operand(
-            dtype, argument, argument.strides_in(shape) if isinstance(argument, View) else still
-        )
-        for dtype, argument in zip(dtypes, arguments, strict=True)
-    ]
+def stored(dtype: DType, argument: Argument, shape: Shape, slot: Slot) -> Operand:
+    strides = argument.strides_in(shape) if isinstance(argument, View) else (0,) * len(shape)
+    return Operand(dtype, argument, strides, slot)
 
 
-def input_arrays(record: Record, request: Request) -> tuple[list[View], Shape]:
-    """The inputs that are arrays, and the shape that they broadcast to."""
-    arrays = {
-        spec.name: argument
-        for spec, argument in zip(record.inputs, request.inputs, strict=True)
-        if isinstance(argument, View) and not spec.is_param
-    }
-    return list(arrays.values()), broadcast({name: array.shape for name, array in arrays.items()})
+def access(
+    operands: Sequence[Operand], slot: int, strides: Sequence[Shape], vector: int, device: Device
+) -> str:
+    """For vectors that run along the first of every operand's `strides`, and stay in one row."""
+    operand, (step, *others) = operands[slot], strides[slot]
+    if operand.constant_access:
+        return operand.constant_access
+    if any(strides[other][0] for other in operand.depends):
+        return "strided"
+    if step == 1 and operand.is_aligned(vector, others, device):
+        return "dense"
+    return "broadcast" if step == 0 else "strided"
 
 
-def result_views(
-    request: Request, dtypes: Sequence[DType], shape: Shape, order: Sequence[int]
-) -> tuple[View, ...]:
-    """The caller's `out` if it will do, or else new arrays with their dimensions in `order`."""
-    outs = request.outs
-    if outs is None:
-        return tuple(
-            dense_view(dtype, shape, None if request.conventions.row_major else order)
-            for dtype in dtypes
-        )
-    for dtype, out in zip(dtypes, outs, strict=True):
-        if out.shape != shape:
-            raise ArgumentValueError(f"out must have shape {shape}, but has {out.shape}")
-        if out.dtype is not dtype:
-            raise ArgumentTypeError(f"out must have dtype {dtype}, but has {out.dtype}")
-        if out.may_overlap_itself:
-            raise ArgumentValueError(f"out overlaps itself: its strides are {out.strides}")
-    return outs
+def result_view(
+    request: Request, number: int, dtype: DType, shape: Shape, order: Sequence[int] | None
+) -> View:
+    """The caller's `out` if it will do, or else a new array with its dimensions in `order`."""
+    if request.outs is None:
+        return dense_view(dtype, shape, None if request.conventions.row_major else order)
+    out = request.outs[number]
+    if out.shape != shape:
+        raise ArgumentValueError(f"out must have shape {shape}, but has {out.shape}")
+    if out.dtype is not dtype:
+        raise ArgumentTypeError(f"out must have dtype {dtype}, but has {out.dtype}")
+    if out.may_overlap_itself:
+        raise ArgumentValueError(f"out overlaps itself: its strides are {out.strides}")
+    return out
 
 
 def allowed_variants(record: Record, forced: object) -> tuple[str, ...]:
@@ -126,10 +145,15 @@ def config(
     **constants: int | str,
 ) -> tuple[tuple[str, str], ...]:
     """The members of a schedule's Config."""
-    types = [
-        f"Operand<{slot}, {operand.dtype.cpp}, Access::{access}>"
-        for slot, (operand, access) in enumerate(zip(operands, accesses, strict=True))
-    ]
+    types, slots = [], len(operands)
+    for slot, (operand, access) in enumerate(zip(operands, accesses, strict=True)):
+        element = operand.dtype.cpp if operand.dtype else "Index"
+        if operand.packing > 1:
+            element = f"Packed<{8 // operand.packing}>"
+        source = "" if operand.is_plain else f", {operand.source.format(slots)}"
+        types.append(f"Operand<{slot}, {element}, Access::{access}{source}>")
+        slots += len(operand.extras)
+    constants = {"SLOTS": slots, **constants}
     return (
         ("using Index", f"i{bits}"),
         ("using Inputs", f"List<{', '.join(types[:inputs])}>"),
@@ -144,12 +168,14 @@ def config(
     )
 
 
-def slot_format(operands: Iterable[Operand]) -> str:
-    """Eight bytes for each operand. Narrow integers are read from the low bytes."""
-    return "".join(
-        _number_format(operand.dtype) if isinstance(operand.argument, Number) else "Q"
-        for operand in operands
+def slots_of(operands: Sequence[Operand], *further: Slot) -> tuple[tuple[Slot, ...], str]:
+    """A launch's slots, and their format. Narrow integers are read from the low bytes."""
+    extras = [*(extra for operand in operands for extra in operand.extras), *further]
+    formats = (
+        _number_format(op.dtype) if op.dtype and isinstance(op.argument, Number) else "Q"
+        for op in operands
     )
+    return (*(op.slot for op in operands), *extras), "".join(formats) + "q" * len(extras)
 
 
 def _number_format(dtype: DType) -> str:

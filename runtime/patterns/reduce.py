@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from numbers import Integral
-from typing import Any
+from typing import NamedTuple
 
 from kernloom.runtime import signature
 from kernloom.runtime.device import Device
@@ -13,6 +12,7 @@ from kernloom.runtime.dtypes import BOOL, DTYPES, F64, DType, common
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, DimensionError
 from kernloom.runtime.layout import View, ceil_div, memory_order, merge
 from kernloom.runtime.patterns import reduce_teams
+from kernloom.runtime.patterns.inputs import survey
 from kernloom.runtime.patterns.operands import (
     Geometry,
     Operand,
@@ -20,10 +20,9 @@ from kernloom.runtime.patterns.operands import (
     checked_blocks,
     config,
     index_bits,
-    input_arrays,
-    make_operands,
-    result_views,
-    slot_format,
+    result_view,
+    slots_of,
+    stored,
 )
 from kernloom.runtime.patterns.reduce_rows import Rows, accesses, vectorised
 from kernloom.runtime.patterns.reduce_teams import Team
@@ -31,27 +30,58 @@ from kernloom.runtime.plan import Launch, Plan, Program, Request
 from kernloom.runtime.records import Folds, Record
 
 
-def plan(record: Record, request: Request) -> Plan:
-    folds, settings, device = record.folds, request.settings, request.device
-    assert folds is not None
-    dtype = signature.promoted_dtype(record, request.inputs)
-    types = signature.resolve(record, request, dtype, *_precision(record, request, dtype))
-    variants = allowed_variants(record, settings["variant"])
-    arrays, shape = input_arrays(record, request)
-    folded = folded_dimensions(settings["dim"], len(shape))
-    _check_length(record, folds, prod(shape[d] for d in folded), types.results)
+class Draft(NamedTuple):
+    """A plan that still lacks its team. Without rows there is nothing to launch."""
 
-    order = memory_order(shape, sorted(arrays, key=lambda array: -array.stored_size))
-    remaining = [d for d in range(len(shape)) if settings["keepdim"] or d not in folded]
+    plan: Plan
+    program: Program
+    variants: Sequence[str]
+    rows: Rows | None
+
+
+def plan(record: Record, request: Request) -> Plan:
+    found, device = draft(record, request, request.settings["keepdim"]), request.device
+    if found.rows is None:
+        return found.plan
+    team = reduce_teams.choose(found.rows.work, found.variants, device)
+    return completed(found, found.rows, team, team.variant(device), request)
+
+
+def draft(record: Record, request: Request, keepdim: bool) -> Draft:
+    folds = record.folds
+    assert folds is not None
+    dtype = signature.promoted_dtype(record, request)
+    accumulator, result_dtypes = _precision(record, request, dtype)
+    types = signature.resolve(record, request, dtype, accumulator, result_dtypes)
+    variants = allowed_variants(record, request.settings["variant"])
+    inputs = survey(record, request, types.elements)
+    shape, folded, operands = inputs.shape, inputs.dims, list(inputs.operands)
+
+    order = memory_order(shape, sorted(inputs.arrays, key=lambda array: -array.stored_size))
+    if any(out.packing > 1 for out in request.outs or ()):
+        order = sorted(order, reverse=True)  # codes are packed along the last dimension
+    remaining = [d for d in range(len(shape)) if keepdim or d not in folded]
     result_shape = tuple(1 if d in folded else shape[d] for d in remaining)
     result_order = [remaining.index(d) for d in order if d in remaining]
-    results = result_views(request, types.results, result_shape, result_order)
-    flops = prod(shape) * record.operations
-    if 0 in result_shape:
-        return Plan(variants[0], results, (), (), types.fitters, flops, works_in_place=False)
+    results = []
+    for number, written in enumerate(types.written):
+        slot = len(request.inputs) + number
+        if folds.spread >> len(operands) & 1:
+            results.append(result_view(request, number, written, shape, order))
+            operands.append(stored(written, results[-1], shape, slot))
+        else:
+            results.append(result_view(request, number, written, result_shape, result_order))
+            operands.append(_result_operand(results[-1], remaining, len(shape), slot))
 
-    operands = make_operands(types.elements, request.inputs, shape)
-    operands += [_result_operand(result, remaining, len(shape)) for result in results]
+    flops = prod(shape) * record.operations
+    empty = Plan(variants[0], tuple(results), (), (), types.fitters, flops)
+    program = Program(record.pattern, record.family, record.name, types.template_arguments, ())
+    is_empty = not any(result.size for result in results)
+    if not (is_empty and folds.spread):
+        _check_length(record, folds, prod(shape[d] for d in folded), types.results)
+    if is_empty:
+        return Draft(empty, program, variants, None)
+
     strides = [operand.strides for operand in operands]
     # An index counts in row-major order, whatever the order in memory.
     folded_order = (
@@ -59,35 +89,52 @@ def plan(record: Record, request: Request) -> Plan:
     )
     rows = Rows(
         operands,
-        len(request.inputs),
+        len(inputs.operands),
         folds,
         merge(shape, strides, [d for d in order if d not in folded]),
         merge(shape, strides, folded_order),
+        is_narrow=all(each.is_float and each.size <= 4 for each in (dtype, accumulator)),
+        may_repeat_rows=request.outs is None or not folds.spread,
     )
-    rows = vectorised(rows, record.precision[dtype.name].vector, device)
-    team = reduce_teams.choose(rows.work, variants, device)
-    program = Program("reduce", record.family, record.name, types.template_arguments, ())
-    launches, workspaces = _launches(program, rows, team, device)
-    return Plan(
-        team.variant(device),
-        results,
-        launches,
-        workspaces,
-        types.fitters,
-        flops,
-        works_in_place=False,
-    )
+    rows = vectorised(rows, record.precision[dtype.name].vector, request.device)
+    return Draft(empty, program, variants, rows)
+
+
+def completed(found: Draft, rows: Rows, team: Team, variant: str, request: Request) -> Plan:
+    """Adds the launches and their workspaces."""
+    first = len(request.inputs) + len(found.plan.results)
+
+    def launch(rows: Rows, team: Team, phase: str, number: int) -> Launch:
+        return _launch(found.program, rows, team, phase, number, first, variant, request.device)
+
+    if not team.splits:
+        return found.plan._replace(variant=variant, launches=(launch(rows, team, "whole", 0),))
+    merged = rows._replace(across=False, vector=1, peel=False)
+    merger = reduce_teams.merger(rows.kept.size, team.splits, request.device)
+    merger = merger._replace(splits=team.splits)
+    passes = rows.folds.passes
+    launches = [
+        each
+        for number in range(passes)
+        for each in (launch(rows, team, "split", number), launch(merged, merger, "merge", number))
+    ]
+    if rows.folds.spread:
+        launches.append(launch(rows, team, "write", passes))
+    carried = rows.kept.size * rows.folds.state_bytes
+    workspaces = (carried * team.splits, *[carried] * rows.carries)
+    return found.plan._replace(variant=variant, launches=tuple(launches), workspaces=workspaces)
 
 
 def _precision(record: Record, request: Request, dtype: DType) -> tuple[DType, tuple[DType, ...]]:
     """The accumulator and the results' dtypes."""
     settings = request.settings
-    wanted = (
-        None if settings["dtype"] is None else signature.named_dtype("dtype", settings["dtype"])
+    acc, result = (
+        settings[name] if record.pattern == "reduce" else None for name in ("acc", "dtype")
     )
+    wanted = None if result is None else signature.named_dtype("dtype", result)
     accumulator = DTYPES[record.precision[dtype.name].accumulator]
-    if settings["acc"] is not None:
-        accumulator = signature.named_dtype("acc", settings["acc"])
+    if acc is not None:
+        accumulator = signature.named_dtype("acc", acc)
         if accumulator is BOOL:
             raise ArgumentTypeError("acc must be an integer or a float, not bool")
     elif wanted is not None and wanted.is_float and not accumulator.is_float:
@@ -111,25 +158,6 @@ def _precision(record: Record, request: Request, dtype: DType) -> tuple[DType, t
     return accumulator, results
 
 
-def folded_dimensions(dim: Any, rank: int) -> frozenset[int]:
-    """As in PyTorch, a 0-d array accepts 0 and -1, and an empty tuple means every dimension."""
-    if dim is None or (isinstance(dim, tuple) and not dim):
-        return frozenset(range(rank))
-    given = dim if isinstance(dim, tuple) else (dim,)
-    # A bool is most likely PyTorch's `var(x, unbiased)`.
-    if not all(isinstance(d, Integral) and not isinstance(d, bool) for d in given):
-        raise ArgumentTypeError(f"dim must be None, an integer or a tuple of them, not {dim!r}")
-    dims = [int(d) for d in given]
-    limit = max(rank, 1)
-    for d in dims:
-        if not -limit <= d < limit:
-            raise DimensionError(f"dim must be from {-limit} to {limit - 1}, but is {d}")
-    folded = frozenset(d % limit for d in dims)
-    if len(folded) < len(dims):
-        raise ArgumentValueError(f"dim {dim} names a dimension twice")
-    return folded if rank else frozenset()
-
-
 def _check_length(record: Record, folds: Folds, length: int, results: Sequence[DType]) -> None:
     if folds.needs_elements and length == 0:
         raise DimensionError("dim has size 0, so there is no element to pick")
@@ -138,75 +166,71 @@ def _check_length(record: Record, folds: Folds, length: int, results: Sequence[D
             raise ArgumentValueError(f"dtype {dtype} cannot hold an index below {length}")
 
 
-def _result_operand(result: View, remaining: Sequence[int], rank: int) -> Operand:
+def _result_operand(result: View, remaining: Sequence[int], rank: int, slot: int) -> Operand:
     strides = dict(zip(remaining, result.strides_in(result.shape), strict=True))
-    return Operand(result.dtype, result, tuple(strides.get(d, 0) for d in range(rank)))
-
-
-def _launches(
-    program: Program, rows: Rows, team: Team, device: Device
-) -> tuple[tuple[Launch, ...], tuple[int, ...]]:
-    """The launches and their workspaces."""
-    if not team.splits:
-        return (_launch(program, rows, team, "whole", 0, device),), ()
-    merged = rows._replace(across=False, vector=1, peel=False)
-    merger = reduce_teams.merger(rows.kept.size, team.splits, device)._replace(splits=team.splits)
-    launches = tuple(
-        launch
-        for number in range(rows.folds.passes)
-        for launch in (
-            _launch(program, rows, team, "split", number, device),
-            _launch(program, merged, merger, "merge", number, device),
-        )
-    )
-    carried = rows.kept.size * rows.folds.state_bytes
-    return launches, (carried * team.splits, *([carried] if rows.folds.passes > 1 else []))
+    return Operand(result.dtype, result, tuple(strides.get(d, 0) for d in range(rank)), slot)
 
 
 def _launch(
-    program: Program, rows: Rows, team: Team, phase: str, number: int, device: Device
+    program: Program,
+    rows: Rows,
+    team: Team,
+    phase: str,
+    number: int,
+    first_workspace: int,
+    variant: str,
+    device: Device,
 ) -> Launch:
-    length, count = rows.folded.size, rows.kept.size
+    length, count, folds = rows.folded.size, rows.kept.size, rows.folds
     bits = index_bits(rows.kept, rows.folded)
     blocks_per_split = ceil_div(rows.work.rows, team.threads // team.lanes)
-    blocks = blocks_per_split * (team.splits if phase == "split" else 1)
+    blocks = blocks_per_split * (team.splits if phase in ("split", "write") else team.cluster)
     # Shares end where a whole step of the team does, so only the last is ragged.
     step = team.lanes * team.unroll * (1 if rows.across else rows.vector)
     share = ceil_div(length, max(team.splits, 1) * step) * step
 
+    own = {
+        "IN_SPREAD": folds.in_spread,
+        "HELD": rows.held if team.holds else 0,
+        "CLUSTER": team.cluster,
+        "FULL_STEPS": rows.fewest_vectors // (team.lanes * team.cluster) if team.holds else 0,
+    }
     members = config(
         rows.operands,
         accesses(rows, device),
         rows.inputs,
         bits,
+        IN_TERMS=folds.in_terms,
+        IN_FINISH=folds.in_finish,
+        SPREAD=folds.spread,
         PHASE=f"reduce::Phase::{phase}",
         PASS=number,
-        STATE_BYTES=rows.folds.state_bytes,
+        STATE_BYTES=folds.state_bytes,
         KEPT_RANK=len(rows.kept.extents),
         FOLDED_RANK=len(rows.folded.extents),
         ACROSS=rows.across,
         PEEL=rows.peel,
-        RAGGED=phase != "merge" and (rows.peel or length % step != 0),
+        RAGGED=phase != "merge" and not team.holds and (rows.peel or length % step != 0),
         THREADS=team.threads,
         LANES=team.lanes,
         COLUMNS=team.columns,
         VEC=rows.vector,
         UNROLL=team.unroll,
+        **(own if program.pattern == "row" else {}),
     )
     geometry = Geometry(bits).dimensions(rows.kept).dimensions(rows.folded)
     geometry.indices(count, length, team.splits, share).divisors(
         blocks_per_split, rows.vectors_per_line
     )
-    # A workspace that the plan lacks is never read, so any pointer will do for it.
-    operands = len(rows.operands)
-    states = operands if team.splits else operands - 1
-    carried = states + 1 if team.splits and rows.folds.passes > 1 else states
+    # A workspace that the plan lacks is never read, so any address will do for it.
+    states = first_workspace if team.splits else first_workspace - 1
+    carried = states + 1 if team.splits and rows.carries else states
     return Launch(
         program._replace(config=members),
-        blocks if device.is_fast_cpu else checked_blocks(blocks, team.variant(device)),
+        blocks if device.is_fast_cpu else checked_blocks(blocks, variant),
         team.threads,
-        (*range(operands), states, carried),
-        slot_format(rows.operands) + "QQ",
+        *slots_of(rows.operands, states, carried),
         geometry.pack(),
         count * (team.splits if phase == "merge" else length),
+        team.cluster,
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kernloom.runtime.device import VECTOR_BYTES, Device
 from kernloom.runtime.layout import Dimensions, Shape, View, ceil_div, power_of_two_below
-from kernloom.runtime.patterns.operands import Operand
+from kernloom.runtime.patterns.operands import Operand, access
 from kernloom.runtime.patterns.reduce_teams import Work
 from kernloom.runtime.records import Folds
 
@@ -25,6 +25,8 @@ class Rows(NamedTuple):
     folds: Folds
     kept: Dimensions
     folded: Dimensions
+    is_narrow: bool = False  # the inputs compute in f32
+    may_repeat_rows: bool = True  # doing a row twice is harmless, unless it is done in place
     across: bool = False
     vector: int = 1
     peel: bool = False  # rows may start and end within a vector
@@ -34,109 +36,159 @@ class Rows(NamedTuple):
         return ceil_div(self.kept.extents[0], self.vector if self.across else 1)
 
     @property
+    def fewest_vectors(self) -> int:
+        """That any one row has."""
+        if self.across:
+            return self.folded.size
+        return (self.folded.size - self.peel * (self.vector - 1)) // self.vector
+
+    @property
+    def least_vector(self) -> int:
+        """Codes are stored in whole bytes."""
+        return max(operand.packing for operand in self.operands)
+
+    @property
+    def carries(self) -> bool:
+        """Whether a split leaves results for later launches."""
+        return self.folds.passes > 1 or bool(self.folds.spread)
+
+    @property
+    def held(self) -> int:
+        """The inputs worth a row's registers: all but the arrays that every row shares."""
+        folds = self.folds
+        return sum(
+            1 << slot
+            for slot in range(self.inputs)
+            if (folds.in_terms | folds.in_spread) >> slot & 1 and not self.is_shared(slot)
+        )
+
+    def is_shared(self, slot: int) -> bool:
+        operand = self.operands[slot]
+        if self.folds.spread == 0 or not (operand.size and operand.is_plain):
+            return False
+        feeds_an_index = any(slot in other.depends for other in self.operands)
+        return not (feeds_an_index or self.spans(slot)) and any(map(self.spans, self.read))
+
+    def spans(self, slot: int) -> bool:
+        """Whether an operand has an element of its own at every place."""
+        extents = self.kept.extents + self.folded.extents
+        strides = self.kept.strides[slot] + self.folded.strides[slot]
+        return all(stride or extent == 1 for extent, stride in zip(extents, strides, strict=True))
+
+    @property
+    def read(self) -> list[int]:
+        """The inputs that are read all along a row."""
+        wanted = self.folds.in_terms | self.folds.in_spread
+        return [n for n in range(self.inputs) if wanted >> n & 1 and self.operands[n].size]
+
+    @property
+    def spread(self) -> list[int]:
+        return [slot for slot in range(len(self.operands)) if self.folds.spread >> slot & 1]
+
+    @property
+    def strides(self) -> list[Shape]:
+        """Each operand's, the one that vectors run along first."""
+        pairs = zip(self.kept.strides, self.folded.strides, strict=True)
+        return [kept + folded if self.across else folded + kept for kept, folded in pairs]
+
+    @property
     def work(self) -> Work:
-        read = [op.dtype.size for op in self.operands[: self.inputs] if not op.constant_access]
+        sizes = [self.operands[slot].size for slot in self.read if not self.is_shared(slot)]
         return Work(
             rows=self.vectors_per_line * prod(self.kept.extents[1:]),
             length=self.folded.size // (1 if self.across else self.vector),
             across=self.across,
             vector=self.vector,
-            vector_bytes=self.vector * max(sum(read), 1),
+            vector_bytes=self.vector * max(sum(sizes), 1),
             state_bytes=self.folds.state_bytes,
+            may_split=not self.folds.repeats,
         )
 
 
 def vectorised(rows: Rows, requested: int | None, device: Device) -> Rows:
     """Points vectors along memory, and makes them as wide as the largest input allows."""
-    read = [slot for slot in range(rows.inputs) if not rows.operands[slot].constant_access]
-    if not read:
+    operands, strides, least = rows.operands, rows.strides, rows.least_vector
+    leaders = [slot for slot in rows.spread if operands[slot].packing > 1] or rows.read
+    if not leaders:
         return rows
-    main = max(
-        read,
-        key=lambda slot: (sum(map(bool, _strides(rows, slot))), rows.operands[slot].dtype.size),
-    )
+    main = max(leaders, key=lambda slot: (sum(map(bool, strides[slot])), operands[slot].size))
     kept_step, folded_step = (abs(space.strides[main][0]) for space in (rows.kept, rows.folded))
     rows = rows._replace(across=kept_step != 0 and (folded_step == 0 or kept_step < folded_step))
     extent = (rows.kept if rows.across else rows.folded).extents[0]
-    one_line = not rows.across and len(rows.folded.extents) == 1
+    may_peel = not rows.across and len(rows.folded.extents) == 1 and least == 1
+    strides = rows.strides
+    moved = [n for n in rows.read + rows.spread if strides[n][0] and not rows.is_shared(n)]
 
     if not device.is_fast_cpu:
-        widest = VECTOR_BYTES // max(rows.operands[slot].dtype.size for slot in read)
+        widest = VECTOR_BYTES // max(operands[slot].size for slot in (main, *moved))
     elif rows.across:
         widest = min(power_of_two_below(extent), 1024)
     else:
-        widest = 256 if extent >= 2048 else 64 if extent >= 256 else 16
+        widest = 256 if extent >= 2048 else 64 if extent >= 256 else 32 if rows.spread else 16
     vector = min(requested or widest, power_of_two_below(extent))
     if rows.across and not device.is_fast_cpu:
         vector = min(vector, power_of_two_below(_THREAD_STATE_BYTES // rows.folds.state_bytes))
 
-    if device.is_fast_cpu and one_line and folded_step != 1:
+    if device.is_fast_cpu and may_peel and folded_step != 1:
         return rows._replace(vector=vector, peel=True)  # gathered, for the sake of pairwise sums
 
-    def is_dense(candidate: Rows) -> bool:
-        return _access(candidate, main, device) == "dense"
-
-    while vector > 1:
+    # The cache gathers a warp's scattered loads, but not its stores.
+    picky = [main] if device.is_fast_cpu else [main, *rows.spread]
+    steps_back = device.is_fast_cpu and rows.across and rows.may_repeat_rows
+    while vector > least:
         exact, peeled = rows._replace(vector=vector), rows._replace(vector=vector, peel=True)
-        fits = extent % vector == 0 or (device.is_fast_cpu and rows.across)
-        if fits and is_dense(exact):
+        found = _accesses(exact, device)
+        if (extent % vector == 0 or steps_back) and all(found[slot] == "dense" for slot in picky):
             return exact
-        if one_line and is_dense(peeled) and _peel_together(peeled, read, device):
-            return peeled
+        # A held row needs one whole vector, wherever it starts.
+        if may_peel and (device.is_fast_cpu or not rows.spread or extent >= 2 * vector):
+            found = _accesses(peeled, device)
+            together = {*picky, *(slot for slot in moved if strides[slot][0] == 1)}
+            fits = all(vector * operands[slot].size <= VECTOR_BYTES for slot in together)
+            if (fits or device.is_fast_cpu) and all(found[slot] == "dense" for slot in together):
+                return peeled
         vector //= 2
-    return rows
+    return rows._replace(vector=least)
 
 
 def accesses(rows: Rows, device: Device) -> list[str]:
     """The Access of each operand."""
-    found = (_access(rows, slot, device) for slot in range(len(rows.operands)))
     return [
-        "streamed" if access == "dense" and _is_streamed(rows, slot, device) else access
-        for slot, access in enumerate(found)
+        "streamed" if found == "dense" and _is_streamed(rows, slot, device) else found
+        for slot, found in enumerate(_accesses(rows, device))
     ]
 
 
-def _strides(rows: Rows, slot: int) -> Shape:
-    """An operand's strides, the one that vectors run along first."""
-    kept, folded = rows.kept.strides[slot], rows.folded.strides[slot]
-    return kept + folded if rows.across else folded + kept
+def _accesses(rows: Rows, device: Device) -> list[str]:
+    operands, strides = rows.operands, rows.strides
+    if not rows.peel or device.is_fast_cpu:
+        return [access(operands, n, strides, rows.vector, device) for n in range(len(operands))]
 
+    def phase(slot: int) -> Shape:
+        """Operands with the same phase reach alignment together, in every row."""
+        first = operands[slot].misalignment // operands[slot].size
+        return tuple(n % rows.vector for n in (first, *strides[slot][1:]))
 
-def _peel_together(rows: Rows, read: Sequence[int], device: Device) -> bool:
-    """Whether, in every row, the inputs that are read by vectors reach alignment together."""
-    phases = {
-        (
-            rows.operands[slot].misalignment // size % rows.vector,
-            *(s % rows.vector for s in rows.kept.strides[slot]),
-        )
-        for slot in read
-        if rows.folded.strides[slot][0] == 1
-        for size in [rows.operands[slot].dtype.size]
-    }
-    widest = max(rows.operands[slot].dtype.size for slot in read)
-    return device.is_fast_cpu or (len(phases) == 1 and rows.vector * widest <= VECTOR_BYTES)
-
-
-def _access(rows: Rows, slot: int, device: Device) -> str:
-    operand = rows.operands[slot]
-    is_input = slot < rows.inputs
-    if is_input and operand.constant_access:
-        return operand.constant_access
-    step, *others = _strides(rows, slot)
-    if step == 1 and (rows.peel or operand.is_aligned(rows.vector, others, device)):
-        return "dense"
-    return "broadcast" if is_input and step == 0 else "strided"
+    found = [access(operands, slot, strides, 1, device) for slot in range(len(operands))]
+    dense = [slot for slot, each in enumerate(found) if each == "dense" and operands[slot].size]
+    leaders = [
+        n for n in dense if n in rows.read and operands[n].is_plain and not rows.is_shared(n)
+    ]
+    for slot in dense:
+        if not (leaders and operands[slot].is_plain and phase(slot) == phase(leaders[0])):
+            found[slot] = "strided"
+    return found
 
 
 def _is_streamed(rows: Rows, slot: int, device: Device) -> bool:
     """Whether a dense input is read once, and is too large for a later kernel to find in L2."""
     operand = rows.operands[slot]
     return (
-        slot < rows.inputs
-        and rows.folds.passes == 1
-        and not (rows.peel or device.is_fast_cpu)
-        and rows.vector * operand.dtype.size == VECTOR_BYTES
+        slot in rows.read
+        and operand.is_plain
+        and not (rows.carries or rows.folds.repeats or rows.peel or device.is_fast_cpu)
+        and rows.vector * operand.size == VECTOR_BYTES
         and isinstance(operand.argument, View)
         and operand.argument.stored_size == rows.kept.size * rows.folded.size
-        and operand.argument.stored_size * operand.dtype.size > device.cache_bytes
+        and operand.argument.stored_size * operand.size > device.cache_bytes
     )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernloom.runtime.device import Device
+from kernloom.runtime.errors import ArgumentValueError
 from kernloom.runtime.layout import ceil_div, power_of_two_above, power_of_two_below
 
 VARIANTS = ("per_unit", "per_plane", "per_cube", "multi_cube")
@@ -24,6 +25,7 @@ class Work(NamedTuple):
     vector: int
     vector_bytes: int  # of all the inputs together
     state_bytes: int
+    may_split: bool = True
 
 
 class Team(NamedTuple):
@@ -34,6 +36,8 @@ class Team(NamedTuple):
     columns: int
     unroll: int
     splits: int = 0  # 0 is a single launch
+    cluster: int = 1
+    holds: bool = False  # the row, in its registers
 
     def variant(self, device: Device) -> str:
         if self.splits:
@@ -47,6 +51,8 @@ def choose(work: Work, variants: Sequence[str], device: Device) -> Team:
     """The best team, or the nearest to it that one of `variants` offers."""
     if device.is_fast_cpu:
         return _on_cpu(work)
+    if not work.may_split and not (variants := [each for each in variants if each != "multi_cube"]):
+        raise ArgumentValueError("variant 'multi_cube' cannot run a fold that repeats")
     team = _across(work, device) if work.across else _along(work, device)
     best = VARIANTS.index(team.variant(device))
     nearest = min(variants, key=lambda variant: abs(VARIANTS.index(variant) - best))
@@ -132,4 +138,4 @@ def _on_cpu(work: Work) -> Team:
     """Long rows are cut into fixed pieces, for the cores to share and to keep sums accurate."""
     piece = 256 if work.across or work.vector == 1 else 64
     splits = ceil_div(work.length, piece)
-    return Team(1, 1, 1, 4 if work.across else 1, splits if splits > 1 else 0)
+    return Team(1, 1, 1, 4 if work.across else 1, splits if splits > 1 and work.may_split else 0)

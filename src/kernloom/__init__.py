@@ -12,6 +12,8 @@ _HOMES = {
     "load": "kernloom._load",
     "explain": "kernloom.runtime.inspection",
     "variants": "kernloom.runtime.inspection",
+    "synchronize": "kernloom.runtime.backends.cuda",
+    "Quantized": "kernloom.runtime.quantized",
     "KernloomError": "kernloom.runtime.errors",
     "SpecError": "kernloom.runtime.errors",
 }
@@ -20,10 +22,12 @@ _SUBMODULES = ("generated", "generator", "runtime", "specs")
 if _typing.TYPE_CHECKING:
     from kernloom._load import load as load
     from kernloom.generated import *  # noqa: F403
+    from kernloom.runtime.backends.cuda import synchronize as synchronize
     from kernloom.runtime.errors import KernloomError as KernloomError
     from kernloom.runtime.errors import SpecError as SpecError
     from kernloom.runtime.inspection import explain as explain
     from kernloom.runtime.inspection import variants as variants
+    from kernloom.runtime.quantized import Quantized as Quantized
 else:
 
     def __getattr__(name):

@@ -31,6 +31,8 @@ constexpr bool ENCODES_PAIRS = true;  // one instruction rounds two floats
 KL_FN int thread_index() { return threadIdx.x; }
 KL_FN i64 block_index() { return i32(blockIdx.x); }
 KL_FN void sync_block() { __syncthreads(); }
+KL_FN bool any_in_block(bool vote) { return __syncthreads_or(vote); }
+KL_FN u32 take_ticket(u32& shared_counter) { return atomicAdd(&shared_counter, 1u); }
 KL_FN u32 shuffle_xor_word(u32 word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
 
 template <class T>
@@ -45,6 +47,37 @@ KL_FN void await_previous_kernel() {
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+KL_FN u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+KL_FN void announce_to_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+KL_FN void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+// An mbarrier that is used once. Pushing states through it is 5 to 10% faster than a cluster's barrier.
+struct Inbox {
+  u64 state;
+
+  KL_FN void open(int bytes) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;\n"
+                 "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;\n"
+                 "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
+  }
+  KL_FN void await() {
+    u32 is_full;
+    do asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
+                    : "=r"(is_full) : "r"(shared_address(this)) : "memory");
+    while (!is_full);
+  }
+};
+
+// Writes to the same place in the shared memory of the cluster's block `rank`, and tells its inbox.
+KL_FN void send_word(u32 word, u32* place, Inbox& inbox, int rank) {
+  asm volatile("{ .reg .u32 place, inbox;\n"
+               "  mapa.shared::cluster.u32 place, %1, %3;\n"
+               "  mapa.shared::cluster.u32 inbox, %2, %3;\n"
+               "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [place], %0, [inbox]; }"
+               ::"r"(word), "r"(shared_address(place)), "r"(shared_address(&inbox)), "r"(rank) : "memory");
 }
 
 // Moving whole words keeps the compiler from splitting an access by element.
@@ -77,6 +110,18 @@ KL_FN void store_vector(T* to, const Vec<T, N>& from) {
 #include "target/portable.cuh"
 
 namespace kl {
+
+// The instruction saturates by itself. To 64 bits, or from f64, it would not turn NaN into 0.
+#define KL_SATURATION(To, type)                                  \
+  template <> struct Saturation<To, f32> {                       \
+    static KL_FN To of(f32 value) {                              \
+      u32 whole;                                                 \
+      asm("cvt.rzi." type ".f32 %0, %1;" : "=r"(whole) : "f"(value)); \
+      return To(whole);                                          \
+    }                                                            \
+  };
+KL_SATURATION(i8, "s8") KL_SATURATION(u8, "u8") KL_SATURATION(i32, "s32")
+#undef KL_SATURATION
 
 template <>
 struct Codec<f16> {

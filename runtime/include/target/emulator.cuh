@@ -1,7 +1,8 @@
 // The emulator runs the GPU's plan and code on the CPU, each CUDA thread as a fiber.
 //
 // It is built to expose mistakes that a GPU would show only now and then: a warp runs as far as it
-// can before the next one starts, shared memory starts as NaN, and vectors must be aligned.
+// can before the next one starts, and so does a cluster's block; shared memory starts as NaN; and
+// vectors must be aligned.
 #pragma once
 #include "target/fiber.cuh"
 
@@ -24,8 +25,8 @@ constexpr u64 CANARY = 0x6d6f6f6c6e72656b;
 struct Barrier {
   int missing, members, round;
 
-  void open_if_complete() {
-    if (missing == 0) missing = members, ++round;
+  void arrive(int count) {
+    if ((missing -= count) == 0) missing = members, ++round;
   }
 };
 
@@ -33,19 +34,21 @@ struct Fiber {
   void* stack_pointer;
   const Barrier* barrier;  // waits while this is in `round`
   int round;
-  int shuffles;
+  int shuffles, votes;
   u32 offered[2];  // alternating, so that a fast lane cannot overwrite what a slow one will read
 
   bool runnable() const { return !barrier || barrier->round != round; }
 };
 
-// Lives in scratch memory that backends/host.py gives each OS thread.
+// A cluster's blocks lie side by side, in scratch memory that backends/host.py gives each OS thread.
 struct Block {
   alignas(128) u8 shared[SHARED_BYTES];
   Fiber fibers[MAX_THREADS];
   Barrier whole, warps[MAX_THREADS / WARP], exit;
+  Barrier cluster;  // the first block's serves them all
   i64 index;
-  int threads, running;
+  int rank, threads, running;
+  int last_yes[2];  // the number of the last vote that a thread was for; alternating, as `offered` is
   bool shared_poisoned;
   Fault fault;
   void* host_stack_pointer;
@@ -53,7 +56,7 @@ struct Block {
   const void* closure;
   struct alignas(64) Stack { u64 canary; u8 bytes[STACK_BYTES - 8]; } stacks[MAX_THREADS];
 };
-static_assert(sizeof(Block) <= 64 << 20, "backends/host.py allocates 64 MiB of scratch");
+static_assert(sizeof(Block) <= 64 << 20, "backends/host.py allocates 64 MiB of scratch for a block");
 
 static thread_local Block* block;
 
@@ -78,12 +81,16 @@ inline void yield() {
   leave_block();
 }
 
-__attribute__((noinline)) inline void wait_at(Barrier& barrier) {
+__attribute__((noinline)) inline void wait_out(const Barrier& barrier, int round) {
   Fiber& self = block->fibers[block->running];
-  self.barrier = &barrier, self.round = barrier.round;
-  --barrier.missing;
-  barrier.open_if_complete();
+  self.barrier = &barrier, self.round = round;
   yield();
+}
+
+inline void wait_at(Barrier& barrier) {
+  const int round = barrier.round;
+  barrier.arrive(1);
+  wait_out(barrier, round);
 }
 
 inline void run_thread() {
@@ -91,22 +98,52 @@ inline void run_thread() {
   b.kernel(b.closure);
   if (b.stacks[b.running].canary != CANARY) fail(STACK_OVERFLOW);
   // As on the GPU, block barriers stop counting a thread that has exited; shuffles do not.
-  --b.whole.members, --b.whole.missing;
-  b.whole.open_if_complete();
+  --b.whole.members;
+  b.whole.arrive(1);
   wait_at(b.exit);
 }
 
-inline Fault run_block(Block& b) {
+inline void prepare(Block& b) {
   b.whole = {b.threads, b.threads, 0};
   b.exit = {-1, -1, 0};
-  b.running = 0, b.shared_poisoned = false, b.fault = NO_FAULT;
+  b.last_yes[0] = b.last_yes[1] = -1;
+  b.shared_poisoned = false, b.fault = NO_FAULT;
   for (int thread = 0; thread < b.threads; ++thread) {
     b.warps[thread / WARP] = {WARP, WARP, 0};
     b.stacks[thread].canary = CANARY;
-    b.fibers[thread] = {new_stack(b.stacks + thread + 1, run_thread), nullptr, 0, 0, {}};
+    b.fibers[thread] = {new_stack(b.stacks + thread + 1, run_thread), nullptr, 0, 0, 0, {}};
   }
-  kl_switch_stack(&b.host_stack_pointer, b.fibers[0].stack_pointer);
-  return b.fault ? b.fault : b.whole.members ? DEADLOCK : NO_FAULT;
+}
+
+// Runs a block until none of its threads can go on. False if none could to begin with.
+inline bool resume(Block& b) {
+  for (b.running = 0; b.running < b.threads; ++b.running) {
+    if (!b.fibers[b.running].runnable()) continue;
+    block = &b;
+    kl_switch_stack(&b.host_stack_pointer, b.fibers[b.running].stack_pointer);
+    return true;
+  }
+  return false;
+}
+
+inline Fault run_cluster(Block* blocks, int count) {
+  blocks->cluster = {count * blocks->threads, -1, 0};
+  for (int rank = 0; rank < count; ++rank) prepare(blocks[rank]);
+  for (int rank = 0, idle = 0; idle < count; rank = (rank + 1) % count) {
+    idle = blocks[rank].whole.members && resume(blocks[rank]) ? 0 : idle + 1;
+    if (blocks[rank].fault) return blocks[rank].fault;
+  }
+  for (int rank = 0; rank < count; ++rank)
+    if (blocks[rank].whole.members) return DEADLOCK;
+  return NO_FAULT;
+}
+
+// The same place in the shared memory of another block of the cluster.
+template <class T>
+T& in_peer(T& place, int rank) {
+  Block& peer = block[rank - block->rank];
+  if (!peer.shared_poisoned || peer.whole.members == 0) fail(ABSENT_PEER);
+  return *reinterpret_cast<T*>(peer.shared + (reinterpret_cast<u8*>(&place) - block->shared));
 }
 
 template <int BYTES>
@@ -119,6 +156,31 @@ KL_FN void check_alignment(const void* address) {
 KL_FN int thread_index() { return emulator::block->running; }
 KL_FN i64 block_index() { return emulator::block->index; }
 KL_FN void sync_block() { emulator::wait_at(emulator::block->whole); }
+
+KL_FN u32 take_ticket(u32& counter) { return counter++; }
+
+inline bool any_in_block(bool vote) {
+  emulator::Block& b = *emulator::block;
+  const int number = b.fibers[b.running].votes++;
+  if (vote) b.last_yes[number % 2] = number;
+  sync_block();
+  return b.last_yes[number % 2] == number;
+}
+
+KL_FN void announce_to_cluster() { emulator::block[-emulator::block->rank].cluster.arrive(1); }
+KL_FN void await_cluster() { emulator::wait_out(emulator::block[-emulator::block->rank].cluster, 0); }
+
+struct Inbox {
+  emulator::Barrier bytes;
+
+  void open(int expected) { bytes = {expected, -1, 0}; }
+  void await() { emulator::wait_out(bytes, 0); }
+};
+
+inline void send_word(u32 word, u32* place, Inbox& inbox, int rank) {
+  emulator::in_peer(*place, rank) = word;
+  emulator::in_peer(inbox, rank).bytes.arrive(sizeof word);
+}
 
 __attribute__((noinline)) inline u32 shuffle_xor_word(u32 word, int mask) {
   emulator::Block& b = *emulator::block;
@@ -151,13 +213,16 @@ KL_FN void store_vector(T* to, const Vec<T, N>& from) {
 }
 
 template <class Kernel>
-Fault run_blocks(Kernel kernel, i64 first, i64 last, int threads, void* scratch) {
-  emulator::Block& b = *(emulator::block = static_cast<emulator::Block*>(scratch));
-  b.threads = threads;
-  b.closure = &kernel;
-  b.kernel = [](const void* closure) { (*static_cast<const Kernel*>(closure))(); };
-  for (b.index = first; b.index < last; ++b.index)
-    if (const Fault fault = emulator::run_block(b)) return fault;
+Fault run_blocks(Kernel kernel, i64 first, i64 last, int threads, int cluster, void* scratch) {
+  auto* const blocks = static_cast<emulator::Block*>(scratch);
+  for (i64 index = first; index < last; index += cluster) {
+    for (int rank = 0; rank < cluster; ++rank) {
+      emulator::Block& b = blocks[rank];
+      b.index = index + rank, b.rank = rank, b.threads = threads, b.closure = &kernel;
+      b.kernel = [](const void* closure) { (*static_cast<const Kernel*>(closure))(); };
+    }
+    if (const Fault fault = emulator::run_cluster(blocks, cluster)) return fault;
+  }
   return NO_FAULT;
 }
 

@@ -21,7 +21,13 @@ static thread_local i64 running_block;
 KL_FN int thread_index() { return 0; }
 KL_FN i64 block_index() { return running_block; }
 KL_FN void sync_block() {}
+KL_FN bool any_in_block(bool vote) { return vote; }
+KL_FN u32 take_ticket(u32& counter) { return counter++; }
 KL_FN u32 shuffle_xor_word(u32 word, int) { return word; }
+
+// There are no clusters, but code that is never instantiated still names these.
+struct Inbox {};
+void announce_to_cluster(), await_cluster();
 
 template <class T>
 KL_FN T& shared() {
@@ -51,7 +57,7 @@ template <int N, class T> KL_FN void load_streamed(Vec<T, N>& to, const T* from)
 template <int N, class T> KL_FN void store_vector(T* to, const Vec<T, N>& from) { copy_bytes<sizeof from>(to, &from); }
 
 template <class Kernel>
-KL_FN Fault run_blocks(Kernel kernel, i64 first, i64 last, int, void*) {
+KL_FN Fault run_blocks(Kernel kernel, i64 first, i64 last, int, int, void*) {
   for (i64 block = first; block < last; ++block) {
     running_block = block;
     kernel();

@@ -8,12 +8,12 @@
 #define KL_ROLLED
 
 // The one symbol of a compiled kernel: runs blocks [first, last), and returns a Fault.
-#define KL_EXPORT(...)                                                                             \
-  extern "C" __attribute__((visibility("default"))) int kl_run(                                    \
-      const void* arguments, kl::i64 first, kl::i64 last, int threads, void* scratch) {            \
-    decltype(kl::arguments_of(__VA_ARGS__)) aligned;                                               \
-    __builtin_memcpy(&aligned, arguments, sizeof aligned);                                         \
-    return kl::run_blocks([&]() KL_LAMBDA { __VA_ARGS__(aligned); }, first, last, threads, scratch); \
+#define KL_EXPORT(...)                                                                                        \
+  extern "C" __attribute__((visibility("default"))) int kl_run(                                               \
+      const void* arguments, kl::i64 first, kl::i64 last, int threads, int cluster, void* scratch) {          \
+    decltype(kl::arguments_of(__VA_ARGS__)) aligned;                                                          \
+    __builtin_memcpy(&aligned, arguments, sizeof aligned);                                                    \
+    return kl::run_blocks([&]() KL_LAMBDA { __VA_ARGS__(aligned); }, first, last, threads, cluster, scratch); \
   }
 
 namespace kl {
@@ -21,7 +21,7 @@ namespace kl {
 template <class Arguments> Arguments arguments_of(void (*entry)(Arguments));
 
 // backends/host.py words these.
-enum Fault { NO_FAULT, DEADLOCK, MISALIGNED_VECTOR, STACK_OVERFLOW };
+enum Fault { NO_FAULT, DEADLOCK, MISALIGNED_VECTOR, STACK_OVERFLOW, ABSENT_PEER };
 
 template <class To, class From>
 KL_FN To bit_cast(const From& from) { return __builtin_bit_cast(To, from); }

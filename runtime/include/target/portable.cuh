@@ -55,4 +55,14 @@ struct SoftCodec {
 
 template <class F> struct Codec : SoftCodec<F> {};
 
+// A float truncated to an integer, NaN giving 0.
+template <class To, class From>
+struct Saturation {
+  static KL_FN To of(From value) {
+    const bool above = value >= From(HIGHEST<To>), below = value <= From(LOWEST<To>);
+    const To inside = To(above | below | (value != value) ? From(0) : value);
+    return above ? HIGHEST<To> : below ? LOWEST<To> : inside;
+  }
+};
+
 }  // namespace kl

@@ -1,0 +1,151 @@
+"""Works out the record that tells the runtime about a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from kernloom.generator.body.graph import Body, Node, Op
+from kernloom.generator.body.primitives import Fold, Primitive
+from kernloom.generator.kernels import Kernel
+from kernloom.generator.literals import Code
+from kernloom.generator.models import Bounded
+from kernloom.generator.parameters import parameters
+from kernloom.generator.selection import SelectedKernel
+from kernloom.runtime import rules
+from kernloom.runtime.dtypes import DTYPES, F32, F64, I64
+from kernloom.runtime.records import Case, Derived, Folds, Input, Option, Ruled
+
+_WORD_BYTES = 8
+_KINDS = {Op.COORDINATE: "coordinate", Op.SIZE: "size", Op.DRAW: "draw"}
+
+
+def public_operands(kernel: Kernel) -> list[str]:
+    """The arguments that are read at run time."""
+    if not kernel.spec.rule:
+        return list(kernel.body.inputs)
+    listed = parameters(kernel.spec, kernel.body)
+    return ["*" * each.is_bundle + each.name for each in listed if each.is_operand]
+
+
+def public_settings(kernel: Kernel) -> list[str]:
+    listed = parameters(kernel.spec, kernel.body)
+    return ["variant", *(each.name for each in listed if each.is_bundle or not each.is_operand)]
+
+
+def result_count(kernel: Kernel) -> int:
+    rule = rules.find(kernel.spec.rule)
+    return (rule and rule.results) or len(kernel.body.results) + (kernel.spec.pattern == "top")
+
+
+def record(selected: SelectedKernel) -> dict[str, Any]:
+    """The fields that differ from their defaults, but for the name and the family."""
+    kernel, spec, body = selected.kernel, selected.kernel.spec, selected.kernel.body
+    inputs, is_map = [_input(kernel, name) for name in body.inputs], spec.pattern == "map"
+    mixes_integers = sum(each.type is None for each in inputs) > 1 and not all(
+        DTYPES[name].is_float for name in selected.dtypes
+    )
+    settings = public_settings(kernel)
+    fields = {
+        "results": [node.type for node in body.results],
+        "dtypes": selected.dtypes,
+        "variants": selected.variants,
+        "operations": max(1, sum(_is_per_element(node) for node in body.nodes)),
+        "settings": settings != ["variant"] and settings,
+        "options": [
+            Option(name, tuple(option.choices) if option.choices else None)
+            for name, option in spec.options.items()
+        ],
+        "derived": [_derived(body, node) for node in body.operands[len(inputs) :]],
+        "scatters": {
+            number: _derived(body, node)
+            for number, node in enumerate(body.results)
+            if node.op is Op.SCATTER
+        },
+        "assertions": list(body.assertions.values()),
+        "ruled": spec.rule
+        and Ruled(spec.rule, tuple(public_operands(kernel)), result_count(kernel)),
+        "helpers": [Code(f"_{each.name}_record") for each in kernel.helpers],
+        "only_moves": is_map
+        and body.only_moves
+        and all("T" not in each.type.bases for each in inputs if each.type),
+        "relaxed": kernel.relaxed,
+        "may_widen": mixes_integers and is_map and body.ignores_integer_width,
+        "precision": spec.folds and {dtype: kernel.precision[dtype] for dtype in selected.dtypes},
+        "folds": spec.folds and _folds(body),
+        "cases": [
+            Case({name: tuple(shape) for name, shape in case.shapes.items()}, case.settings)
+            for case in spec.cases
+        ],
+        "left_out": selected.left_out,
+    }
+    present = {name: value for name, value in fields.items() if value}
+    return {"pattern": spec.pattern, "inputs": inputs, **present}
+
+
+def _input(kernel: Kernel, name: str) -> Input:
+    spec, body, node = kernel.spec, kernel.body, kernel.body.inputs[name]
+    if param := spec.params.get(name):
+        return Input(name, node.type, param.default is None, is_param=True, bounds=_bounds(param))
+    if not (each := spec.inputs.get(name)):
+        return Input(name, node.type, is_param=True, is_loose=True)  # the seed or the offset
+    return Input(
+        name,
+        node.type if each.dtype else None,
+        each.optional,
+        only_compared=body.only_compares(name),
+        is_loose=each.is_loose,
+        per_row=each.per_row,
+        only_indexed=body.indexes(name) and node not in body.nodes,
+        bounds=_bounds(each),
+    )
+
+
+def _bounds(spec: Bounded) -> tuple[float | str | None, float | str | None] | None:
+    return None if spec.min is None and spec.max is None else (spec.min, spec.max)
+
+
+def _derived(body: Body, node: Node) -> Derived:
+    if node.op in _KINDS:
+        return Derived(_KINDS[node.op], node.value)  # type: ignore[index]
+    depends = tuple(body.slots_under(node.args[-1:]))
+    return Derived("indexed", list(body.inputs).index(node.value), depends)
+
+
+def _is_per_element(node: Node) -> bool:
+    return isinstance(node.op, Fold) or (isinstance(node.op, Primitive) and node.varies)
+
+
+def _mask(slots: Iterable[int]) -> int:
+    return sum(1 << slot for slot in slots)
+
+
+def _folds(body: Body) -> Folds:
+    passes = [
+        [(node.op, node) for node in nodes if isinstance(node.op, Fold)] for nodes in body.passes
+    ]
+    every = [each for folds in passes for each in folds]
+    spread = [node for node in body.results if node.varies]
+    state_words = max(sum(fold.state_words for fold, _ in folds) for folds in passes)
+    carried_words = (
+        1 + len(every) if len(passes) > 1 or spread else 0
+    )  # the count, and every result
+
+    def is_narrow(fold: Fold, node: Node) -> bool:
+        options = {base: F64 for base in node.value.bases if base.startswith("?")}
+        element = node.value.resolve({"T": F32, "A": F32, "I": I64, **options})
+        return element is F32 and not fold.gives_index
+
+    all_narrow = all(is_narrow(*each) for each in every)
+    return Folds(
+        len(passes),
+        _WORD_BYTES * max(state_words, carried_words),
+        any(fold.gives_index for fold, _ in every),
+        any(fold.needs_elements for fold, _ in every),
+        in_terms=_mask(body.slots_under(node.args[0] for _, node in every)),
+        in_finish=_mask(body.slots_under(node for node in body.results if not node.varies)),
+        in_spread=_mask(body.slots_under(spread)),
+        spread=_mask(n for n, node in enumerate(body.results, len(body.operands)) if node.varies),
+        narrow_bytes=4 * sum(fold.state_words for fold, _ in every) if spread and all_narrow else 0,
+        repeats=any(fold.repeats for fold, _ in every),
+    )

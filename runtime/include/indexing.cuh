@@ -1,0 +1,62 @@
+// Operands that a body reads or writes at an index of its own, and the alarm for a bad one.
+#pragma once
+#include "operands.cuh"
+
+namespace kl {
+
+// Leaves a number in host memory, which backends/alarms.py turns into an error. A trap would kill the context.
+KL_FN void raise_alarm(const Slot* mailbox_and_number) {
+  *mailbox_and_number[0].as_pointer<u32>() = mailbox_and_number[1].as_number<u32>();
+}
+
+// The slots from FIRST on hold the stride and extent of the indexed dimension, then the alarm.
+// A vector that is not strided has one index for all its lanes.
+template <int FIRST>
+struct Indexed {
+  template <class Op, class Element, int N, class Index, class Key>
+  static KL_FN void read(Vec<Element, N>& lanes, const Slot* slots, Index offset, Index stride, Key key) {
+    lanes = {};
+    each<Op, N>(slots, offset, stride, key, [&](const Element* place, int j) KL_LAMBDA {
+      if constexpr (N > 1 && Op::IS_CONTIGUOUS) load_vector(lanes, place);
+      else lanes.at[j] = *place;
+    });
+  }
+
+  template <class Body, class Op, class T, int N, class Inputs, class Index>
+  static KL_FN void write(const Vec<T, N>& values, const Inputs& inputs, const Slot* slots, Index offset, Index stride) {
+    const auto key = inputs.template keys<Body, Op>();
+    Vec<typename Op::Element, N> lanes;
+    convert_vector(lanes, values);
+    each<Op, N>(slots, offset, stride, key, [&](typename Op::Element* place, int j) KL_LAMBDA {
+      if constexpr (N > 1 && Op::IS_CONTIGUOUS) store_vector(place, lanes);
+      else *place = lanes.at[j];
+    });
+  }
+
+ private:
+  template <class Op, int N, class Index, class Key, class Move>
+  static KL_FN void each(const Slot* slots, Index offset, Index stride, Key key, Move move) {
+    auto* const base = slots[Op::SLOT].template as_pointer<typename Op::Element>();
+    bool has_bad_index = false;
+    KL_STEPS for (int j = 0; j < (Op::IS_CONTIGUOUS ? 1 : N); ++j) {
+      const i64 index = key(j);
+      if (u64(index) < slots[FIRST + 1].as_number<u64>())
+        move(base + (offset + j * stride) + index * slots[FIRST].as_number<i64>(), j);
+      else has_bad_index = true;
+    }
+    if (has_bad_index) raise_alarm(slots + FIRST + 2);
+  }
+};
+
+// A body's `assert`, as a result that is never stored. The slots from FIRST on hold the alarm.
+template <int FIRST>
+struct Asserted {
+  template <class Body, class Op, int N, class Inputs, class Index>
+  static KL_FN void write(const Vec<bool, N>& holds, const Inputs&, const Slot* slots, Index, Index) {
+    u8 all_hold = true;
+    KL_STEPS for (int j = 0; j < N; ++j) all_hold &= holds.at[j];
+    if (!all_hold) raise_alarm(slots + FIRST);
+  }
+};
+
+}  // namespace kl

@@ -1,0 +1,113 @@
+"""A quantized array, and the layout that it is stored in. docs/quantization.md is its contract."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from kernloom.runtime.dtypes import BF16, F8E4M3, F16, F32, UNSIGNED, DType
+from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, suggest
+from kernloom.runtime.layout import Shape, ceil_div
+from kernloom.runtime.rules.windows import integers
+from kernloom.runtime.signature import named_dtype
+
+# The codes in a byte.
+PACKING = {"q8": 1, "q4": 2, "q2": 4, "fp4": 2, "f8e4m3": 1, "f8e5m2": 1}
+# An e8m0 scale is only an exponent, and is stored as a byte.
+SCALE_DTYPES = {"f32": F32, "f16": F16, "bf16": BF16, "e4m3": F8E4M3, "e8m0": UNSIGNED[1]}
+MAX_BLOCK_RANK = 5
+
+
+class Layout(NamedTuple):
+    format: str
+    block: int | Shape | None
+    shape: Shape
+    dtype: str
+
+    @classmethod
+    def checked(cls, format: Any, block: Any, shape: Any, dtype: Any) -> Layout:
+        if not isinstance(format, str) or format not in PACKING:
+            raise ArgumentValueError(
+                f"format: {format!r} is not offered; {suggest(format, PACKING)}"
+            )
+        shape = integers("shape", shape, 0)
+        if block is not None:
+            sizes = integers("block", block, 1)
+            if not 1 <= len(sizes) <= min(len(shape), MAX_BLOCK_RANK):
+                raise ArgumentValueError(
+                    f"block {block} must cover 1 to {MAX_BLOCK_RANK} last dimensions of the shape {shape}"
+                )
+            block = sizes if isinstance(block, tuple | list) else sizes[0]
+        if not (dtype := named_dtype("dtype", dtype)).is_float:
+            raise ArgumentTypeError(f"dtype must be a float, not {dtype}")
+        return cls(format, block, shape, dtype.name)
+
+    @property
+    def block_shape(self) -> Shape:
+        """For the last dimensions."""
+        return (self.block,) if isinstance(self.block, int) else self.block or ()
+
+    @property
+    def values_shape(self) -> Shape:
+        *rows, length = self.shape or (1,)
+        return (*rows, ceil_div(length, PACKING[self.format]))
+
+    @property
+    def scales_shape(self) -> Shape:
+        if self.block is None:
+            return ()
+        blocked = len(self.block_shape)
+        counts = map(ceil_div, self.shape[-blocked:], self.block_shape)
+        return (*self.shape[:-blocked], *counts)
+
+    def check_arrays(self, values: Any, scales: Any) -> None:
+        expected: dict[str, tuple[Any, Shape, list[DType]]] = {
+            "values": (values, self.values_shape, [UNSIGNED[1]]),
+            "scales": (scales, self.scales_shape, list(SCALE_DTYPES.values())),
+        }
+        for name, (array, shape, dtypes) in expected.items():
+            if not (hasattr(array, "shape") and hasattr(array, "dtype")):
+                raise ArgumentTypeError(f"{name} must be an array, not {type(array).__name__}")
+            if (dtype := named_dtype(name, array.dtype)) not in dtypes:
+                raise ArgumentTypeError(
+                    f"{name}: expected {' or '.join(map(str, dtypes))}, got {dtype}"
+                )
+            if tuple(array.shape) != shape:
+                raise ArgumentValueError(
+                    f"{name} must have shape {shape} for format '{self.format}', block {self.block} "
+                    f"and shape {self.shape}, but has {tuple(array.shape)}"
+                )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Quantized:
+    """An array as codes and scales: x is about code * scale. Store its six fields to keep it."""
+
+    values: Any  # u8, the first code in the lowest bits, each row starting on a byte
+    scales: Any  # one for each block
+    format: str
+    block: int | tuple[int, ...] | None
+    shape: tuple[int, ...]
+    dtype: str  # the original's
+
+    __module__ = "kernloom"  # where pickles find it
+
+    def __post_init__(self) -> None:
+        layout = Layout.checked(self.format, self.block, self.shape, self.dtype)
+        layout.check_arrays(self.values, self.scales)
+        vars(self).update(layout._asdict())
+
+    @property
+    def _arrays(self) -> tuple[Any, Any]:
+        return self.values, self.scales
+
+    @property
+    def _layout(self) -> Layout:
+        return Layout(self.format, self.block, self.shape, self.dtype)
+
+
+def assembled(fields: dict[str, Any], arrays: tuple[Any, Any]) -> Quantized:
+    """Without the checks, for what a kernel has just made."""
+    quantized = object.__new__(Quantized)
+    vars(quantized).update(fields, values=arrays[0], scales=arrays[1])
+    return quantized

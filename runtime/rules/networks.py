@@ -1,0 +1,89 @@
+"""Layers whose weights follow a convention: along the last dimension, or along the channels."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from kernloom.runtime.errors import ArgumentValueError, suggest
+from kernloom.runtime.rules import rule
+from kernloom.runtime.rules.composition import Call
+from kernloom.runtime.rules.windows import Window, expect_rank, expect_shape, integer
+
+_REDUCTIONS = ("mean", "sum", "none")
+
+
+def _weights(call: Call, length: int, *names: str) -> dict[str, Window]:
+    """Those of the named arguments that are arrays; each must be a vector of this length."""
+    arrays = {name: call.arguments.get(name) for name in names}
+    found = {name: array for name, array in arrays.items() if isinstance(array, Window)}
+    for name, array in found.items():
+        expect_shape(name, array, (length,))
+    return found
+
+
+@rule(is_transparent=True)
+def features(call: Call, x: Window) -> None:
+    expect_rank("x", x, 1)
+    _weights(call, x.shape[-1], "weight", "bias")
+    call.run(call.result_over(x), dim=-1)
+
+
+@rule(is_transparent=True)
+def residual_features(call: Call, x: Window, residual: Window) -> None:
+    expect_rank("x", x, 1)
+    expect_shape("residual", residual, x.shape)
+    _weights(call, x.shape[-1], "weight")
+    results = [call.result_over(x, residual) for _ in range(2)]
+    call.run(*results, dim=-1)
+
+
+@rule(is_transparent=True)
+def channels(call: Call, x: Window) -> None:
+    expect_rank("x", x, 2)
+    weights = _weights(call, x.shape[1], "running_mean", "running_var", "weight", "bias")
+    call.run(call.result_over(x), **{name: each.along(1, x.rank) for name, each in weights.items()})
+
+
+@rule()
+def groups(call: Call, x: Window, num_groups: int) -> None:
+    expect_rank("x", x, 2)
+    count = integer("num_groups", num_groups, 1)
+    size, rest = divmod(x.shape[1], count)
+    if rest:
+        raise ArgumentValueError(f"num_groups {count} must divide the {x.shape[1]} channels of x")
+    weights = _weights(call, x.shape[1], "weight", "bias")
+    arrays = {"x": x, **{name: each.along(1, x.rank) for name, each in weights.items()}}
+    call.run(
+        call.result_over(x).split(1, count, size),
+        dim=tuple(range(2, x.rank + 1)),
+        **{name: each.split(1, count, size) for name, each in arrays.items()},
+    )
+
+
+@rule("stored", results=1)
+def classes(
+    call: Call,
+    x: Window,
+    target: Window,
+    *,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+) -> None:
+    expect_rank("x", x, 1)
+    dim = min(1, x.rank - 1)
+    rows = (*x.shape[:dim], *x.shape[dim + 1 :])
+    expect_shape("target", target, rows)
+    if reduction not in _REDUCTIONS:
+        hint = suggest(reduction, _REDUCTIONS)
+        raise ArgumentValueError(f"reduction: {reduction!r} is not offered; {hint}")
+    weights = {
+        name: each.along(dim, x.rank)
+        for name, each in _weights(call, x.shape[dim], "weight").items()
+    }
+
+    result = call.result(x.dtype, rows if reduction == "none" else ())
+    losses = result if reduction == "none" else call.temporary(x.dtype.compute, rows)
+    shares = call.temporary(losses.dtype, rows)
+    call.run(losses, shares, dim=dim, stored=losses.dtype, **weights)
+    if reduction != "none":
+        shared = shares if reduction == "mean" else None
+        call.run(result, helper="total_loss", loss=losses, share=shared, stored=x.dtype)

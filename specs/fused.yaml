@@ -1,0 +1,66 @@
+version: 1
+family: fused
+doc: Common chains of operations, in one pass over memory.
+dtypes: [floats]
+kernels:
+  add_rms_norm:
+    doc: The RMS norm of x + residual, and that sum.
+    pattern: row
+    rule: networks.residual_features
+    inputs: [x, residual: floats, weight: optional floats]
+    params: {eps: {default: 1e-6, min: 0}}
+    results: [normed, total]
+    cases:
+      - {shapes: {x: [16384, 4096], residual: [16384, 4096], weight: [4096]}}
+    body: |
+      h = x + residual
+      y = h * rsqrt(mean(h * h) + eps)
+      return y if weight is None else y * weight, h
+  geglu:
+    doc: gelu(gate) * up.
+    pattern: map
+    inputs: [gate, up]
+    options: {approximate: [none, tanh]}
+    body: gelu(gate, approximate) * up
+  bias_gelu:
+    doc: gelu(x + bias).
+    pattern: map
+    inputs: [x, bias]
+    options: {approximate: [none, tanh]}
+    body: gelu(x + bias, approximate)
+  dropout:
+    doc: Each element zeroed with probability `p`, and the others scaled by 1 / (1 - p).
+    pattern: map
+    inputs: [x]
+    params: {p: {default: 0.5, min: 0, max: 1}}
+    body: x * where(unit_uniform() >= p, 1 / (1 - p), 0)
+  cross_entropy:
+    doc: The loss of the logits [batch, classes, ...] against integer targets.
+    pattern: reduce
+    rule: networks.classes
+    helpers: [total_loss]
+    inputs: [x, target: per_row integers, weight: optional floats]
+    params:
+      ignore_index: {default: -100, dtype: i64}
+      label_smoothing: {default: 0.0, min: 0, max: 1}
+    options: {stored: dtype}
+    cases:
+      - {shapes: {x: [4096, 32000], target: [4096]}}
+    body: |
+      counts = target != ignore_index
+      label = where(counts, target, 0)
+      top = max(x)
+      log_total = log(sum(exp(x - top)))
+      share, everywhere = 1, top - mean(x) + log_total
+      if weight is not None:
+          share, everywhere = weight[label], (top + log_total) * mean(weight) - mean(weight * x)
+      loss = share * (top - x[label] + log_total)
+      if label_smoothing > 0:
+          loss = (1 - label_smoothing) * loss + label_smoothing * everywhere
+      return cast(where(counts, loss, 0), stored), cast(where(counts, share, 0), stored)
+  total_loss:
+    private: true
+    pattern: reduce
+    inputs: [loss, share: optional]
+    options: {stored: dtype}
+    body: cast(sum(loss) if share is None else sum(loss) / sum(share), stored)
