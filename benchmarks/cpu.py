@@ -35,6 +35,7 @@ def jobs(kl: Any) -> list[Job]:
         ("add a bias row", 2, lambda a, b: kl.add(a, b[0]), lambda a, b: a + b[0], 0.9),
         ("add transposed", 2, lambda a, b: kl.add(a, b.T), lambda a, b: a + b.T, 0.9),
         ("gelu", 1, lambda x: kl.gelu(x), lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))), 2),
+        ("softmax", 1, lambda x: kl.softmax(x), _softmax, 2),
         ("exp", 1, lambda x: kl.exp(x), np.exp, 0.9),
         ("sum of rows", 1, lambda x: kl.sum(x, 1), lambda x: x.sum(1), 0.9),
         ("sum of columns", 1, lambda x: kl.sum(x, 0), lambda x: x.sum(0), 0.9),
@@ -45,6 +46,11 @@ def jobs(kl: Any) -> list[Job]:
     return [
         (name, partial(_race, f"f32 {name} {SHAPE[0]}x{SHAPE[1]}", *rest)) for name, *rest in cases
     ]
+
+
+def _softmax(x: Any) -> Any:
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
 
 
 def _race(

@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from benchmarks.gpu_cases import Case, cases
+from benchmarks import gpu_layers, gpu_maps, gpu_moves
+from benchmarks.gpu_case import Case
 from benchmarks.results import OURS, Job, Race, summarise
 
 ROUNDS, WARM_UP_ROUNDS = 41, 3
@@ -23,22 +24,25 @@ def describe() -> str:
     return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
 
 
+def cases(kl: Any) -> list[Case]:
+    """`kl` may be a subset, so its kernels are looked up only when a case runs."""
+    return [case for group in (gpu_maps, gpu_layers, gpu_moves) for case in group.cases(kl)]
+
+
 def jobs(kl: Any) -> list[Job]:
     races: list[Job] = [(case.name, partial(_race, case)) for case in cases(kl)]
     return [*races, ("host time", partial(_host_time, kl))]
 
 
 def _race(case: Case) -> Race:
-    def inputs() -> list[Any]:
-        return [torch.randn(shape, device="cuda", dtype=case.dtype) for shape in case.shapes]
-
     torch.manual_seed(0)
-    sets = [inputs()]
-    result = case.ours(*sets[0])
-    _check(result, case.formula(*(array.double() for array in sets[0])))
-    moved = sum(array.nbytes for array in (*sets[0], result))
+    sets = [case.inputs()]
+    originals = [array.clone() for array in sets[0]]
+    results = _as_tuple(case.ours(*sets[0]))
+    _verify(case, results, originals)
+    moved = case.moved or sum(array.nbytes for array in (*sets[0], *results))
     cache_bytes = torch.cuda.get_device_properties().L2_cache_size
-    sets += [inputs() for _ in range(max(1, ROTATED_L2S * cache_bytes // moved))]
+    sets += [case.inputs() for _ in range(max(1, ROTATED_L2S * cache_bytes // moved))]
 
     torch.compiler.reset()
     compiled = torch.compile(lambda *arrays: case.formula(*arrays), dynamic=False, fullgraph=True)
@@ -59,12 +63,23 @@ def _race(case: Case) -> Race:
     return summarise(case.name, rounds, case.floor, moved)
 
 
-def _check(result: Any, exact: Any) -> None:
+def _as_tuple(results: Any) -> tuple[Any, ...]:
+    return tuple(results) if isinstance(results, tuple) else (results,)
+
+
+def _verify(case: Case, results: tuple[Any, ...], inputs: Sequence[Any]) -> None:
+    wide = [array.double() if array.is_floating_point() else array for array in inputs]
+    exact = _as_tuple((case.exact or case.formula)(*wide))
+    for result, expected in zip(case.decoded(*results), exact, strict=True):
+        _check(result, expected, case.slack)
+
+
+def _check(result: Any, exact: Any, slack: float) -> None:
     """Every element: within a unit of the result's last place, or f32's noise at a typical size."""
     if not result.is_floating_point():
         torch.testing.assert_close(result, exact)
         return
-    noise = 1e-5 * exact.double().abs().mean().item()
+    noise = slack * exact.double().abs().mean().item()
     torch.testing.assert_close(
         result.double(), exact.double(), rtol=torch.finfo(result.dtype).eps, atol=noise
     )

@@ -24,7 +24,7 @@ kernels:
       v = lerp(v, grad * grad, 1 - beta2)
       step_size = lr / -expm1(step * log(beta1))  # over 1 - beta1 ** step
       spread = sqrt(v) * rsqrt(-expm1(step * log(beta2))) + eps
-      return weight * (1 - lr * weight_decay) - step_size * m / spread, m, v
+      return cast(weight * (1 - lr * weight_decay) - step_size * m / spread, T), m, v
   dropout_add_layer_norm:
     doc: The layer norm of dropout(x) + residual, and that sum.
     pattern: row
@@ -44,4 +44,4 @@ kernels:
       # The row's factor stands outside max, so that both folds share a pass.
       factor = rsqrt(mean(x * x) + eps)
       scale = maximum(max(abs(x * weight)) * factor / largest(f8e4m3), smallest_normal(f32))
-      return x * weight * (factor / scale), scale
+      return x * weight * factor * (1 / scale), scale

@@ -33,7 +33,7 @@ _quantize_kernel = _rt.Kernel(
         results=(_rt.TypeTerm(("u8",)), _rt.TypeTerm(("?stored",))),
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
         variants=("per_unit", "per_plane", "per_cube", "per_cluster", "streamed", "multi_cube"),
-        operations=30,
+        operations=29,
         settings=("variant", "format", "block", "scale_dtype", "full_range"),
         options=(
             _rt.Option("format", ("q8", "q4", "q2", "fp4", "f8e4m3", "f8e5m2")),
@@ -71,9 +71,10 @@ def quantize(
 ) -> _rt.Quantized:
     """Codes and a scale for each block, as a `kl.Quantized`.
 
+        x = cast(x, f32)
         top = max(abs(x))
         most = largest_code(format)
-        wanted = cast(top, f32) / most if scale is None else cast(scale, f32)
+        wanted = top / most if scale is None else cast(scale, f32)
         if scale_dtype == "e8m0":
             exponent = where(wanted <= 2**-127, 0, (to_bits(wanted, f32) + 0x7fffff) >> 23)
             step = power_of_two(exponent)
@@ -84,8 +85,7 @@ def quantize(
 
         divisor = where(step == 0, 1, step)
         q = quotient(x, divisor) if scale is None else x / divisor
-        code = encode(clamp(q, -most - full_range, most), format)
-        return code, cast(exponent if scale_dtype == "e8m0" else step, stored)
+        return encode(q, format, full_range), cast(exponent if scale_dtype == "e8m0" else step, stored)
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2.
     """

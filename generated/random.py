@@ -61,7 +61,7 @@ _uniform_kernel = _rt.Kernel(
         pattern="map",
         inputs=(
             _rt.Input("low", type=_rt.TypeTerm(("T",)), is_param=True),
-            _rt.Input("high", type=_rt.TypeTerm(("T",)), is_param=True, bounds=("low", None)),
+            _rt.Input("high", type=_rt.TypeTerm(("T",)), is_param=True),
             _rt.Input("seed", type=_rt.TypeTerm(("u64",)), is_param=True, is_loose=True),
             _rt.Input("offset", type=_rt.TypeTerm(("u64",)), is_param=True, is_loose=True),
         ),
@@ -72,7 +72,7 @@ _uniform_kernel = _rt.Kernel(
         settings=("variant", "shape", "dtype"),
         options=(_rt.Option("dtype", None),),
         derived=(_rt.Derived("draw", value=0), _rt.Derived("draw", value=1)),
-        ruled=_rt.Ruled("creation.shaped", ("low", "high", "like", "seed", "offset")),
+        ruled=_rt.Ruled("creation.interval", ("low", "high", "like", "seed", "offset")),
         cases=(_rt.Case({}, settings={"shape": (4096, 4096)}),),
     )
 )

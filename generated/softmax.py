@@ -26,7 +26,7 @@ _softmax_kernel = _rt.Kernel(
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
             "f8e5m2": _rt.Precision("f32"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=24, gives_indices=False, needs_elements=True, in_terms=1, in_spread=1, spread=2, narrow_bytes=12),
+        folds=_rt.Folds(passes=1, state_bytes=24, gives_indices=False, needs_elements=False, in_terms=1, in_spread=1, spread=2, narrow_bytes=12),
         cases=(
             _rt.Case({"x": (131072, 1024)}), _rt.Case({"x": (4096, 50257)}),
             _rt.Case({"x": (512, 16384)}, settings={"dim": 0}),
@@ -69,7 +69,7 @@ _log_softmax_kernel = _rt.Kernel(
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
             "f8e5m2": _rt.Precision("f32"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=24, gives_indices=False, needs_elements=True, in_terms=1, in_spread=1, spread=2, narrow_bytes=12),
+        folds=_rt.Folds(passes=1, state_bytes=24, gives_indices=False, needs_elements=False, in_terms=1, in_spread=1, spread=2, narrow_bytes=12),
         cases=(
             _rt.Case({"x": (131072, 1024)}), _rt.Case({"x": (4096, 50257)}),
             _rt.Case({"x": (512, 16384)}, settings={"dim": 0}),
@@ -112,7 +112,7 @@ _softmin_kernel = _rt.Kernel(
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
             "f8e5m2": _rt.Precision("f32"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=24, gives_indices=False, needs_elements=True, in_terms=1, in_spread=1, spread=2, narrow_bytes=12),
+        folds=_rt.Folds(passes=1, state_bytes=24, gives_indices=False, needs_elements=False, in_terms=1, in_spread=1, spread=2, narrow_bytes=12),
     )
 )
 
@@ -150,7 +150,7 @@ _softmax_lse_kernel = _rt.Kernel(
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
             "f8e5m2": _rt.Precision("f32"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=40, gives_indices=False, needs_elements=True, in_terms=1, in_spread=1, spread=2, narrow_bytes=20),
+        folds=_rt.Folds(passes=1, state_bytes=40, gives_indices=False, needs_elements=False, in_terms=1, in_spread=1, spread=2, narrow_bytes=20),
     )
 )
 
@@ -190,7 +190,7 @@ _sparsemax_kernel = _rt.Kernel(
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
             "f8e5m2": _rt.Precision("f32"),
         },
-        folds=_rt.Folds(passes=2, state_bytes=24, gives_indices=False, needs_elements=True, in_terms=1, in_spread=1, spread=2, narrow_bytes=16, repeats=True),
+        folds=_rt.Folds(passes=2, state_bytes=24, gives_indices=False, needs_elements=False, in_terms=1, in_spread=1, spread=2, narrow_bytes=16, repeats=True),
     )
 )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from kernloom.generator.body.graph import Body, Node, Op
+from kernloom.generator.body.graph import Body, Node, Op, reachable
 from kernloom.generator.body.primitives import Fold, Primitive
 from kernloom.generator.kernels import Kernel
 from kernloom.generator.literals import Code
@@ -126,6 +126,7 @@ def _folds(body: Body) -> Folds:
     ]
     every = [each for folds in passes for each in folds]
     spread = [node for node in body.results if node.varies]
+    under_whole_rows = reachable(node for node in body.results if not node.varies)
     state_words = max(sum(fold.state_words for fold, _ in folds) for folds in passes)
     carried_words = (
         1 + len(every) if len(passes) > 1 or spread else 0
@@ -141,7 +142,7 @@ def _folds(body: Body) -> Folds:
         len(passes),
         _WORD_BYTES * max(state_words, carried_words),
         any(fold.gives_index for fold, _ in every),
-        any(fold.needs_elements for fold, _ in every),
+        any(fold.needs_elements for fold, node in every if node in under_whole_rows),
         in_terms=_mask(body.slots_under(node.args[0] for _, node in every)),
         in_finish=_mask(body.slots_under(node for node in body.results if not node.varies)),
         in_spread=_mask(body.slots_under(spread)),

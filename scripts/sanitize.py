@@ -9,7 +9,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
-TESTS = ("tests/runtime/test_map_layouts.py", "tests/runtime/test_reduce_layouts.py")
+TESTS = (
+    *(f"tests/runtime/test_{name}_layouts.py" for name in ("map", "reduce", "row")),
+    *(f"tests/specs/test_{name}.py" for name in ("indexing", "rope", "shape", "topk")),
+)
 
 
 def is_clean(tool: str) -> bool:

@@ -20,9 +20,10 @@ kernels:
       - {shapes: {x: [16384, 8192]}, settings: {format: fp4, block: 16, scale_dtype: e4m3}}
       - {shapes: {x: [16384, 8192]}, settings: {format: f8e4m3, block: [128, 128]}}
     body: |
+      x = cast(x, f32)
       top = max(abs(x))
       most = largest_code(format)
-      wanted = cast(top, f32) / most if scale is None else cast(scale, f32)
+      wanted = top / most if scale is None else cast(scale, f32)
       if scale_dtype == "e8m0":
           exponent = where(wanted <= 2**-127, 0, (to_bits(wanted, f32) + 0x7fffff) >> 23)
           step = power_of_two(exponent)
@@ -33,8 +34,7 @@ kernels:
 
       divisor = where(step == 0, 1, step)
       q = quotient(x, divisor) if scale is None else x / divisor
-      code = encode(clamp(q, -most - full_range, most), format)
-      return code, cast(exponent if scale_dtype == "e8m0" else step, stored)
+      return encode(q, format, full_range), cast(exponent if scale_dtype == "e8m0" else step, stored)
   dequantize:
     doc: code * scale, in `dtype` or else the original's.
     pattern: map
@@ -96,22 +96,23 @@ kernels:
           return largest(f8e4m3) if format == "f8e4m3" else largest(f8e5m2)
       cast(127 if format == "q8" else 7 if format == "q4" else 1 if format == "q2" else 6, f32)
   encode:
-    doc: The code of a value within the format's range, rounded to nearest even.
+    doc: The code of the nearest value that the format has, ties going to the even one.
     private: true
     pattern: map
-    inputs: [q]
-    options: {format: *formats}
-    dtypes: [floats]
+    inputs: [q: f32]
+    options: {format: *formats, full_range: false}
     body: |
-      if format == "f8e4m3" or format == "f8e5m2":
-          return to_bits(q, f8e4m3) if format == "f8e4m3" else to_bits(q, f8e5m2)
+      most = largest_code(format)
+      if format == "f8e4m3":
+          return to_bits(q, f8e4m3)  # which saturates
+      if format == "f8e5m2":
+          return to_bits(clamp(q, -most, most), f8e5m2)
       if format == "fp4":
-          # Its values lie 1/2, 1 and then 2 apart. Each stretch starts at an even code.
-          size = abs(q)
-          step = where(size < 2, 2, where(size < 4, 1, 0.5))
-          magnitude = cast(round(size * step), i32) + cast(where(size < 2, 0, where(size < 4, 2, 4)), i32)
-          return cast(magnitude | where(copysign(1, q) < 0, 8, cast(0, i32)), u8)
-      cast(cast(round(q), i32), u8)
+          # Its values lie 1/2, 1 and then 2 apart. In a sum with 2**23, the low bits are a whole number.
+          size = minimum(abs(q), most)
+          rounded = minimum(minimum(fma(size, 2, 2**23), size + (2**23 + 2)), fma(size, 0.5, 2**23 + 4))
+          return cast(to_bits(rounded, f32) & 7 | to_bits(q, f32) >> 28 & 8, u8)
+      cast(cast(round(clamp(q, -most - full_range, most)), i32), u8)
   decode:
     private: true
     pattern: map
@@ -135,10 +136,9 @@ kernels:
     doc: x / divisor, correctly rounded where that is of a code's size, in four steps that need no branch.
     private: true
     pattern: map
-    inputs: [x, divisor]
-    dtypes: [floats]
+    inputs: [x: f32, divisor: f32]
     body: |
-      boost = where(divisor < 2**-60, 2.0**64, 1)  # keeps the reciprocal finite
+      boost = where(divisor < 2**-60, 2.0**64, cast(1, f32))  # keeps the reciprocal finite
       n, d = x * boost, divisor * boost
       guess = n * (1 / d)
       fma(-fma(guess, d, -n), 1 / d, guess)

@@ -14,9 +14,9 @@ kernels:
   uniform:
     doc: Evenly spread over [low, high), after rounding too.
     pattern: map
-    rule: creation.shaped
+    rule: creation.interval
     inputs: []
-    params: {low: 0.0, high: {default: 1.0, min: low}}
+    params: {low: 0.0, high: 1.0}
     options: {dtype: {dtype: f32}}
     dtypes: [floats]
     cases: *square

@@ -76,10 +76,8 @@ def draft(record: Record, request: Request, keepdim: bool) -> Draft:
     flops = prod(shape) * record.operations
     empty = Plan(variants[0], tuple(results), (), (), types.fitters, flops)
     program = Program(record.pattern, record.family, record.name, types.template_arguments, ())
-    is_empty = not any(result.size for result in results)
-    if not (is_empty and folds.spread):
-        _check_length(record, folds, prod(shape[d] for d in folded), types.results)
-    if is_empty:
+    _check_length(record, folds, prod(shape[d] for d in folded), types.results)
+    if not any(result.size for result in results):
         return Draft(empty, program, variants, None)
 
     strides = [operand.strides for operand in operands]

@@ -86,6 +86,10 @@ class Call:
         view = dense_view(dtype, shape)
         return Window.of(self._workspace(view.size * dtype.size), view)
 
+    def fit(self, number: Scalar, fit: Callable[[Any, Any], Any], other: Scalar) -> None:
+        """On every call, `fit` checks two numbers, and gives what stands for the first."""
+        self._fitters[number.position, -1] = Fitter(number.position, fit, (other.position,))
+
     def copy(self, source: Window, target: Window) -> None:
         if target.view.size:
             slots = (source.slot, target.slot)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 from kernloom.runtime.dtypes import BOOL, DEFAULTS, F32, I64, UNSIGNED, Category, DType, as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import Shape
 from kernloom.runtime.rules import rule
 from kernloom.runtime.rules.composition import Call
-from kernloom.runtime.rules.windows import Given, Window, integer, integers
+from kernloom.runtime.rules.windows import Given, Scalar, Window, integer, integers
 
 
 def _shape(call: Call, shape: Any) -> Shape:
@@ -51,6 +54,40 @@ def shaped(
 ) -> None:
     chosen = _dtype(call, dtype, F32)
     call.run(call.result(chosen, _shape(call, shape)), T=chosen, dtype=chosen)
+
+
+@rule("dtype", is_transparent=True)
+def interval(
+    call: Call,
+    shape: int | Sequence[int] | None = None,
+    low: Given = 0.0,  # type: ignore[assignment]
+    high: Given = 1.0,  # type: ignore[assignment]
+    *,
+    dtype: object = None,
+    like: Window | None = None,
+) -> None:
+    if isinstance(low, Scalar) and isinstance(high, Scalar):
+        call.fit(low, lru_cache(16)(partial(_inward, _dtype(call, dtype, F32))), high)
+    shaped.arrange(call, shape, dtype=dtype)
+
+
+def _inward(dtype: DType, low: float, high: float) -> float:
+    """`low`, rounded up to what the kernel computes in, if [low, high) is a range of `dtype`."""
+    import ml_dtypes
+
+    largest, widest = (float(ml_dtypes.finfo(each.numpy).max) for each in (dtype, dtype.compute))
+    if not (-largest <= low <= high <= largest and high - low <= widest):
+        raise ArgumentValueError(
+            f"high must be at least low, and the range fit in {dtype}, but it is [{low}, {high})"
+        )
+
+    def rounded_up(to: DType) -> float:
+        nearest = to.numpy.type(float(low))
+        return float(nearest if float(nearest) >= low else np.nextafter(nearest, to.numpy.type(largest)))
+
+    if low < high <= rounded_up(dtype):
+        raise ArgumentValueError(f"{dtype} has no value from low to high, in [{low}, {high})")
+    return rounded_up(dtype.compute)
 
 
 @rule("dtype", is_transparent=True)

@@ -1,48 +1,28 @@
-"""The GPU's cases. Each formula is written once, for PyTorch to run eagerly and to compile."""
+"""Maps and reductions on the GPU."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 import kernloom
-
-LARGE = (16384, 8192)
-F32 = torch.float32
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    shapes: tuple[tuple[int, ...], ...]
-    ours: Callable[..., Any]
-    formula: Callable[..., Any]
-    dtype: torch.dtype = torch.bfloat16
-    floor: float = 0.97
-
-
-def _times(shape: tuple[int, ...]) -> str:
-    return "x".join(map(str, shape))
+from benchmarks.gpu_case import EXAMPLES, F32, LARGE, Case, times
 
 
 def cases(kl: Any) -> list[Case]:
-    """`kl` may be a subset, so its kernels are looked up only when a case runs."""
-    blocks = kernloom.load(Path(__file__).parents[1] / "examples" / "blocks.yaml")
+    blocks = kernloom.load(EXAMPLES / "blocks.yaml")
 
     def same(
         name: str, formula: Any, shapes: Any, dtype: torch.dtype = torch.bfloat16, note: str = ""
     ) -> Case:
-        label = f"{'f32 ' * (dtype is F32)}{name}{note} {_times(shapes[0])}"
+        label = f"{'f32 ' * (dtype is F32)}{name}{note} {times(shapes[0])}"
         return Case(label, shapes, lambda *arrays: getattr(kl, name)(*arrays), formula, dtype)
 
     def transposed(shape: tuple[int, int], dtype: torch.dtype = torch.bfloat16) -> Case:
-        label = f"{'f32 ' * (dtype is F32)}add transposed {_times(shape)}"
+        label = f"{'f32 ' * (dtype is F32)}add transposed {times(shape)}"
         return Case(
             label, (shape, shape[::-1]), lambda a, b: kl.add(a, b.T), lambda a, b: a + b.T, dtype
         )
@@ -51,7 +31,7 @@ def cases(kl: Any) -> list[Case]:
         name: str, shape: tuple[int, ...], dim: Any, dtype: torch.dtype = torch.bfloat16
     ) -> Case:
         over = {None: "of all", 1: "of rows", 0: "of columns"}.get(dim, f"over {dim}")
-        label = f"{'f32 ' * (dtype is F32)}{name} {over} {_times(shape)}"
+        label = f"{'f32 ' * (dtype is F32)}{name} {over} {times(shape)}"
         formula = partial(getattr(torch, {"max": "amax"}.get(name, name)), dim=dim)
         return Case(
             label, (shape,), lambda x: getattr(kl, name)(x, dim), lambda x: formula(x), dtype
@@ -64,7 +44,7 @@ def cases(kl: Any) -> list[Case]:
             (x * y).sum(1) / ((x * x).sum(1).sqrt() * (y * y).sum(1).sqrt()).clamp(min=1e-8)
         ).to(a.dtype)
 
-    size = _times(LARGE)
+    size = times(LARGE)
     return [
         same("add", torch.add, (LARGE, LARGE)),
         same("add", torch.add, (LARGE, LARGE[1:]), note=" a bias row"),
