@@ -1,0 +1,337 @@
+"""Kernels that only rearrange elements, compared bit by bit."""
+
+from itertools import permutations, product
+
+import numpy as np
+import pytest
+import torch
+
+import kernloom as kl
+from tests.backends import HAS_GPU
+from tests.numerics import NUMPY, assert_same, bf16, small_integers
+
+LAYOUTS = ["dense", "transposed", "strided", "misaligned", "reversed"]
+WIDTHS = ["u8", "bf16", "f32", "f64"]
+PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+def sampled(names, cases, step=2):
+    """Every case on a GPU. On the host each costs a compile: a backend takes one in `step`."""
+    cases = [case if "," in names else (case,) for case in cases]
+    shares = {"cpu": cases[::step], "emulator": cases[step // 2 :: step], "gpu": cases * HAS_GPU}
+    rows = [
+        pytest.param(backend, *case, marks=[pytest.mark.gpu] * (backend == "gpu"))
+        for backend, share in shares.items()
+        for case in share
+    ]
+    return pytest.mark.parametrize(f"backend, {names}", rows, indirect=["backend"])
+
+
+def gpu_and(host):
+    """For a test of many compiles: only one of the host's backends."""
+    gpu = [pytest.param("gpu", marks=pytest.mark.gpu)] * HAS_GPU
+    return pytest.mark.parametrize("backend", [host, *gpu], indirect=True)
+
+
+def laid_out(x, layout):
+    """The same elements in other memory. A GPU's "reversed" is CuPy's: avoid bf16 and f8."""
+    if layout == "dense":
+        view = np.empty(x.shape, x.dtype)
+    elif layout == "transposed":
+        view = np.empty(x.shape, x.dtype, order="F")
+    elif layout == "strided":
+        view = np.ones((*x.shape[:-1], 2 * x.shape[-1] + 1), x.dtype)[..., 1::2]
+    elif layout == "misaligned":
+        view = np.ones(x.size + 1, x.dtype)[1:].reshape(x.shape)
+    else:
+        view = np.flip(np.empty(x.shape, x.dtype))
+    view[...] = x
+    return view
+
+
+def any_bits(shape, dtype="f32", seed=0):
+    """Arbitrary bit patterns. Of floats, some are NaNs with a payload."""
+    dtype, count = NUMPY[dtype], int(np.prod(shape))
+    data = np.random.default_rng(seed).integers(0, 256, count * dtype.itemsize, np.uint8)
+    return (data & 1 if dtype == np.bool_ else data).view(dtype).reshape(shape)
+
+
+def assert_same_bits(result, expected):
+    assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+    bits = f"u{expected.itemsize}"
+    np.testing.assert_array_equal(result.view(bits), expected.view(bits))
+
+
+def assert_refused(kernel, args, kwargs, error, word):
+    with pytest.raises(error, match=rf"(?s)^{kernel}: .*\b{word}") as caught:
+        getattr(kl, kernel)(*args, **kwargs)
+    assert isinstance(caught.value, kl.KernloomError)
+
+
+def check(backend, kernel, expected, x, *args, **kwargs):
+    result = backend.call(kernel, x, *args, **kwargs)
+    assert_same_bits(result, expected)
+    assert result.flags.c_contiguous
+    assert not np.shares_memory(result, x)
+
+
+def concat(backend, arrays, *args, **kwargs):
+    return backend.get(kl.concat([backend.put(array) for array in arrays], *args, **kwargs))
+
+
+def padded(x, pad, mode="constant", value=0):
+    pairs = [(0, 0)] * (x.ndim - len(pad) // 2) + list(zip(pad[-2::-2], pad[::-2], strict=True))
+    extra = {"constant_values": value} if mode == "constant" else {}
+    grown = np.pad(x, np.maximum(pairs, 0), PAD_MODES[mode], **extra)
+    crops = zip(np.maximum(np.negative(pairs), 0), grown.shape, strict=True)
+    return grown[tuple(slice(before, n - after) for (before, after), n in crops)]
+
+
+def unshuffled(x, factor):
+    bits = torch.from_numpy(np.array(x, order="C").view(f"i{x.itemsize}"))
+    return torch.nn.functional.pixel_unshuffle(bits, factor).numpy().view(x.dtype)
+
+
+MOVES = {
+    "contiguous": ((), lambda x: x),
+    "permute": (((2, 0, 3, 1),), lambda x: x.transpose(2, 0, 3, 1)),
+    "transpose": ((), lambda x: x.swapaxes(-2, -1)),
+    "slice": ((3, 1, -2, 3), lambda x: x[..., 1:-2:3]),
+    "pad": (((3, 1, 0, 2), "reflect"), lambda x: padded(x, (3, 1, 0, 2), "reflect")),
+    "repeat_kv": ((3,), lambda x: x.repeat(3, 1)),
+    "pixel_unshuffle": ((2,), lambda x: unshuffled(x, 2)),
+}
+
+
+@sampled("name, dtype", product(MOVES, NUMPY), 52)
+def test_every_dtype_keeps_its_bits(backend, name, dtype):
+    args, reference = MOVES[name]
+    x = any_bits((2, 3, 34, 48), dtype)
+    check(backend, getattr(kl, name), reference(x), x, *args)
+
+
+@sampled("name, layout", product(MOVES, LAYOUTS[1:]), 27)
+def test_any_layout(backend, name, layout):
+    args, reference = MOVES[name]
+    x = any_bits((2, 3, 34, 48))
+    check(backend, getattr(kl, name), reference(x), laid_out(x, layout), *args)
+
+
+@sampled("name", MOVES, 14)
+def test_a_strided_out_is_filled_and_nothing_else(backend, name):
+    args, reference = MOVES[name]
+    x = any_bits((2, 3, 34, 48))
+    moved = reference(x)
+    expected = any_bits((*moved.shape[:-1], moved.shape[-1] + 5), seed=1)
+    canvas = backend.put(expected.copy())
+    out = canvas[..., 2:-3]
+    assert getattr(kl, name)(backend.put(x), *args, out=out) is out
+    expected[..., 2:-3] = moved
+    assert_same_bits(backend.get(canvas), expected)
+
+
+@pytest.mark.parametrize("name", MOVES)
+def test_an_empty_batch(backend, name):
+    args, reference = MOVES[name]
+    shape = [0 if n == 7 else n for n in reference(any_bits((7, 3, 4, 6))).shape]
+    expected = np.zeros(shape, np.float32)
+    check(backend, getattr(kl, name), expected, any_bits((0, 3, 4, 6)), *args)
+
+
+def test_copy_keeps_a_dense_layout(backend):
+    for x in (any_bits((2, 5, 6, 8)), any_bits((2, 5, 6, 8)).transpose(0, 3, 1, 2)):
+        result = backend.call(kl.copy, x)
+        assert_same_bits(result, x)
+        assert result.strides == x.strides
+        assert not np.shares_memory(result, x)
+
+
+@sampled("dtype", ["f16", "bf16", "f8e4m3", "f8e5m2"], 8)
+def test_copy_keeps_every_bit_pattern(backend, dtype):
+    x = np.arange(2**16, dtype=np.uint16).view(NUMPY[dtype])
+    assert_same_bits(backend.call(kl.copy, x), x)
+
+
+@sampled("kernel", ["copy", "contiguous"], 4)
+def test_broadcast_and_0d_inputs(backend, kernel):
+    for x in (np.broadcast_to(any_bits(8), (3, 8)), any_bits(())):
+        check(backend, getattr(kl, kernel), x, x)
+
+
+def test_copy_sees_a_lazy_negation():
+    assert kl.copy(torch.tensor([1 + 2j]).conj().imag).tolist() == [-2]
+
+
+@gpu_and("emulator")
+def test_permute_by_every_order(backend):
+    x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    assert backend.call(kl.permute, x, (1, 2, 0)).ravel()[:4].tolist() == [0, 12, 1, 13]
+    for dims in (*permutations(range(3)), [-1, 0, -2]):
+        check(backend, kl.permute, x.transpose(dims), x, dims)
+    check(backend, kl.transpose, x.swapaxes(0, 2), x, -1, 0)
+    check(backend, kl.transpose, x, x, dim0=1, dim1=1)
+
+
+@sampled(
+    "shape, dims",
+    [
+        ((2,) * 16, (3, 15, 0, 8, 1, 12, 6, 10, 2, 14, 4, 9, 7, 13, 5, 11)),
+        ((70_000, 2, 2), (0, 2, 1)),
+        ((70_000, 3), (1, 0)),
+        ((3, 70_000), (1, 0)),
+        ((2, 40, 33, 35), (0, 2, 3, 1)),
+        ((2, 67, 4, 64), (0, 2, 1, 3)),
+    ],
+    6,
+)
+def test_permute_of_many_or_long_dimensions(backend, shape, dims):
+    x = any_bits(shape)
+    check(backend, kl.permute, x.transpose(dims), x, dims)
+
+
+@sampled("dtype, shape", product(WIDTHS, [(256, 384), (144, 80), (131, 70), (3, 66, 133)]), 22)
+def test_transpose_of_whole_and_partial_tiles(backend, dtype, shape):
+    x = any_bits(shape, dtype)
+    check(backend, kl.transpose, x.swapaxes(-1, -2), x)
+
+
+@gpu_and("emulator")
+def test_out_may_overlap_the_input(backend):
+    x = any_bits((200, 200))
+    square = backend.put(x.copy())
+    kl.transpose(square, out=square)
+    assert_same_bits(backend.get(square), x.T)
+
+    square = backend.put(x.copy())
+    kl.slice(square, 0, step=-1, out=square)
+    assert_same_bits(backend.get(square), x[::-1])
+
+    square = backend.put(x.copy())
+    kl.concat([square[120:], square[:120]], out=square)
+    assert_same_bits(backend.get(square), np.roll(x, 80, 0))
+
+
+@sampled("dim", [0, -1], 4)
+def test_slice_is_pythons(backend, dim):
+    x = any_bits((7, 7))
+    bounds = [None, -(2**40), -8, -7, -2, 0, 3, 6, 7, 2**40]
+    for start, end, step in product(bounds, bounds, [1, 2, 9, -1, -3]):
+        expected = x.take(np.arange(7)[start:end:step], dim)
+        check(backend, kl.slice, expected, x, dim, start, end, step)
+
+
+@sampled("mode", PAD_MODES)
+def test_pad_modes(backend, mode):
+    x = any_bits((3, 5, 9))
+    pads = [(1, 2, 3, 4, 2, 2), (8, 8, 4, 4, 1, 2)]
+    pads += [(2, 3), (0, 0), (1, 0, 0, 4), (0, 0, 0, 0, 2, 1)] * (backend.name == "gpu")
+    pads += {"reflect": [], "circular": [(9, 9, 5, 5, 3, 3)]}.get(mode, [(20, 31, 6, 1, 4, 5)])
+    for pad in pads:
+        check(backend, kl.pad, padded(x, pad, mode), x, pad, mode)
+
+
+def test_the_reference_pads_as_pytorch_does():
+    x = small_integers((3, 5, 9))
+    for mode, pad in [*product(PAD_MODES, [(1, 8, 3, 2)]), ("constant", (-2, 3, 1, -4))]:
+        expected = torch.nn.functional.pad(torch.from_numpy(x), pad, mode).numpy()
+        assert_same(padded(x, pad, mode), expected)
+
+
+@gpu_and("emulator")
+def test_constant_padding_crops_and_fills(backend):
+    x = any_bits((3, 5, 9))
+    for pad in [(-2, 3), (2, -3, -1, -1), (-4, -5), (-9, 2), (1, 1, 1, 1, -1, 2)]:
+        check(backend, kl.pad, padded(x, pad, value=-np.inf), x, pad, value=-np.inf)
+    check(backend, kl.pad, np.full((3, 3), 7, np.float32), any_bits((3, 0)), (1, 2), value=7)
+
+
+@sampled(
+    "dtype, value",
+    [("i64", 2**63 - 1), ("u64", 2**64 - 1), ("f64", 0.1), ("bf16", 3.14), ("bool", True)],
+    10,
+)
+def test_the_padding_value_keeps_its_precision(backend, dtype, value):
+    x = any_bits(9, dtype)
+    fill = np.array([value], x.dtype)
+    check(backend, kl.pad, np.concatenate([fill, x, fill, fill]), x, (1, 2), value=value)
+
+
+@sampled("dtype, dim", product(WIDTHS, [0, 1, -1]), 24)
+def test_concat(backend, dtype, dim):
+    for sizes in ([16, 32], [3, 0, 17, 1], [5], [0, 0]):
+        arrays = [
+            np.moveaxis(any_bits((n, 4, 8), dtype, seed), 0, dim).copy()
+            for seed, n in enumerate(sizes)
+        ]
+        assert_same_bits(concat(backend, arrays, dim), np.concatenate(arrays, dim))
+
+
+def test_concat_of_many_arrays(backend):
+    arrays = [any_bits((1 + seed % 3, 8), seed=seed) for seed in range(300)]
+    result = kl.cat(tuple(map(backend.put, arrays)))
+    assert_same_bits(backend.get(result), np.concatenate(arrays))
+
+
+@gpu_and("cpu")
+def test_concat_of_mixed_layouts(backend):
+    arrays = [laid_out(any_bits((40, 36), seed=i), name) for i, name in enumerate(LAYOUTS[:4])]
+    result = concat(backend, arrays, dim=1)
+    assert_same_bits(result, np.concatenate(arrays, 1))
+    assert result.flags.c_contiguous
+
+
+@sampled("a, b, both", [("f16", "bf16", "f32"), ("u8", "i8", "i16"), ("i64", "f16", "f16")], 6)
+def test_concat_promotes(backend, a, b, both):
+    arrays = [small_integers(40, int).astype(NUMPY[a]), small_integers(24, NUMPY[b], 1)]
+    assert_same(concat(backend, arrays), np.concatenate([x.astype(NUMPY[both]) for x in arrays]))
+
+
+@sampled("shape, repeats", [((2, 3, 5, 64), 4), ((2, 3, 5, 7), 1), ((1, 35_000, 1, 2), 2)], 4)
+def test_repeat_kv_repeats_each_head_in_turn(backend, shape, repeats):
+    x = any_bits(shape, "bf16")
+    check(backend, kl.repeat_kv, x.repeat(repeats, 1), x, repeats)
+
+
+@sampled("shape, factor", [((2, 6, 9), 3), ((2, 2, 3, 8, 4), 4), ((1, 2, 3, 5), 1)], 4)
+def test_pixel_unshuffle(backend, shape, factor):
+    x = any_bits(shape)
+    check(backend, kl.pixel_unshuffle, unshuffled(x, factor), x, downscale_factor=factor)
+
+
+X = np.zeros((2, 3, 4, 6), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "args", "kwargs", "error", "word"),
+    [
+        ("permute", (X, (0, 1, 2)), {}, ValueError, "dims"),
+        ("permute", (X, (0, 1, 2, -2)), {}, ValueError, "dims"),
+        ("permute", (X, (0, 1, 2, 4)), {}, IndexError, "dim"),
+        ("transpose", (X, 0, 4), {}, IndexError, "dim"),
+        ("transpose", (X,), {"out": X.copy()}, ValueError, "out"),
+        ("slice", (X, -5), {}, IndexError, "dim"),
+        ("slice", (X,), {"step": 0}, ValueError, "step"),
+        ("slice", (X, 0, 0.5), {}, TypeError, "start"),
+        ("pad", (X, (1, 2, 3)), {}, ValueError, "pad"),
+        ("pad", (X, (1,) * 10), {}, ValueError, "pad"),
+        ("pad", (X, (-4, -3)), {}, ValueError, "pad"),
+        ("pad", (X, (1, 1), "reflekt"), {}, ValueError, "reflect"),
+        ("pad", (X, (6, 0), "reflect"), {}, ValueError, "pad"),
+        ("pad", (X, (0, 7), "circular"), {}, ValueError, "pad"),
+        ("pad", (X[..., :0], (1, 1), "replicate"), {}, ValueError, ""),
+        ("pad", (X.astype(np.uint8), (1, 1)), {"value": 256}, ValueError, "value"),
+        ("concat", ([],), {}, ValueError, "arrays"),
+        ("concat", ([X, X[..., :5]],), {}, ValueError, "arrays"),
+        ("concat", ([X, X[0]],), {}, ValueError, "arrays"),
+        ("concat", ([X, X], 4), {}, IndexError, "dim"),
+        ("concat", ([X, torch.from_numpy(X)],), {}, TypeError, ""),
+        ("repeat_kv", (X[0], 2), {}, ValueError, "x"),
+        ("repeat_kv", (X, -1), {}, ValueError, "repeats"),
+        ("pixel_unshuffle", (X, 4), {}, ValueError, "downscale_factor"),
+        ("pixel_unshuffle", (X, 0), {}, ValueError, "downscale_factor"),
+        ("pixel_unshuffle", (X[0, 0], 2), {}, ValueError, "x"),
+        ("copy", (X,), {"out": X.astype(bf16)}, (TypeError, ValueError), "out"),
+    ],
+)
+def test_bad_arguments(kernel, args, kwargs, error, word):
+    assert_refused(kernel, args, kwargs, error, word)
