@@ -28,7 +28,6 @@ class Case:
     # For the check: a formula with kernloom's random numbers, or for what codes stand for.
     exact: Callable[..., Any] | None = None
     decoded: Callable[..., tuple[Any, ...]] = lambda *results: results
-    slack: float = 1e-5  # of a typical magnitude
 
     def inputs(self) -> list[Any]:
         return [

@@ -16,7 +16,9 @@ HIDDEN = (32768, 4096)
 def cases(kl: Any) -> list[Case]:
     def softmax(shape: Shape, dim: int = -1, dtype: Any = BF16, floor: float = 0.97) -> Case:
         name = label("softmax" if dim == -1 else f"softmax over {dim} of", shape, dtype)
-        return Case(name, (shape,), lambda x: kl.softmax(x, dim), lambda x: x.softmax(dim), dtype, floor)
+        return Case(
+            name, (shape,), lambda x: kl.softmax(x, dim), lambda x: x.softmax(dim), dtype, floor
+        )
 
     def rms_norm(shape: Shape) -> Case:
         return Case(
@@ -121,7 +123,9 @@ def _training(kl: Any) -> list[Case]:
                 lambda: torch.randn(parameters, device="cuda"),
                 lambda: torch.rand(parameters, device="cuda") + 0.1,
             ),
-            lambda weight, grad, m, v: training.adamw(weight, grad, m, v, step=10, out=(weight, m, v)),
+            lambda weight, grad, m, v: training.adamw(
+                weight, grad, m, v, step=10, out=(weight, m, v)
+            ),
             adamw,
         ),
         Case(
@@ -132,6 +136,9 @@ def _training(kl: Any) -> list[Case]:
             exact=block(our_mask),
         ),
         Case(
-            label("user's rms_norm_fp8", HIDDEN), (HIDDEN, features), training.rms_norm_fp8, rms_norm_fp8
+            label("user's rms_norm_fp8", HIDDEN),
+            (HIDDEN, features),
+            training.rms_norm_fp8,
+            rms_norm_fp8,
         ),
     ]

@@ -38,15 +38,28 @@ def _index_maps(kl: Any) -> list[Case]:
             decoded=lambda values, _: (values,),
         )
 
-    def same(name: str, shapes: Any, ours: Any, formula: Any, floor: float = 0.97, moved: int = 0) -> Case:
+    def same(
+        name: str, shapes: Any, ours: Any, formula: Any, floor: float = 0.97, moved: int = 0
+    ) -> Case:
         return Case(label(name, shapes[0]), shapes, ours, formula, floor=floor, moved=moved)
 
     images = (128, 256, 56, 56)
     return [
         same("rope", (heads, table, table), lambda *arrays: kl.rope(*arrays), halves, 1),
-        same("interleaved rope", (heads, table, table), lambda *arrays: kl.rope(*arrays, interleaved=True), neighbours, 1),
+        same(
+            "interleaved rope",
+            (heads, table, table),
+            lambda *arrays: kl.rope(*arrays, interleaved=True),
+            neighbours,
+            1,
+        ),
         same("transpose", (LARGE,), lambda x: kl.transpose(x), lambda x: x.T.contiguous(), 1),
-        same("to channels-last", (images,), lambda x: kl.permute(x, (0, 2, 3, 1)), lambda x: x.permute(0, 2, 3, 1).contiguous()),
+        same(
+            "to channels-last",
+            (images,),
+            lambda x: kl.permute(x, (0, 2, 3, 1)),
+            lambda x: x.permute(0, 2, 3, 1).contiguous(),
+        ),
         same(
             "embedding of 32768 in",
             ((128256, 4096), indices(128256, 32768)),
@@ -54,8 +67,18 @@ def _index_maps(kl: Any) -> list[Case]:
             lambda table, ids: F.embedding(ids, table),
             moved=4 * 32768 * 4096,
         ),
-        same("gather", (LARGE, indices(8192, 16384, 2048)), lambda x, index: kl.gather(x, 1, index), lambda x, index: x.gather(1, index)),
-        same("concat", ((16384, 4096),) * 2, lambda *arrays: kl.concat(arrays, 1), lambda *arrays: torch.cat(arrays, 1)),
+        same(
+            "gather",
+            (LARGE, indices(8192, 16384, 2048)),
+            lambda x, index: kl.gather(x, 1, index),
+            lambda x, index: x.gather(1, index),
+        ),
+        same(
+            "concat",
+            ((16384, 4096),) * 2,
+            lambda *arrays: kl.concat(arrays, 1),
+            lambda *arrays: torch.cat(arrays, 1),
+        ),
         same("tril", (LARGE,), lambda x: kl.tril(x), torch.tril),
         topk((256, 128256), 50),
         topk((262144, 128), 8),
@@ -121,7 +144,11 @@ def _quantization(kl: Any) -> list[Case]:
     def unpacked(values: Any, scales: Any) -> Any:
         signed = values.view(torch.int8)
         codes = torch.stack([signed << 4 >> 4, signed >> 4], -1).reshape(*scales.shape, 128)
-        return (codes * scales[..., None]).flatten(-2).to(BF16 if scales.dtype is F32 else scales.dtype)
+        return (
+            (codes * scales[..., None])
+            .flatten(-2)
+            .to(BF16 if scales.dtype is F32 else scales.dtype)
+        )
 
     layout = {"format": "q4", "block": 128, "shape": LARGE, "dtype": "bf16"}
     return [

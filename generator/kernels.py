@@ -53,6 +53,9 @@ def check_kernel(
     def report(path: KeyPath, message: str, suggestion: str) -> None:
         document.report(("kernels", name, *path), message, suggestion)
 
+    if not (spec.rule or spec.private) and all(each.per_row for each in spec.inputs.values()):
+        report(("inputs",), "it is empty, or has only inputs per row", "name an array, as in [x]")
+        return None
     before = len(document.problems)
     words = _dtype_words(spec, family_dtypes, report) if family_dtypes else []
     precision = _precision(spec, words, report) if words else {}
@@ -142,9 +145,7 @@ def _check_arguments(
             owners[name] = f"in `{section}`"
 
     optional = [each.optional for each in spec.inputs.values()]
-    if not (spec.rule or spec.private) and all(each.per_row for each in spec.inputs.values()):
-        report(("inputs",), "it is empty, or has only inputs per row", "name an array, as in [x]")
-    elif not spec.rule and (optional != sorted(optional) or optional[:1] == [True]):
+    if not spec.rule and (optional != sorted(optional) or optional[:1] == [True]):
         report(
             ("inputs",), "optional inputs must follow a required one, and come last", "reorder them"
         )

@@ -107,7 +107,7 @@ def _bounds(spec: Bounded) -> tuple[float | str | None, float | str | None] | No
 
 def _derived(body: Body, node: Node) -> Derived:
     if node.op in _KINDS:
-        return Derived(_KINDS[node.op], node.value)  # type: ignore[index]
+        return Derived(_KINDS[node.op], node.value)
     depends = tuple(body.slots_under(node.args[-1:]))
     return Derived("indexed", list(body.inputs).index(node.value), depends)
 

@@ -99,9 +99,9 @@ def _runner(plan: Plan, kind: Kind, gpu: int | None, backend: Backend) -> Runner
     def run(inputs: Sequence[Any], values: list[Any]) -> None:
         if mailbox[0]:
             backend.raise_alarm(current_stream())
-        for position, fit, others in fitters:
+        for position, fit, other in fitters:
             number = values[position]
-            values[position] = fit(number, values[others[0]]) if others else fit(number)
+            values[position] = fit(number) if other is None else fit(number, values[other])
         held = []
         for allocate in workspaces:
             workspace, address = allocate(inputs)

@@ -85,6 +85,7 @@ SIGNED = {n: DType(f"i{8 * n}", f"int{8 * n}", Category.INTEGER, n) for n in (1,
 UNSIGNED = {n: DType(f"u{8 * n}", f"uint{8 * n}", Category.INTEGER, n) for n in (1, 2, 4, 8)}
 BOOL = DType("bool", "bool", Category.BOOL, 1)
 I64 = SIGNED[8]
+U64_INDEX = DType("u64_index", "uint64", Category.INTEGER, 8)  # saturates when read as i64
 
 DTYPES = {
     dtype.name: dtype

@@ -13,9 +13,9 @@ from kernloom.runtime.binding import plan_around_overlap, plan_call
 from kernloom.runtime.device import Device
 from kernloom.runtime.dtypes import DTYPES, F32, Category, DType
 from kernloom.runtime.errors import ArgumentTypeError
-from kernloom.runtime.layout import View, dense_view
+from kernloom.runtime.layout import dense_view
 from kernloom.runtime.overlap import OverlapCheck
-from kernloom.runtime.plan import Argument, Number, Plan, Request
+from kernloom.runtime.plan import Argument, Launch, Number, Plan, Request, Shifted
 from kernloom.runtime.records import Case, Record
 
 _DEFAULT_SHAPE = (4096, 4096)
@@ -89,8 +89,9 @@ def explain(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explana
         if request.outs and OverlapCheck(request.inputs, plan).needs_temporary(addresses):
             plan = plan_around_overlap(record, request)
 
-    read = [each for position, each in enumerate(request.inputs) if position in plan.positions]
-    arrays = [view for view in (*read, *plan.results) if isinstance(view, View)]
+    plan = plan._replace(
+        launches=tuple(each for each in plan.launches if not _is_skipped(each, addresses))
+    )
     blocks, threads = (
         (plan.launches[0].blocks, plan.launches[0].threads) if plan.launches else (0, 0)
     )
@@ -101,11 +102,22 @@ def explain(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explana
         grid=(blocks, 1, 1),
         block=(threads, 1, 1),
         launches=len(plan.launches),
-        bytes=sum(view.stored_size * view.dtype.size for view in arrays),
+        bytes=sum(launch.traffic for launch in plan.launches),
         workspace_bytes=sum(plan.workspaces),
         flops=plan.flops,
         source="\n".join(launch.program.source for launch in plan.launches),
     )
+
+
+def _is_skipped(launch: Launch, addresses: list[Any]) -> bool:
+    """Whether it would copy part of an `out` onto itself."""
+    if not launch.is_plain_copy:
+        return False
+    places = [slot if isinstance(slot, Shifted) else (slot, 0) for slot in launch.slots]
+    known = [
+        addresses[n] + shift for n, shift in places if isinstance(n, int) and n < len(addresses)
+    ]
+    return len(known) == 2 and known[0] == known[1]
 
 
 def example_plans(kernel: Callable[..., Any], dtype: DType, device: Device) -> list[Plan]:

@@ -41,7 +41,9 @@ def hashable_settings(record: Record, settings: Sequence[Any]) -> tuple[Any, ...
 def as_outs(record: Record, out: Any) -> tuple[Any, ...]:
     if out is None:
         return ()
-    outs = tuple(out) if isinstance(out, tuple | list) else getattr(out, "_arrays", (out,))
+    outs = (
+        tuple(out) if isinstance(out, tuple | list) else getattr(out, "_codes_and_scales", (out,))
+    )
     if len(outs) != (count := record.result_count):
         raise ArgumentTypeError(
             f"out must be {'an array' if count == 1 else f'a tuple of {count} arrays'}"
@@ -51,7 +53,7 @@ def as_outs(record: Record, out: Any) -> tuple[Any, ...]:
 
 def arrays_of(bundle: Any, kernel: str, name: str, is_quantized: bool) -> Sequence[Any]:
     """The arrays in a Quantized, or in a list."""
-    arrays = getattr(bundle, "_arrays", None) if is_quantized else bundle
+    arrays = getattr(bundle, "_codes_and_scales", None) if is_quantized else bundle
     if not isinstance(arrays, tuple | list):
         expected = "a kl.Quantized" if is_quantized else "a list or tuple of arrays"
         raise ArgumentTypeError(f"{kernel}: {name} must be {expected}, not {type(bundle).__name__}")

@@ -92,7 +92,7 @@ class Kernel:
         for out, stand_in in zip(outs, stand_ins, strict=True):
             if stand_in is not out and (kind := kind_of(out)):
                 kind.write_back(out, stand_in)
-        if not outs or hasattr(result, "_arrays"):
+        if not outs or hasattr(result, "_codes_and_scales"):
             return result
         return outs[0] if len(outs) == 1 else outs
 

@@ -108,6 +108,7 @@ class Launch(NamedTuple):
     slot_format: str  # for `struct`
     geometry: bytes
     elements: int  # how much work it is
+    traffic: int = 0  # its part of the bytes that the call cannot avoid moving
     cluster: int = 1
     is_plain_copy: bool = False  # between equal strides, so needless if the addresses are equal too
 
@@ -123,11 +124,11 @@ class Launch(NamedTuple):
 
 
 class Fitter(NamedTuple):
-    """Checks a number, or brings it into its slot's range. It may look at `others` for that."""
+    """Checks a number, or brings it into its slot's range. `fit` may take one `other` too."""
 
     position: int
     fit: Callable[..., Any]
-    others: tuple[int, ...] = ()
+    other: int | None = None
 
 
 class Plan(NamedTuple):

@@ -35,7 +35,7 @@ class Layout(NamedTuple):
             sizes = integers("block", block, 1)
             if not 1 <= len(sizes) <= min(len(shape), MAX_BLOCK_RANK):
                 raise ArgumentValueError(
-                    f"block {block} must cover 1 to {MAX_BLOCK_RANK} last dimensions of the shape {shape}"
+                    f"block {block} must cover 1 to {MAX_BLOCK_RANK} last dimensions of {shape}"
                 )
             block = sizes if isinstance(block, tuple | list) else sizes[0]
         if not (dtype := named_dtype("dtype", dtype)).is_float:
@@ -74,8 +74,8 @@ class Layout(NamedTuple):
                 )
             if tuple(array.shape) != shape:
                 raise ArgumentValueError(
-                    f"{name} must have shape {shape} for format '{self.format}', block {self.block} "
-                    f"and shape {self.shape}, but has {tuple(array.shape)}"
+                    f"{name} must have shape {shape} for format '{self.format}', "
+                    f"block {self.block} and shape {self.shape}, but has {tuple(array.shape)}"
                 )
 
 
@@ -98,7 +98,7 @@ class Quantized:
         vars(self).update(layout._asdict())
 
     @property
-    def _arrays(self) -> tuple[Any, Any]:
+    def _codes_and_scales(self) -> tuple[Any, Any]:
         return self.values, self.scales
 
     @property

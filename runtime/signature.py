@@ -15,6 +15,7 @@ from kernloom.runtime.dtypes import (
     F32,
     F64,
     I64,
+    U64_INDEX,
     UNSIGNED,
     Category,
     DType,
@@ -71,7 +72,7 @@ def promoted_dtype(record: Record, request: Request) -> DType:
     for other in lesser:
         if other.category > dtype.category:
             dtype = promote(dtype, other)
-    return offered(record, ", ".join(names) or "dtype", request.dtype or dtype)
+    return offered(record, ", ".join(dict.fromkeys(names)) or "dtype", request.dtype or dtype)
 
 
 def offered(record: Record, name: str, dtype: DType) -> DType:
@@ -120,7 +121,10 @@ def resolve(
         expected = spec.type.resolve(variables) if spec.type else variables["T"]
         if isinstance(argument, View):
             _check_array(spec, argument, expected)
-            elements.append(expected if moves_bits and not spec.type else argument.dtype)
+            if expected is I64 and spec.is_loose and argument.dtype is UNSIGNED[8]:
+                elements.append(U64_INDEX)
+            else:
+                elements.append(expected if moves_bits and not spec.type else argument.dtype)
             continue
         elements.append(expected.compute)
         if argument is not None:
@@ -237,7 +241,7 @@ def _bound_checks(record: Record, request: Request, position: int) -> Iterator[F
         if not isinstance(bound, str | None):
             yield Fitter(position, partial(check, bound=bound))
         elif bound and isinstance(request.inputs[names.index(bound)], Number):
-            yield Fitter(position, check, (names.index(bound),))
+            yield Fitter(position, check, names.index(bound))
 
 
 def _check_bound(

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 import torch
 
+import kernloom as kl
+
 ROOT = Path(__file__).parents[1]
 HAS_GPU = torch.cuda.is_available()
 
@@ -103,3 +105,9 @@ def output_of(process):
 
 def run_python(script, cwd=None, **environment):
     return output_of(start_python(script, cwd, **environment))
+
+
+def assert_refused(kernel, args, kwargs, error, word):
+    with pytest.raises(error, match=rf"(?s)^{kernel}: .*\b{word}") as caught:
+        getattr(kl, kernel)(*args, **kwargs)
+    assert isinstance(caught.value, kl.KernloomError)

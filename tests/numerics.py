@@ -121,3 +121,32 @@ def sample_inputs(dtype, arity):
 def small_integers(shape, dtype=np.float32, seed=0):
     """Data whose sums are exact in any order, so a misplaced element cannot hide in rounding."""
     return np.random.default_rng(seed).integers(-8, 9, shape).astype(dtype)
+
+
+def any_bits(shape, dtype="f32", seed=0):
+    """Arbitrary bit patterns. Of floats, some are NaNs with a payload."""
+    dtype, count = NUMPY[dtype], int(np.prod(shape))
+    data = np.random.default_rng(seed).integers(0, 256, count * dtype.itemsize, np.uint8)
+    return (data & 1 if dtype == np.bool_ else data).view(dtype).reshape(shape)
+
+
+def assert_same_bits(result, expected):
+    assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+    bits = f"u{expected.itemsize}"
+    np.testing.assert_array_equal(result.view(bits), expected.view(bits))
+
+
+ULPS = 16
+
+
+def gaussian(shape, dtype="f32", seed=0, mean=0, std=1):
+    return np.random.default_rng(seed).normal(mean, std, shape).astype(NUMPY[dtype])
+
+
+def computing(dtype):
+    return np.finfo(np.float64 if dtype == np.float64 else np.float32)
+
+
+def unit(dtype):
+    """The error allowed before rounding to `dtype`, relative to the size of the terms."""
+    return ULPS * float(computing(dtype).eps) if dtype.itemsize >= 4 else 1e-4

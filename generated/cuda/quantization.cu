@@ -71,7 +71,7 @@ struct quantize_body {
     const f32 x_5 = maximum(t_13, t_14 - f32(bool(full_range)));
     const f32 x_6 = minimum(x_5, most);
     const u8 t_16 = where(format == 3 /* fp4 */, cast<u8>(t_15), cast<u8>(cast<i32>(round_even(x_6))));
-    return tuple(where(format == 4 /* f8e4m3 */, to_bits<f8e4m3>(t_13), where(format == 5 /* f8e5m2 */, to_bits<f8e5m2>(x_4), t_16)), cast<stored>(where(scale_dtype == 4 /* e8m0 */, f32(t_9), t_10)));
+    return tuple(where(format == 4 /* f8e4m3 */, to_bits<f8e4m3>(t_13), where(format == 5 /* f8e5m2 */, to_bits<f8e5m2>(x_4), t_16)), where(scale_dtype == 4 /* e8m0 */, f32(t_9), t_10));
   }
 };
 

@@ -96,7 +96,7 @@ struct softmax_lse_body {
     const T e = M::exp(x - max);
     const T1 sum = fold::folded<0, 1>(row);
     const T1 logsumexp = fold::folded<0, 2>(row);
-    return tuple(T2(e) * T2(T1(1) / sum), cast<f32>(logsumexp));
+    return tuple(T2(e) * T2(T1(1) / sum), logsumexp);
   }
 };
 

@@ -32,7 +32,9 @@ try typedef typeid typename typeof union unsigned using virtual void volatile wc
 xor_eq
 """
 _MACROS = "assert errno i386 linux offsetof stderr stdin stdout unix va_arg va_copy va_end va_start"
-_PRINTED = "apply arguments b8 cast finish fold infinity key normal_quantile not_a_number row terms tuple where"
+_PRINTED = """
+apply arguments b8 cast finish fold infinity key normal_quantile not_a_number row terms tuple where
+"""
 _RESERVED = {
     *f"{_KEYWORDS} {_MACROS} {_PRINTED}".split(),
     *(primitive.function for primitive in (*OPERATORS.values(), *FUNCTIONS.values())),
@@ -124,10 +126,11 @@ class _Printer:
             *(("bool", flag) for flag in self._presence.values()),
         ]
         body, keys = self._body, self._keys()
+        # The store rounds to the result's dtype, which makes a last cast redundant. A reduction
+        # may be asked for another dtype, and the top pattern ranks by the rounded value.
+        stored = (Op.CAST, Op.SCATTER) if self._kernel.pattern in ("map", "row") else ()
+        results = [node.args[0] if node.op in stored else node for node in body.results]
         if not self._passes:
-            # The store rounds to the result's dtype, which makes a last cast redundant.
-            stored = (Op.CAST, Op.SCATTER) if self._kernel.pattern == "map" else ()
-            results = [node.args[0] if node.op in stored else node for node in body.results]
             apply = self._function("apply", (), [*results, *body.assertions])
             return Functor(parameters, self._aliases, (), [*keys, apply])
         functions = [
@@ -136,14 +139,14 @@ class _Printer:
             )
             for number, folds in enumerate(self._passes)
         ]
-        functions.append(self._function("finish", ("const Row& row",), self._body.results))
+        functions.append(self._function("finish", ("const Row& row",), results))
         passes = [
             f"fold::Together<{', '.join(map(self._monoid, folds))}>" for folds in self._passes
         ]
         return Functor(parameters, self._aliases, passes, [*keys, *functions])
 
     def _keys(self) -> list[Function]:
-        """What the schedule must know to fetch a derived operand, or to place a scattered result."""
+        """What a schedule needs to fetch a derived operand, or to place a scattered result."""
         roots = [node.args for node in self._body.operands]
         roots += [node.args[1:] * (node.op is Op.SCATTER) for node in self._body.results]
         return [

@@ -77,7 +77,7 @@ class Body:
 
     @property
     def only_moves(self) -> bool:
-        """Whether values of T are only read, selected and written. Zero has the same bits in all."""
+        """Whether values of T are only read, selected and written. Zero is zero in any dtype."""
         movers = (Op.INPUT, Op.LOOKUP, Op.SCATTER, WHERE)
         own = {node for node in self.nodes if "T" in node.type.bases}
         return bool(own) and all(

@@ -9,6 +9,7 @@ template <class D>
 KL_FN Compute<D> widen(D stored) {
   if constexpr (IS_MINIFLOAT<D>) return Codec<D>::decode(stored);
   else if constexpr (IS_SAME<D, b8>) return stored.bits != 0;
+  else if constexpr (IS_SAME<D, u64_index>) return i64(stored.bits) < 0 ? HIGHEST<i64> : i64(stored.bits);
   else return stored;
 }
 

@@ -6,14 +6,18 @@
 namespace kl {
 
 // Philox4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3").
+// A path that is seldom taken leaves the rounds in a loop, which compiles much sooner.
+template <bool UNROLLED = true>
 KL_FN Vec<u32, 4> philox(u64 block, u32 stream, u64 seed) {
   u32 a = u32(block), b = u32(block >> 32), c = stream, d = 0, key0 = u32(seed), key1 = u32(seed >> 32);
-  KL_UNROLL for (int round = 0; round < 10; ++round) {
-    const u64 first = u64(a) * 0xd2511f53u, second = u64(c) * 0xcd9e8d57u;
+  const auto round = [&]() KL_LAMBDA {
+    const u64 first = mul_wide(a, 0xd2511f53), second = mul_wide(c, 0xcd9e8d57);
     a = u32(second >> 32) ^ b ^ key0, b = u32(second);
     c = u32(first >> 32) ^ d ^ key1, d = u32(first);
     key0 += 0x9e3779b9u, key1 += 0xbb67ae85u;
-  }
+  };
+  if constexpr (UNROLLED) KL_UNROLL for (int i = 0; i < 10; ++i) round();
+  else KL_ROLLED for (int i = 0; i < 10; ++i) round();
   return {{a, b, c, d}};
 }
 
@@ -30,7 +34,7 @@ struct Drawn {
         const Vec<u32, 4> drawn = philox((first + 4 * block) / 4, STREAM, seed);
         KL_UNROLL for (int j = 0; j < 4; ++j) words.at[4 * block + j] = drawn.at[j];
       }
-      if (first % 4 != 0) shift_in(words, philox((first + N) / 4, STREAM, seed), first % 4);
+      if (first % 4 != 0) shift_in(words, philox<false>((first + N) / 4, STREAM, seed), first % 4);
     } else {
       KL_LANES for (int j = 0; j < N; ++j) {
         const u64 position = first + u64(j * stride);
@@ -43,23 +47,23 @@ struct Drawn {
  private:
   // Drops the first words, and appends as many. A run-time subscript would move them out of registers.
   template <int N>
-  static KL_FN void shift_in(Vec<u32, N>& words, const Vec<u32, 4>& next, int count) {
-    KL_UNROLL for (int step = 0; step < 3; ++step) {
-      if (step == count) return;
-      KL_STEPS for (int j = 0; j < N; ++j) words.at[j] = j + 1 < N ? words.at[j + 1] : next.at[step];
+  static KL_FN void shift_in(Vec<u32, N>& words, Vec<u32, 4> next, int count) {
+    KL_ROLLED for (; count > 0; --count) {
+      KL_STEPS for (int j = 0; j < N; ++j) words.at[j] = j + 1 < N ? words.at[j + 1] : next.at[0];
+      next = {{next.at[1], next.at[2]}};
     }
   }
 };
 
 // The standard normal quantile of (word + 1/2) / 2^32: finite for every word, and within 6.34.
-// With p the nearer tail, it is (1 - 2p) times a minimax fit, good to 1.1e-7, in -log2(4p(1 - p)).
+// With x = 1 - 2p for the nearer tail p, it is x times a minimax fit, good to 1.1e-7, in -log2(1 - x^2).
 KL_FN f32 normal_quantile(u32 word) {
-  const u32 tail = i32(word) < 0 ? ~word : word;
-  const f32 p = multiply_add(f32(i32(tail)), 0x1p-32f, 0x1p-33f);
-  const f32 w = -approximate_log2(p * multiply_add(p, -4, 4));
-  const f32 above = polynomial(w, 1.25331428f, 0.313573163f, 0.0431585349f, 3.95459386e-3f, 2.30693777e-4f, 4.68628149e-6f);
+  const f32 tails = multiply_add(f32(i32(word) ^ i32(word) >> 31), 0x1p-31f, 0x1p-32f), x = 1 - tails;
+  const f32 w = -approximate_log2_of_normal(multiply_add(tails, x, tails));
+  const f32 above = polynomial(w, 1.25331428f, 0.313573163f, 0.0431585349f, 3.95459386e-3f, 2.30693777e-4f,
+                               4.68628149e-6f);
   const f32 below = polynomial(w, 1, 0.0687315948f, 0.0156966553f, 7.592059e-4f, 3.91923752e-5f, 1.61353315e-7f);
-  return multiply_add(f32(i32(word ^ 0x80000000u)), 0x1p-31f, 0x1p-32f) * above * approximate_reciprocal(below);
+  return copysign(x, bit_cast<f32>(~word)) * above * approximate_reciprocal(below);
 }
 
 }  // namespace kl

@@ -33,6 +33,9 @@ struct f8e5m2 : Minifloat<u8, 5, 2> {};
 // A stored bool. Any byte but 0 is true, which C++ does not promise for `bool`.
 struct b8 { u8 bits; };
 
+// A stored u64 that is read as an index or a length: too large for i64, it must not turn negative.
+struct u64_index { u64 bits; };
+
 // A byte of unsigned codes, the first in the lowest bits. Offsets into an array of them count codes.
 template <int BITS> struct Packed { u8 bits; };
 template <class T> constexpr int PACKING = 1;
@@ -57,7 +60,11 @@ template <int BYTES> using Signed = If<BYTES == 1, i8, If<BYTES == 2, i16, If<BY
 template <int BYTES> using Unsigned = If<BYTES == 1, u8, If<BYTES == 2, u16, If<BYTES == 4, u32, u64>>>;
 
 // The type that arithmetic on a stored D is done in.
-template <class D> using Compute = If<IS_MINIFLOAT<D>, f32, If<IS_SAME<D, b8>, bool, If<(PACKING<D> > 1), u8, D>>>;
+template <class D> struct Computed { using Type = If<IS_MINIFLOAT<D>, f32, D>; };
+template <> struct Computed<b8> { using Type = bool; };
+template <> struct Computed<u64_index> { using Type = i64; };
+template <int BITS> struct Computed<Packed<BITS>> { using Type = u8; };
+template <class D> using Compute = typename Computed<D>::Type;
 
 // T, lifted to a float or to at least an integer.
 template <class T> using Real = If<IS_FLOAT<T>, T, f32>;

@@ -153,7 +153,12 @@ def _derived(
         strides = _row_major(shape, range(len(shape)))
         return Operand(UNSIGNED[4], None, strides, Constant(0), f"Drawn<{value}>")
     if value is not None and not -len(shape) <= value < len(shape):
-        raise DimensionError(f"the kernel uses dimension {value}, but the shape is {shape}")
+        given = zip(record.inputs, request.inputs, strict=True)
+        names = [spec.name for spec, each in given if isinstance(each, View) and not spec.is_param]
+        raise DimensionError(
+            f"{' or '.join(names) or 'shape'} must have at least "
+            f"{max(-value, value + 1)} dimensions, but the shape is {shape}"
+        )
     if kind == "size":
         return stored(I64, Number(Category.INTEGER), shape, Constant(shape[value or 0]))
     dims = inputs.dims if value is None else [value % len(shape)]

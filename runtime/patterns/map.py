@@ -33,6 +33,7 @@ from kernloom.runtime.patterns.operands import (
     result_view,
     slots_of,
     stored,
+    traffic,
 )
 from kernloom.runtime.plan import Launch, Plan, Program, Request, Slot
 from kernloom.runtime.records import Record
@@ -195,6 +196,7 @@ def _launch(
         *slots_of(operands),
         Geometry(bits).dimensions(space).indices(count).divisors(*tiles).pack(),
         count,
+        traffic(operands, space),
     )
 
 
@@ -273,7 +275,14 @@ def _linear_shape(
 ) -> tuple[int, int]:
     """Threads, and the vectors that each takes."""
     moved = sum(vector * width // op.packing for op, width in zip(operands, widths, strict=True))
-    return _THREADS, min(power_of_two_above(ceil_div(_THREAD_BYTES, max(moved, 1))), 8)
+    unroll = power_of_two_above(ceil_div(_THREAD_BYTES, max(moved, 1)))
+    if any(operand.source.startswith("Drawn") for operand in operands):
+        return _THREADS // 4, max(
+            min(16 // vector, 4), 1
+        )  # they share the work on the generator's keys
+    if any(operands[slot].size for operand in operands for slot in operand.depends):
+        unroll *= 2  # a thread waits for its index first
+    return _THREADS, min(unroll, 8)
 
 
 def _tile_shape(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Sequence
+from math import prod
 from typing import NamedTuple
 
 from kernloom.runtime.device import VECTOR_BYTES, Device
@@ -123,6 +124,19 @@ def checked_blocks(blocks: int, variant: str) -> int:
             f"variant '{variant}' would need {blocks} blocks; a launch has at most {_MAX_BLOCKS}"
         )
     return blocks
+
+
+def traffic(operands: Sequence[Operand], *spaces: Dimensions) -> int:
+    """The bytes that move if each element that is needed moves once."""
+    extents = [n for space in spaces for n in space.extents]
+    strides = [sum(each, ()) for each in zip(*(space.strides for space in spaces), strict=True)]
+    total = 0
+    for slot, operand in enumerate(operands):
+        if isinstance(array := operand.argument, View):
+            steps = zip(*(strides[each] for each in (slot, *operand.depends)), strict=True)
+            count = prod(n for n, step in zip(extents, steps, strict=True) if any(step))
+            total += min(count, array.stored_size) * array.dtype.size // array.packing
+    return total
 
 
 def index_bits(*spaces: Dimensions) -> int:

@@ -23,6 +23,7 @@ from kernloom.runtime.patterns.operands import (
     result_view,
     slots_of,
     stored,
+    traffic,
 )
 from kernloom.runtime.patterns.reduce_rows import Rows, accesses, vectorised
 from kernloom.runtime.patterns.reduce_teams import Team
@@ -230,5 +231,6 @@ def _launch(
         *slots_of(rows.operands, states, carried),
         geometry.pack(),
         count * (team.splits if phase == "merge" else length),
+        traffic(rows.operands, rows.kept, rows.folded) * (number == 0 and phase != "merge"),
         team.cluster,
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kernloom.runtime.device import SHARED_BYTES, Device
@@ -17,8 +17,10 @@ _HOLDING = VARIANTS[:4]
 
 _THREADS = 256
 _MAX_THREADS = 512  # more would leave each too few registers
+_CLUSTER_THREADS = 320  # in one of a cluster's blocks, while the cluster can grow instead
 _HAND_BYTES, _MAX_HAND_BYTES = 64, 128  # that a thread holds
 _MAX_UNROLL = 32
+_ACROSS_DEPTH = 8
 
 
 class Choice(NamedTuple):
@@ -31,15 +33,11 @@ def choose(rows: Rows, variants: Sequence[str], device: Device) -> Choice:
     """The best of `variants` that can run these rows."""
     if device.is_fast_cpu:
         return _streaming(rows, VARIANTS, device)
-    gains_from_holding = rows.carries or rows.folds.repeats
     can_stream = any(variant not in _HOLDING for variant in variants)
-    if gains_from_holding or not can_stream:
+    if rows.carries or rows.folds.repeats or not can_stream:
         best = _HOLDING.index(_best_holding(rows, device))
-        allowed = [variant for variant in _HOLDING if variant in variants]
-        for variant in sorted(
-            allowed, key=lambda variant: abs(_HOLDING.index(variant) - best - 0.1)
-        ):
-            if choice := _holding(rows, variant, device):
+        for variant in (*_HOLDING[best:], *reversed(_HOLDING[:best])):
+            if variant in variants and (choice := _holding(rows, variant, device)):
                 return choice
     if not can_stream:
         raise ArgumentValueError(
@@ -67,72 +65,75 @@ def _depth(rows: Rows, hand_bytes: int) -> int:
 def _best_holding(rows: Rows, device: Device) -> str:
     length = rows.work.length
     if rows.across:
-        return (
-            "per_unit" if length <= _MAX_UNROLL else "per_cube" if length <= 512 else "per_cluster"
-        )
-    lanes = ceil_div(length, _depth(rows, _HAND_BYTES))
-    if length == 1:
-        return "per_unit"
-    return (
-        "per_plane"
-        if lanes <= device.warp
-        else "per_cube"
-        if lanes <= _MAX_THREADS
-        else "per_cluster"
-    )
+        most = {"per_unit": _MAX_UNROLL, "per_cube": device.warp * _ACROSS_DEPTH}
+    else:
+        depth = _depth(rows, _HAND_BYTES)
+        most = {"per_unit": 1, "per_plane": device.warp * depth, "per_cube": _MAX_THREADS * depth}
+    return next((variant for variant in most if length <= most[variant]), "per_cluster")
 
 
 def _holding(rows: Rows, variant: str, device: Device) -> Choice | None:
     if variant == "per_cluster" and (device.cluster == 1 or rows.folds.repeats):
         return None
-    if rows.across and variant == "per_plane":
-        return None
     if not rows.held or rows.fewest_vectors < 1:
         return None
-    rows, team = _across(rows, variant, device) if rows.across else _along(rows, variant, device)
-    team = team._replace(unroll=ceil_div(rows.work.length, team.lanes * team.cluster), holds=True)
-    fits = team.unroll <= min(_depth(rows, _MAX_HAND_BYTES), _MAX_UNROLL)
-    return (
-        Choice(variant, rows, team) if fits and _shared_bytes(rows, team) <= SHARED_BYTES else None
+    candidates = (
+        _across(rows, variant, device) if rows.across else [(rows, _along(rows, variant, device))]
     )
+    for each, team in candidates:
+        unroll = ceil_div(each.work.length, team.lanes * team.cluster)
+        if unroll <= _depth(each, _MAX_HAND_BYTES) and _shared_bytes(each, team) <= SHARED_BYTES:
+            return Choice(variant, each, team._replace(unroll=unroll, holds=True))
+    return None
 
 
-def _along(rows: Rows, variant: str, device: Device) -> tuple[Rows, Team]:
-    length = rows.work.length
-    lanes = ceil_div(length, _depth(rows, _HAND_BYTES))
+def _along(rows: Rows, variant: str, device: Device) -> Team:
+    """The team's unroll is left open."""
+    work = rows.work
+    lanes = ceil_div(work.length, _depth(rows, _HAND_BYTES))
     if variant == "per_unit":
-        return rows, Team(_THREADS, 1, 1, 0)
+        return Team(_THREADS, 1, 1, 0)
     if variant == "per_plane":
         # Neighbouring lanes fill whole sectors before any takes a second vector.
-        lanes = max(power_of_two_above(lanes), min(power_of_two_below(length), 4), 2)
-        return rows, Team(_THREADS, min(lanes, device.warp), 1, 0)
+        lanes = max(power_of_two_above(lanes), min(power_of_two_below(work.length), 4), 2)
+        return Team(_THREADS, min(lanes, device.warp), 1, 0)
+
     cluster = 1
     if variant == "per_cluster":
-        cluster = max(2, min(power_of_two_above(ceil_div(lanes, _THREADS)), device.cluster))
-    warps = max(ceil_div(lanes, cluster * device.warp), 2)
-    lanes = min(warps * device.warp, _MAX_THREADS)
+        # Full hands make for fewer parts to exchange, unless multiprocessors would be left idle.
+        if work.rows * lanes > 2 * _CLUSTER_THREADS * device.multiprocessors:
+            lanes = ceil_div(work.length, _depth(rows, _MAX_HAND_BYTES))
+        cluster = max(2, min(power_of_two_above(ceil_div(lanes, _CLUSTER_THREADS)), device.cluster))
+    lanes = min(max(ceil_div(lanes, cluster * device.warp), 2) * device.warp, _MAX_THREADS)
     teams = max(_THREADS // lanes, 1) if cluster == 1 else 1
-    return rows, Team(lanes * teams, lanes, 1, 0, cluster=cluster)
+    return Team(lanes * teams, lanes, 1, 0, cluster=cluster)
 
 
-def _across(rows: Rows, variant: str, device: Device) -> tuple[Rows, Team]:
-    length = rows.work.length
-
-    def narrowed(vector: int) -> Rows:
-        return rows._replace(vector=max(min(rows.vector, vector), rows.least_vector))
-
+def _across(rows: Rows, variant: str, device: Device) -> Iterator[tuple[Rows, Team]]:
+    """Ever narrower vectors, which need fewer registers and less shared memory."""
+    length, vector = rows.work.length, rows.vector
     if variant == "per_unit":
-        element_bytes = rows.work.vector_bytes // rows.vector
-        rows = narrowed(power_of_two_below(_HAND_BYTES // (length * element_bytes)))
-        return rows, Team(_THREADS, 1, 1, 0)
-    rows = narrowed(4)
-    lanes = power_of_two_above(ceil_div(length, _depth(rows, _HAND_BYTES)))
-    columns = min(power_of_two_above(rows.work.rows), 16)
-    cluster = 1
-    if variant == "per_cluster":
-        cluster = max(2, min(lanes * columns // _MAX_THREADS, device.cluster))
-    lanes = max(min(lanes // cluster, _MAX_THREADS // columns), rows.vector, 128 // columns)
-    return rows, Team(lanes * columns, lanes, columns, 0, cluster=cluster)
+        vector = min(
+            vector, power_of_two_below(_HAND_BYTES * vector // (length * rows.work.vector_bytes))
+        )
+        yield rows._replace(vector=max(vector, rows.least_vector)), Team(_THREADS, 1, 1, 0)
+        return
+    while variant != "per_plane" and vector >= rows.least_vector:
+        narrowed = rows._replace(vector=vector)
+        depth = min(_ACROSS_DEPTH, power_of_two_below(_depth(narrowed, _MAX_HAND_BYTES)))
+        lanes, cluster = power_of_two_above(ceil_div(length, depth)), 1
+        columns = min(power_of_two_above(narrowed.work.rows), 8)
+        if variant == "per_cluster":
+            cluster = max(2, min(lanes // device.warp, 8), lanes * columns // _MAX_THREADS)
+            cluster = min(cluster, device.cluster)
+        lanes = max(min(lanes // cluster, _MAX_THREADS // columns), vector)
+        columns = max(columns, min(power_of_two_above(narrowed.work.rows), 128 // lanes))
+        lanes = max(lanes, device.warp // columns)
+        # Narrower segments would waste more of what DRAM delivers than reading the row again.
+        if lanes * cluster * 2 * depth < length:
+            return
+        yield narrowed, Team(lanes * columns, lanes, columns, 0, cluster=cluster)
+        vector //= 2
 
 
 def _shared_bytes(rows: Rows, team: Team) -> int:

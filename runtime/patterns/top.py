@@ -20,6 +20,7 @@ from kernloom.runtime.patterns.operands import (
     result_view,
     slots_of,
     stored,
+    traffic,
 )
 from kernloom.runtime.plan import Launch, Plan, Program, Request
 from kernloom.runtime.records import Record
@@ -111,6 +112,7 @@ def plan(record: Record, request: Request) -> Plan:
                 *slots_of(operands, source if number else first, first if spare else target),
                 geometry.pack(),
                 kept.size * stage.length,
+                traffic(operands, kept, along) * (number == 0),
             )
         )
     sizes = [kept.size * stage.lists * stage.keys * key_bytes for stage in stages]

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Rule(NamedTuple):
@@ -19,6 +19,12 @@ class Rule(NamedTuple):
     results: int | None  # that the caller gets, if not as many as the body has
     returns: str  # what they come in, if not by themselves
     is_transparent: bool  # the body alone means the same, so other bodies may call it
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """Those after the call. `inspect` would take longer to import than a plan to make."""
+        code = self.arrange.__code__
+        return code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
 
 
 def rule(
@@ -29,6 +35,11 @@ def rule(
     is_transparent: bool = False,
 ) -> Callable[[Callable[..., None]], Rule]:
     return lambda arrange: Rule(arrange, tuple(supplies.split()), results, returns, is_transparent)
+
+
+def default(number: float) -> Any:
+    """The wrapper's default for an array or number. The rule gets it as a Scalar."""
+    return number
 
 
 @cache

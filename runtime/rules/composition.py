@@ -2,38 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 from kernloom.runtime import rules, signature
 from kernloom.runtime.arrays import INSPECTORS
 from kernloom.runtime.dtypes import DType
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
+from kernloom.runtime.intake import names_of
 from kernloom.runtime.layout import Shape, View, dense_view, memory_order
 from kernloom.runtime.patterns import PATTERNS
 from kernloom.runtime.patterns.map import plan_copy
 from kernloom.runtime.patterns.operands import allowed_variants, result_view
-from kernloom.runtime.plan import Alarm, Argument, Constant, Fitter, Launch, Plan, Request, Slot
-from kernloom.runtime.records import Record
+from kernloom.runtime.plan import Argument, Constant, Fitter, Launch, Plan, Request, Slot
+from kernloom.runtime.records import Input, Record
 from kernloom.runtime.rules.windows import Bundle, Given, Scalar, Window, checked_shape
 
 _MAX_BYTES = 1 << 48
 
 
 def plan(record: Record, request: Request) -> Plan:
-    assert record.ruled
-    rule = rules.find(record.ruled.rule)
+    rule = rules.find(record.ruled.rule if record.ruled else None)
     assert rule
     call = Call(record, request)
-    code = rule.arrange.__code__
-    own = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
-    for name in own:
-        value, annotation = call.arguments[name], rule.arrange.__annotations__[name]
-        takes = {"Window": Window, "Window | None": Window | None, "Given": Given}.get(annotation)
-        if takes and not isinstance(value, takes):  # type: ignore[arg-type]
+    declared = {name: rule.arrange.__annotations__[name] for name in rule.parameters}
+    for name, annotation in declared.items():
+        value = call.arguments[name]
+        if (
+            annotation in ("Window", "Given")
+            if value is None
+            else isinstance(value, Scalar) and "Window" in annotation
+        ):
             kind = "None" if value is None else "a number"
             raise ArgumentTypeError(f"{name} must be an array, not {kind}")
-    rule.arrange(call, **{name: call.arguments[name] for name in own})
+    rule.arrange(call, **{name: call.arguments[name] for name in declared})
     return call.plan()
 
 
@@ -88,42 +90,25 @@ class Call:
 
     def fit(self, number: Scalar, fit: Callable[[Any, Any], Any], other: Scalar) -> None:
         """On every call, `fit` checks two numbers, and gives what stands for the first."""
-        self._fitters[number.position, -1] = Fitter(number.position, fit, (other.position,))
+        self._fitters[number.position, -1] = Fitter(number.position, fit, other.position)
 
     def copy(self, source: Window, target: Window) -> None:
         if target.view.size:
             slots = (source.slot, target.slot)
             self._launches.append(plan_copy(source.view, target.view, slots, self._request.device))
 
-    def run(self, *results: Window, helper: str = "", T: DType | None = None, **given: Any) -> None:
-        """Runs the kernel's body, or a helper's. What is not `given` is the caller's argument."""
-        record = next((each for each in self._record.helpers if each.name == helper), self._record)
-        arguments = {**self.arguments, **({"variant": None} if helper else {}), **given}
-        inputs = [arguments.get(spec.name) for spec in record.inputs]
-        is_whole = record.pattern != "reduce" and not record.scatters
-        request = self._request._replace(
-            inputs=tuple(_described(inputs)),
-            settings={"dim": None, "keepdim": False, "acc": None, "dtype": None, **arguments},
-            outs=tuple(_described(results)),  # type: ignore[arg-type]
-            dtype=T,
-            shape=results[0].shape if is_whole else None,
-        )
-        part = PATTERNS[record.pattern].plan(record, request)
+    def run(self, *results: Window, **given: Any) -> None:
+        """Runs the kernel's body. An input or setting that is not `given` is the caller's.
 
-        slots = [_slot(each) for each in (*inputs, *results)]
-        slots += map(self._workspace, part.workspaces)
-        for number, (position, fit, others) in enumerate(part.fitters):
-            if isinstance(slot := slots[position], Constant):
-                slots[position] = Constant(fit(slot.value))
-            elif isinstance(slot, int):
-                moved = tuple(inputs[other].position for other in others)  # type: ignore[union-attr]
-                self._fitters[slot, number] = Fitter(slot, fit, moved)
-        self._launches += [
-            self._own(launch.renumbered(slots.__getitem__)) for launch in part.launches
-        ]
-        if not helper and not self._flops:
-            self._variant = part.variant
-        self._flops += part.flops
+        `T` settles the dtype that the inputs would promote to.
+        """
+        is_first = not self._flops
+        variant = self._add(self._record, results, {**self.arguments, **given})
+        self._variant = variant if is_first else self._variant
+
+    def run_helper(self, name: str, *results: Window, **given: Any) -> None:
+        (record,) = (each for each in self._record.helpers if each.name == name)
+        self._add(record, results, {"variant": None, **given})
 
     def plan(self) -> Plan:
         return Plan(
@@ -137,19 +122,45 @@ class Call:
             self.assemble,
         )
 
+    def _add(self, record: Record, results: Sequence[Window], arguments: dict[str, Any]) -> str:
+        """Plans one run, and gives its variant."""
+        inputs = [arguments.get(spec.name) for spec in record.inputs]
+        is_whole = record.pattern != "reduce" and not record.scatters
+        request = self._request._replace(
+            inputs=tuple(map(_argument, inputs, [*inputs[1:], None])),
+            settings={"dim": None, "keepdim": False, "acc": None, "dtype": None, **arguments},
+            outs=tuple(map(_view, results, [*results[1:], None])),
+            dtype=arguments.get("T"),
+            shape=results[0].shape if is_whole else None,
+        )
+        named = record._replace(inputs=tuple(map(self._public, record.inputs, inputs)))
+        part = PATTERNS[record.pattern].plan(named, request)
+
+        slots = [*map(_slot, (*inputs, *results)), *map(self._workspace, part.workspaces)]
+        for number, (position, fit, other) in enumerate(part.fitters):
+            if isinstance(slot := slots[position], Constant):
+                slots[position] = Constant(fit(slot.value))
+            elif isinstance(slot, int):
+                moved = None if other is None else cast(int, slots[other])
+                self._fitters[slot, number] = Fitter(slot, fit, moved)
+        self._launches += [launch.renumbered(slots.__getitem__) for launch in part.launches]
+        self._flops += part.flops
+        return part.variant
+
     def _workspace(self, size: int) -> int:
         self._workspaces.append(size)
         return len(self._request.inputs) + self._record.result_count + len(self._workspaces) - 1
 
-    def _own(self, launch: Launch) -> Launch:
-        """A helper's errors carry the name that the caller knows."""
-        name = self._record.name
-        slots = (s._replace(kernel=name) if isinstance(s, Alarm) else s for s in launch.slots)
-        return launch._replace(slots=tuple(slots))
+    def _public(self, spec: Input, value: Any) -> Input:
+        """So that errors name the caller's argument."""
+        names = names_of(self._record, len(self._request.inputs), 0)
+        if isinstance(value, Given) and value.position < len(names):
+            return spec._replace(name=names[value.position])
+        return spec
 
 
 def _by_name(record: Record, request: Request) -> dict[str, Any]:
-    given = [
+    given: list[Any] = [
         Window.of(position, each) if isinstance(each, View) else each and Scalar(position, each)
         for position, each in enumerate(request.inputs)
     ]
@@ -162,21 +173,21 @@ def _by_name(record: Record, request: Request) -> dict[str, Any]:
         arrays, given = given[:bundled], given[bundled:]
         if not all(isinstance(array, Window) for array in arrays):
             raise ArgumentTypeError(f"{name[1:]} must hold only arrays")
-        arguments[name[1:]] = Bundle(tuple(arrays), arguments[name[1:]])  # type: ignore[arg-type]
+        arguments[name[1:]] = Bundle(tuple(arrays), arguments[name[1:]])
     return arguments
 
 
-def _described(values: Any) -> list[Argument]:
-    described: list[Argument] = []
-    for value, following in zip(values, [*values[1:], None], strict=False):
-        if isinstance(value, Window):
-            has_partner = following == value._replace(offset=value.offset + 1)
-            described.append(value.view._replace(has_partner=has_partner))
-        elif isinstance(value, Scalar):
-            described.append(value.number)
-        else:
-            described.append(INSPECTORS[type(value)](value)[0])  # type: ignore[arg-type]
-    return described
+def _view(window: Window, following: object) -> View:
+    has_partner = following == window._replace(offset=window.offset + 1)
+    return window.view._replace(has_partner=has_partner)
+
+
+def _argument(value: Given | float | None, following: object) -> Argument:
+    if isinstance(value, Window):
+        return _view(value, following)
+    if isinstance(value, Scalar):
+        return value.number
+    return cast(Argument, INSPECTORS[type(value)](value)[0])
 
 
 def _slot(value: Given | float | None) -> Slot:

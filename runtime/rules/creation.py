@@ -13,7 +13,7 @@ import numpy as np
 from kernloom.runtime.dtypes import BOOL, DEFAULTS, F32, I64, UNSIGNED, Category, DType, as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import Shape
-from kernloom.runtime.rules import rule
+from kernloom.runtime.rules import default, rule
 from kernloom.runtime.rules.composition import Call
 from kernloom.runtime.rules.windows import Given, Scalar, Window, integer, integers
 
@@ -60,8 +60,8 @@ def shaped(
 def interval(
     call: Call,
     shape: int | Sequence[int] | None = None,
-    low: Given = 0.0,  # type: ignore[assignment]
-    high: Given = 1.0,  # type: ignore[assignment]
+    low: Given = default(0.0),
+    high: Given = default(1.0),
     *,
     dtype: object = None,
     like: Window | None = None,
@@ -83,7 +83,9 @@ def _inward(dtype: DType, low: float, high: float) -> float:
 
     def rounded_up(to: DType) -> float:
         nearest = to.numpy.type(float(low))
-        return float(nearest if float(nearest) >= low else np.nextafter(nearest, to.numpy.type(largest)))
+        return float(
+            nearest if float(nearest) >= low else np.nextafter(nearest, to.numpy.type(largest))
+        )
 
     if low < high <= rounded_up(dtype):
         raise ArgumentValueError(f"{dtype} has no value from low to high, in [{low}, {high})")
@@ -94,7 +96,7 @@ def _inward(dtype: DType, low: float, high: float) -> float:
 def chances(
     call: Call,
     shape: int | Sequence[int] | None = None,
-    p: Given = 0.5,  # type: ignore[assignment]
+    p: Given = default(0.5),
     *,
     dtype: object = None,
     like: Window | None = None,
@@ -157,9 +159,9 @@ def arange(
     if is_whole and chosen.category is not Category.FLOAT:
         # Wrapping arithmetic gives the right bits, whatever the sign of the dtype.
         first, increment = ((int(n) + 2**63) % 2**64 - 2**63 for n in (start, step))
-        call.run(
+        call.run_helper(
+            "whole_steps",
             call.result(chosen, (count,)),
-            helper="whole_steps",
             T=I64,
             first=first,
             increment=increment,
@@ -196,7 +198,7 @@ def linspace(
 def causal_mask(
     call: Call,
     shape: Sequence[int] | None = None,
-    diagonal: Given = 0,  # type: ignore[assignment]
+    diagonal: Given = default(0),
     *,
     like: Window | None = None,
 ) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
-from kernloom.runtime.rules import rule
+from kernloom.runtime.rules import default, rule
 from kernloom.runtime.rules.composition import Call
 from kernloom.runtime.rules.windows import Given, Window, dimension, expect_rank, expect_shape
 
@@ -36,7 +36,7 @@ def _same_dtype(name: str, array: Window, x: Window) -> None:
 
 @rule()
 def embedding(call: Call, ids: Window, table: Window) -> None:
-    expect_rank("table", table, 1)
+    expect_rank("table", table, 2, 2)
     result = call.result(table.dtype, ids.shape + table.shape[1:])
     call.run(
         result.insert(0, 1),
@@ -93,7 +93,7 @@ def rope(
     *,
     interleaved: bool = False,
     positions: Window | None = None,
-    start: Given = 0,  # type: ignore[assignment]
+    start: Given = default(0),
 ) -> None:
     expect_rank("x", x, 4, 4)
     expect_rank("cos", cos, 2, 3)

@@ -86,4 +86,4 @@ def classes(
     call.run(losses, shares, dim=dim, stored=losses.dtype, **weights)
     if reduction != "none":
         shared = shares if reduction == "mean" else None
-        call.run(result, helper="total_loss", loss=losses, share=shared, stored=x.dtype)
+        call.run_helper("total_loss", result, loss=losses, share=shared, stored=x.dtype)

@@ -121,8 +121,8 @@ def quantize(
     if not is_direct:
         padding = codes.narrow(-1, x.shape[-1], codes.shape[-1] - x.shape[-1])
         dense = values if _is_dense(values) else call.temporary(_BYTE, values.shape)
-        call.run(padding, helper="move_codes", code=0)
-        call.run(dense.codes(PACKING[format]), helper="move_codes", code=codes)
+        call.run_helper("move_codes", padding, code=0)
+        call.run_helper("move_codes", dense.codes(PACKING[format]), code=codes)
         if dense is not values:
             call.copy(dense, values)
 
@@ -154,7 +154,7 @@ def dequantize(call: Call, q: Bundle, dtype: object = None) -> None:
         call.copy(values, values := call.temporary(_BYTE, values.shape))
     codes, is_direct = _codes(call, layout, values)
     if not is_direct:
-        call.run(codes, helper="move_codes", code=values.codes(PACKING[layout.format]))
+        call.run_helper("move_codes", codes, code=values.codes(PACKING[layout.format]))
     for part in _parts(layout):
         call.run(
             part.elements(result),
@@ -167,7 +167,7 @@ def dequantize(call: Call, q: Bundle, dtype: object = None) -> None:
 
 
 def _affine(call: Call, x: Window, dtype: DType, dim: int | None, T: DType) -> None:
-    """Lines `scale` and `zero_point` up with x: one for all, for each channel, or for each group."""
+    """Lines `scale` and `zero_point` up with x: one for all, or one a channel or group."""
     result = call.result(dtype, x.shape, x)
     given = {name: call.arguments[name] for name in ("scale", "zero_point")}
     arrays = {name: each for name, each in given.items() if isinstance(each, Window) and each.rank}

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from kernloom.runtime.dtypes import promote
 from kernloom.runtime.errors import ArgumentValueError, suggest
-from kernloom.runtime.rules import rule
+from kernloom.runtime.rules import default, rule
 from kernloom.runtime.rules.composition import Call
 from kernloom.runtime.rules.windows import (
     Bundle,
@@ -133,12 +133,12 @@ def pad(
     x: Window,
     pad: Sequence[int],
     mode: Literal["constant", "reflect", "replicate", "circular"] = "constant",
-    value: Given = 0,  # type: ignore[assignment]
+    value: Given = default(0),
 ) -> None:
     amounts = integers("pad", pad)
     if len(amounts) % 2 or len(amounts) > 2 * x.rank:
         raise ArgumentValueError(
-            f"pad must be pairs of amounts, for at most {x.rank} dimensions from the last, but is {pad}"
+            f"pad must be pairs of amounts for at most {x.rank} dimensions, but is {pad}"
         )
     if mode not in _PAD_MODES:
         raise ArgumentValueError(f"mode: {mode!r} is not offered; {suggest(mode, _PAD_MODES)}")

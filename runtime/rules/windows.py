@@ -141,12 +141,8 @@ def expect_shape(name: str, array: Window, *shapes: Shape) -> None:
 
 def expect_rank(name: str, array: Window, least: int, most: int = MAX_RANK) -> None:
     if not least <= array.rank <= most:
-        expected = (
-            f"at least {least}"
-            if most == MAX_RANK
-            else " or ".join(map(str, range(least, most + 1)))
-        )
+        counts = " or ".join(map(str, range(least, most + 1)))
+        expected = f"{least} or more" if most == MAX_RANK else counts
         raise ArgumentValueError(
-            f"{name} must have {expected} dimension{'s' * (most > 1 and expected != 'at least 1')}, "
-            f"but has shape {array.shape}"
+            f"{name} must have {expected} dimensions, but has shape {array.shape}"
         )

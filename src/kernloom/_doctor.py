@@ -56,7 +56,7 @@ def _libraries() -> str:
 
 def _compiler() -> str:
     view = dense_view(F32, (1024,))
-    host.backend(FAST_CPU).launcher(plan_copy(view, view, FAST_CPU))
+    host.backend(FAST_CPU).launcher(plan_copy(view, view, (0, 1), FAST_CPU))
     return f"{' '.join(cxx.find_compiler().command)}, {host.thread_count()} threads"
 
 
@@ -64,7 +64,7 @@ def _gpus() -> str:
     view, found = dense_view(F32, (1024,)), []
     for ordinal in range(driver.call("cuDeviceGetCount")):
         backend = cuda.backend(ordinal)
-        backend.launcher(plan_copy(view, view, backend.device))
+        backend.launcher(plan_copy(view, view, (0, 1), backend.device))
         found.append(f"{backend.device.name} ({backend.device.arch})")
     return ", ".join(found)
 

@@ -29,3 +29,22 @@ def views(draw, shape, dtype, may_broadcast=True):
     view = whole[(*(slice(None, None, step or None) for step in steps), ...)]
     view = view[(*(slice(n if step else 1) for n, step in zip(shape, steps, strict=True)), ...)]
     return view if view.shape == shape else np.broadcast_to(view, shape)
+
+
+LAYOUTS = ["dense", "transposed", "strided", "misaligned", "reversed"]
+
+
+def laid_out(x, layout):
+    """The same elements in other memory. A GPU's "reversed" is CuPy's: avoid bf16 and f8."""
+    if layout == "dense":
+        view = np.empty(x.shape, x.dtype)
+    elif layout == "transposed":
+        view = np.empty(x.shape, x.dtype, order="F")
+    elif layout == "strided":
+        view = np.ones((*x.shape[:-1], 2 * x.shape[-1] + 1), x.dtype)[..., 1::2]
+    elif layout == "misaligned":
+        view = np.ones(x.size + 1, x.dtype)[1:].reshape(x.shape)
+    else:
+        view = np.flip(np.empty(x.shape, x.dtype))
+    view[...] = x
+    return view

@@ -154,6 +154,79 @@ def test_more_than_2_to_the_31_elements():
     assert not transposed[:, :-1].any()
 
 
+def test_a_row_past_2_to_the_31_elements():
+    if torch.cuda.mem_get_info()[0] < 10 << 30:
+        pytest.skip("needs 10 GiB of GPU memory")
+    x = torch.zeros(2**23 + 16, 256, dtype=torch.bfloat16, device="cuda")
+    x[-1] = 1
+    kl.rms_norm(x, out=x)
+    assert x[-1].unique().tolist() == [1]
+    assert not x[:-1].view(torch.int64).any()
+    q = kl.quantize(x, "q4", block=32)
+    assert q.values[-1].unique().tolist() == [0x77]
+    assert not q.values[:-1].view(torch.int64).any()
+    x[-1, 200] = 2
+    assert kl.topk(x.view(-1), 2)[1].tolist() == [x.numel() - 56, x.numel() - 256]
+
+
+def test_a_bad_index_is_raised_once_by_any_later_call():
+    table, ids = torch.ones(3, 8, device="cuda"), torch.full((1 << 20,), 3, device="cuda")
+    kl.neg(table)
+    result = kl.embedding(ids, table)
+    torch.cuda.synchronize()
+    with pytest.raises(IndexError, match=r"^embedding: an index into table is out of range"):
+        kl.neg(table)
+    assert kl.neg(table).unique().tolist() == [-1]
+    kl.synchronize()
+    assert not result.any()
+
+
+def test_a_bad_index_in_a_graph_is_raised_and_does_not_break_a_capture():
+    table, ids = torch.ones(3, 8, device="cuda"), torch.zeros(4, dtype=torch.int32, device="cuda")
+    kl.embedding(ids, table), kl.embedding(ids - 1, table)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = kl.embedding(ids, table)
+    for index in (None, 7):
+        with pytest.raises(IndexError, match="embedding"):
+            if index:
+                ids.fill_(index), graph.replay()
+            kl.synchronize()
+    ids.fill_(2), graph.replay(), kl.synchronize()
+    assert result.all()
+
+
+def test_clusters_and_calls_of_several_launches_replay_in_a_graph():
+    def work(x):
+        restored = kl.dequantize(kl.quantize(kl.softmax(x), "q4", block=33))
+        return kl.topk(kl.pad(restored, (1, 2)), 5)[0]
+
+    x = torch.randn(4, 100_001, device="cuda")
+    assert kl.explain(kl.softmax, x).variant == "per_cluster"
+    work(x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = work(x)
+    x.normal_()
+    graph.replay()
+    assert torch.equal(result, work(x))
+
+
+@pytest.mark.parametrize("library", ["cupy", "jax.numpy"])
+def test_kernels_with_rules_give_the_callers_kind(library):
+    xp = pytest.importorskip(library)
+    x = small_integers((6, 64))
+    array = xp.asarray(x)
+    results = [
+        kl.dequantize(kl.quantize(array, "q8", block=32, scale=1.0)),
+        kl.embedding(kl.arange(6, like=array), array),
+        kl.slice(kl.concat([kl.zeros((1, 64), like=array), array]), 0, 1),
+    ]
+    for result in results:
+        assert type(result) is type(array)
+        assert_same(np.array(result.tolist(), np.float32), x)
+
+
 def test_cupy_gives_cupy(cupy):
     x = small_integers((300, 500))
     result = kl.gelu(cupy.asarray(x).T)

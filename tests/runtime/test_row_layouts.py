@@ -55,7 +55,9 @@ def assert_mixed(results, x, weight, dim):
 @given(st.data(), shapes, st.sampled_from([np.float32, np.float16]))
 def test_any_strides_and_dims(backend, mine, data, shape, dtype):
     x = data.draw(views(shape, dtype))
-    dims = tuple(data.draw(st.sets(st.sampled_from(range(len(shape))), min_size=1))) if shape else ()
+    dims = (
+        tuple(data.draw(st.sets(st.sampled_from(range(len(shape))), min_size=1))) if shape else ()
+    )
     variants = [None] if backend.name == "cpu" else [None, None, "streamed", "multi_cube"]
     result = backend.call(mine.centre, x, dims, variant=data.draw(st.sampled_from(variants)))
     assert_same(result, centred(x, dims))
@@ -100,6 +102,7 @@ def test_every_variant_with_two_passes_and_both_kinds_of_result(backend, mine, v
             backend.call(mine.mixed, x, weight, dim, variant=forced)
     else:
         assert_mixed(backend.call(mine.mixed, x, weight, dim, variant=forced), x, weight, dim)
+    return None
 
 
 @pytest.mark.parametrize(("length", "dim"), [(45, 1), (20_011, 1), (300, 0)])

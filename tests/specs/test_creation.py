@@ -8,25 +8,21 @@ import pytest
 import torch
 
 import kernloom as kl
+from tests.backends import assert_refused
 from tests.numerics import (
     EXACT,
     FLOATS,
     INTEGERS,
     NUMPY,
+    any_bits,
     assert_close,
     assert_same,
+    assert_same_bits,
     exact,
     special_values,
 )
-from tests.specs.test_shape import (
-    LAYOUTS,
-    any_bits,
-    assert_refused,
-    assert_same_bits,
-    gpu_and,
-    laid_out,
-    sampled,
-)
+from tests.runtime.layouts import LAYOUTS, laid_out
+from tests.sampling import gpu_and, sampled
 
 LIKE = np.zeros(3, np.int16)
 EPS = np.finfo(np.float64).eps

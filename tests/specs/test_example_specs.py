@@ -8,11 +8,11 @@ from numpy import inf, nan
 
 import kernloom as kl
 from tests.backends import ROOT
-from tests.numerics import NUMPY, assert_close
+from tests.numerics import NUMPY, ULPS, assert_close, gaussian, unit
+from tests.sampling import sample, without_emulator
 from tests.specs.test_fused import dropout, labels
 from tests.specs.test_normalization import ROWS, affine, double, layer_norm, rms_norm, rows
 from tests.specs.test_random import EPS, SEED
-from tests.specs.test_softmax import ULPS, gaussian, sample, unit, without_emulator
 
 DTYPES = ["f16", "bf16", "f32"]
 ADAMW_DEFAULTS = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.01}

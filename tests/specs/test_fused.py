@@ -8,10 +8,10 @@ from numpy import inf, nan
 from scipy import special
 
 import kernloom as kl
-from tests.numerics import assert_close, assert_same
+from tests.numerics import assert_close, assert_same, computing, gaussian, unit
+from tests.sampling import sample, without_emulator
 from tests.specs.test_normalization import DTYPES, ROWS, double, rms_norm, rows
 from tests.specs.test_random import HIGHEST, LOWEST, SEED, unit_uniform
-from tests.specs.test_softmax import computing, gaussian, sample, unit, without_emulator
 
 REDUCTIONS = ["none", "sum", "mean"]
 

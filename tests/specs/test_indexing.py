@@ -7,16 +7,10 @@ import pytest
 import torch
 
 import kernloom as kl
-from tests.numerics import INTEGERS, NUMPY, assert_same
-from tests.specs.test_shape import (
-    LAYOUTS,
-    any_bits,
-    assert_refused,
-    assert_same_bits,
-    gpu_and,
-    laid_out,
-    sampled,
-)
+from tests.backends import assert_refused
+from tests.numerics import INTEGERS, NUMPY, any_bits, assert_same, assert_same_bits
+from tests.runtime.layouts import LAYOUTS, laid_out
+from tests.sampling import gpu_and, sampled
 
 READS = ["embedding", "gather", "index_select"]
 WRITES = ["scatter", "index_copy"]

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from numpy import inf, nan
 
 import kernloom as kl
-from tests.numerics import FLOATS, assert_close, assert_same
-from tests.specs.test_softmax import gaussian, sample, unit, without_emulator
+from tests.numerics import FLOATS, assert_close, assert_same, gaussian, unit
+from tests.sampling import sample, without_emulator
 
 DTYPES = ["f16", "bf16", "f32", "f64"]
 ROWS, IMAGES = (12, 200), (3, 12, 5, 8)

@@ -13,16 +13,18 @@ import numpy as np
 import pytest
 
 import kernloom as kl
-from tests.numerics import NUMPY, assert_between, assert_same, every_value, exact
-from tests.specs.test_shape import (
-    LAYOUTS,
+from tests.backends import assert_refused
+from tests.numerics import (
+    NUMPY,
     any_bits,
-    assert_refused,
+    assert_between,
+    assert_same,
     assert_same_bits,
-    gpu_and,
-    laid_out,
-    sampled,
+    every_value,
+    exact,
 )
+from tests.runtime.layouts import LAYOUTS, laid_out
+from tests.sampling import gpu_and, sampled
 
 FORMATS = {  # bits, largest code, and the dtype of float codes
     "q8": (8, 127, None),

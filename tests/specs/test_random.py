@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import kernloom as kl
 from tests.numerics import FLOATS, NUMPY, assert_close, assert_same, every_value, exact, round_to
-from tests.specs.test_softmax import sample, without_emulator
+from tests.sampling import sample, without_emulator
 
 NAMES = ["random_bits", "uniform", "normal", "bernoulli"]
 SEED = 0xFEDCBA9876543210

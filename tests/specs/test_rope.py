@@ -7,16 +7,20 @@ import pytest
 import torch
 
 import kernloom as kl
-from tests.numerics import FLOATS, INTEGERS, NUMPY, assert_close, assert_same, bf16, exact
-from tests.specs.test_shape import (
-    LAYOUTS,
+from tests.backends import assert_refused
+from tests.numerics import (
+    FLOATS,
+    INTEGERS,
+    NUMPY,
     any_bits,
-    assert_refused,
+    assert_close,
+    assert_same,
     assert_same_bits,
-    gpu_and,
-    laid_out,
-    sampled,
+    bf16,
+    exact,
 )
+from tests.runtime.layouts import LAYOUTS, laid_out
+from tests.sampling import gpu_and, sampled
 
 SHAPE = (2, 3, 9, 32)
 ROWS = 40

@@ -7,65 +7,20 @@ import pytest
 import torch
 
 import kernloom as kl
-from tests.backends import HAS_GPU
-from tests.numerics import NUMPY, assert_same, bf16, small_integers
+from tests.backends import assert_refused
+from tests.numerics import (
+    NUMPY,
+    any_bits,
+    assert_same,
+    assert_same_bits,
+    bf16,
+    small_integers,
+)
+from tests.runtime.layouts import LAYOUTS, laid_out
+from tests.sampling import gpu_and, sampled
 
-LAYOUTS = ["dense", "transposed", "strided", "misaligned", "reversed"]
 WIDTHS = ["u8", "bf16", "f32", "f64"]
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-
-
-def sampled(names, cases, step=2):
-    """Every case on a GPU. On the host each costs a compile: a backend takes one in `step`."""
-    cases = [case if "," in names else (case,) for case in cases]
-    shares = {"cpu": cases[::step], "emulator": cases[step // 2 :: step], "gpu": cases * HAS_GPU}
-    rows = [
-        pytest.param(backend, *case, marks=[pytest.mark.gpu] * (backend == "gpu"))
-        for backend, share in shares.items()
-        for case in share
-    ]
-    return pytest.mark.parametrize(f"backend, {names}", rows, indirect=["backend"])
-
-
-def gpu_and(host):
-    """For a test of many compiles: only one of the host's backends."""
-    gpu = [pytest.param("gpu", marks=pytest.mark.gpu)] * HAS_GPU
-    return pytest.mark.parametrize("backend", [host, *gpu], indirect=True)
-
-
-def laid_out(x, layout):
-    """The same elements in other memory. A GPU's "reversed" is CuPy's: avoid bf16 and f8."""
-    if layout == "dense":
-        view = np.empty(x.shape, x.dtype)
-    elif layout == "transposed":
-        view = np.empty(x.shape, x.dtype, order="F")
-    elif layout == "strided":
-        view = np.ones((*x.shape[:-1], 2 * x.shape[-1] + 1), x.dtype)[..., 1::2]
-    elif layout == "misaligned":
-        view = np.ones(x.size + 1, x.dtype)[1:].reshape(x.shape)
-    else:
-        view = np.flip(np.empty(x.shape, x.dtype))
-    view[...] = x
-    return view
-
-
-def any_bits(shape, dtype="f32", seed=0):
-    """Arbitrary bit patterns. Of floats, some are NaNs with a payload."""
-    dtype, count = NUMPY[dtype], int(np.prod(shape))
-    data = np.random.default_rng(seed).integers(0, 256, count * dtype.itemsize, np.uint8)
-    return (data & 1 if dtype == np.bool_ else data).view(dtype).reshape(shape)
-
-
-def assert_same_bits(result, expected):
-    assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
-    bits = f"u{expected.itemsize}"
-    np.testing.assert_array_equal(result.view(bits), expected.view(bits))
-
-
-def assert_refused(kernel, args, kwargs, error, word):
-    with pytest.raises(error, match=rf"(?s)^{kernel}: .*\b{word}") as caught:
-        getattr(kl, kernel)(*args, **kwargs)
-    assert isinstance(caught.value, kl.KernloomError)
 
 
 def check(backend, kernel, expected, x, *args, **kwargs):

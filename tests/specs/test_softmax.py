@@ -1,4 +1,4 @@
-"""The softmax family against extended precision, and helpers for the other families on rows."""
+"""The softmax family against extended precision."""
 
 import numpy as np
 import pytest
@@ -6,33 +6,20 @@ import torch
 from numpy import inf, nan
 
 import kernloom as kl
-from tests.backends import HAS_GPU
-from tests.numerics import FLOATS, NUMPY, assert_between, assert_close, assert_same, exact
-
-ULPS = 16
-NAMES = ["softmax", "log_softmax", "softmin", "sparsemax", "softmax_lse"]
-
-# Each new kind of call costs a host a C++ compile, so the hosts run only a sample of the GPU's.
-without_emulator = pytest.mark.parametrize(
-    "backend", ["cpu", *[pytest.param("gpu", marks=pytest.mark.gpu)] * HAS_GPU], indirect=True
+from tests.numerics import (
+    FLOATS,
+    ULPS,
+    assert_between,
+    assert_close,
+    assert_same,
+    computing,
+    exact,
+    gaussian,
+    unit,
 )
+from tests.sampling import sample, without_emulator
 
-
-def sample(backend, gpu, cpu, emulator=()):
-    return {"gpu": gpu, "cpu": cpu, "emulator": emulator}[backend.name]
-
-
-def gaussian(shape, dtype="f32", seed=0, mean=0, std=1):
-    return np.random.default_rng(seed).normal(mean, std, shape).astype(NUMPY[dtype])
-
-
-def computing(dtype):
-    return np.finfo(np.float64 if dtype == np.float64 else np.float32)
-
-
-def unit(dtype):
-    """The error allowed before rounding to `dtype`, relative to the size of the terms."""
-    return ULPS * float(computing(dtype).eps) if dtype.itemsize >= 4 else 1e-4
+NAMES = ["softmax", "log_softmax", "softmin", "sparsemax", "softmax_lse"]
 
 
 def sparsemax_threshold(shifted, dim):

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import kernloom as kl
+from tests.backends import assert_refused
 from tests.numerics import NUMPY, assert_same, exact, random_values, special_values
-from tests.specs.test_shape import LAYOUTS, assert_refused, gpu_and, laid_out, sampled
+from tests.runtime.layouts import LAYOUTS, laid_out
+from tests.sampling import gpu_and, sampled
 
 
 def ranking(x, dim=-1, largest=True):

@@ -25,6 +25,13 @@ KL_FN f32 multiply_add(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
 KL_FN u32 mul_high(u32 a, u32 b) { return __umulhi(a, b); }
 KL_FN u64 mul_high(u64 a, u64 b) { return __umul64hi(a, b); }
 
+// Written as a product in u64, it is followed by an addition of zero.
+KL_FN u64 mul_wide(u32 a, u32 b) {
+  u64 product;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
+  return product;
+}
+
 constexpr int WARP = 32;
 constexpr bool ENCODES_PAIRS = true;  // one instruction rounds two floats
 

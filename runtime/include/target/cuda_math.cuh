@@ -36,6 +36,12 @@ KL_FN f32 approximate_log2(f32 x) {
   return x;
 }
 
+// The same in one instruction rather than four.
+KL_FN f32 approximate_log2_of_normal(f32 x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // May treat a subnormal argument or result as zero.
 KL_FN f32 approximate_reciprocal(f32 x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));

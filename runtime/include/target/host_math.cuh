@@ -153,6 +153,7 @@ KL_FN f32 erf(f32 x) {
 KL_FN f32 flush(f32 x) { return fabs(x) < 0x1p-126f ? x * 0 : x; }
 KL_FN f32 approximate_exp2(f32 x) { return flush(exp2(x)); }
 KL_FN f32 approximate_log2(f32 x) { return log2(x); }
+KL_FN f32 approximate_log2_of_normal(f32 x) { return log2(flush(x)); }
 KL_FN f32 approximate_reciprocal(f32 x) { return flush(1 / flush(x)); }
 
 }  // namespace kl
