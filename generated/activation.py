@@ -471,6 +471,7 @@ _softplus_kernel = _rt.Kernel(
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
         variants=("linear", "tiled"),
         operations=10,
+        hoists=True,
     )
 )
 
@@ -567,6 +568,7 @@ _celu_kernel = _rt.Kernel(
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
         variants=("linear", "tiled"),
         operations=5,
+        hoists=True,
     )
 )
 

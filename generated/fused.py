@@ -49,7 +49,7 @@ _add_rms_norm_kernel = _rt.Kernel(
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
             "f8e5m2": _rt.Precision("f32"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=16, gives_indices=False, needs_elements=False, in_terms=3, in_spread=15, spread=48, narrow_bytes=4),
+        folds=_rt.Folds(passes=1, state_bytes=16, gives_indices=False, needs_elements=False, in_terms=3, in_finish=8, in_spread=7, spread=48, narrow_bytes=4),
         cases=(_rt.Case({"x": (16384, 4096), "residual": (16384, 4096), "weight": (4096,)}),),
     )
 )
@@ -162,6 +162,7 @@ _dropout_kernel = _rt.Kernel(
         variants=("linear", "tiled"),
         operations=5,
         derived=(_rt.Derived("draw", value=0),),
+        hoists=True,
     )
 )
 

@@ -9,6 +9,62 @@ from kernloom.runtime import wrappers as _rt
 
 _family = _rt.Family("normalization", __spec__)
 
+_channel_moments_record = _rt.Record(
+    "channel_moments",
+    _family,
+    pattern="reduce",
+    inputs=(_rt.Input("x"),),
+    results=(_rt.TypeTerm(("?stored",)), _rt.TypeTerm(("?stored",))),
+    dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
+    variants=("per_unit", "per_plane", "per_cube", "multi_cube"),
+    operations=2,
+    settings=("variant", "dim", "stored", "keepdim", "acc", "dtype"),
+    options=(_rt.Option("stored", None),),
+    precision={
+        "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
+        "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
+        "f8e5m2": _rt.Precision("f32"),
+    },
+    folds=_rt.Folds(passes=1, state_bytes=32, gives_indices=False, needs_elements=False, in_terms=1),
+)
+
+_group_moments_record = _rt.Record(
+    "group_moments",
+    _family,
+    pattern="row",
+    inputs=(
+        _rt.Input("centre"), _rt.Input("spread"),
+        _rt.Input("eps", type=_rt.TypeTerm(("T",)), is_param=True, bounds=(0, None)),
+    ),
+    results=(_rt.TypeTerm(("A", "T")), _rt.TypeTerm(("A", "T"))),
+    dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
+    variants=("per_unit", "per_plane", "per_cube", "per_cluster", "streamed", "multi_cube"),
+    operations=6,
+    settings=("variant", "dim"),
+    precision={
+        "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
+        "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
+        "f8e5m2": _rt.Precision("f32"),
+    },
+    folds=_rt.Folds(passes=1, state_bytes=40, gives_indices=False, needs_elements=False, in_terms=3, in_finish=4, in_spread=1, spread=24, narrow_bytes=20),
+)
+
+_normalised_record = _rt.Record(
+    "normalised",
+    _family,
+    pattern="map",
+    inputs=(
+        _rt.Input("x"), _rt.Input("centre", type=_rt.TypeTerm(("T",)), is_loose=True),
+        _rt.Input("factor", type=_rt.TypeTerm(("T",)), is_loose=True),
+        _rt.Input("weight", type=_rt.TypeTerm(("T",)), optional=True, is_loose=True),
+        _rt.Input("bias", type=_rt.TypeTerm(("T",)), optional=True, is_loose=True),
+    ),
+    results=(_rt.TypeTerm(("T",)),),
+    dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
+    variants=("linear", "tiled"),
+    operations=8,
+)
+
 
 _layer_norm_kernel = _rt.Kernel(
     _rt.Record(
@@ -31,7 +87,7 @@ _layer_norm_kernel = _rt.Kernel(
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
             "f8e5m2": _rt.Precision("f32"),
         },
-        folds=_rt.Folds(passes=2, state_bytes=24, gives_indices=False, needs_elements=False, in_terms=1, in_spread=15, spread=16, narrow_bytes=8),
+        folds=_rt.Folds(passes=2, state_bytes=24, gives_indices=False, needs_elements=False, in_terms=1, in_finish=8, in_spread=7, spread=16, narrow_bytes=8),
         cases=(_rt.Case({"x": (131072, 768), "weight": (768,), "bias": (768,)}),),
     )
 )
@@ -78,7 +134,7 @@ _rms_norm_kernel = _rt.Kernel(
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
             "f8e5m2": _rt.Precision("f32"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=16, gives_indices=False, needs_elements=False, in_terms=1, in_spread=15, spread=16, narrow_bytes=4),
+        folds=_rt.Folds(passes=1, state_bytes=16, gives_indices=False, needs_elements=False, in_terms=1, in_finish=4, in_spread=11, spread=16, narrow_bytes=4),
         cases=(_rt.Case({"x": (32768, 4096), "weight": (4096,)}),),
     )
 )
@@ -121,12 +177,13 @@ _group_norm_kernel = _rt.Kernel(
         operations=10,
         settings=("variant", "num_groups"),
         ruled=_rt.Ruled("networks.groups", ("x", "weight", "bias", "eps")),
+        helpers=(_channel_moments_record, _group_moments_record, _normalised_record),
         precision={
             "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
             "f8e5m2": _rt.Precision("f32"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=32, gives_indices=False, needs_elements=False, in_terms=1, in_spread=15, spread=16, narrow_bytes=16),
+        folds=_rt.Folds(passes=1, state_bytes=32, gives_indices=False, needs_elements=False, in_terms=1, in_finish=8, in_spread=7, spread=16, narrow_bytes=16),
         cases=(
             _rt.Case({"x": (8, 320, 64, 64), "weight": (320,), "bias": (320,)}, settings={"num_groups": 32}),
         ),

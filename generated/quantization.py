@@ -47,7 +47,7 @@ _quantize_kernel = _rt.Kernel(
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
             "f8e5m2": _rt.Precision("f32"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=16, gives_indices=False, needs_elements=True, in_terms=1, in_finish=2, in_spread=3, spread=4, narrow_bytes=4),
+        folds=_rt.Folds(passes=1, state_bytes=16, gives_indices=False, needs_elements=True, in_terms=1, in_finish=2, in_spread=1, spread=4, narrow_bytes=4),
         cases=(
             _rt.Case({"x": (16384, 8192)}, settings={"format": "q8", "block": 32}),
             _rt.Case({"x": (16384, 8192)}, settings={"format": "fp4", "block": 16, "scale_dtype": "e4m3"}),

@@ -73,6 +73,7 @@ _uniform_kernel = _rt.Kernel(
         options=(_rt.Option("dtype", None),),
         derived=(_rt.Derived("draw", value=0), _rt.Derived("draw", value=1)),
         ruled=_rt.Ruled("creation.interval", ("low", "high", "like", "seed", "offset")),
+        hoists=True,
         cases=(_rt.Case({}, settings={"shape": (4096, 4096)}),),
     )
 )

@@ -69,6 +69,7 @@ def record(selected: SelectedKernel) -> dict[str, Any]:
         "only_moves": is_map
         and body.only_moves
         and all("T" not in each.type.bases for each in inputs if each.type),
+        "hoists": is_map and bool(body.common),
         "relaxed": kernel.relaxed,
         "may_widen": mixes_integers and is_map and body.ignores_integer_width,
         "precision": spec.folds and {dtype: kernel.precision[dtype] for dtype in selected.dtypes},
@@ -126,6 +127,7 @@ def _folds(body: Body) -> Folds:
     ]
     every = [each for folds in passes for each in folds]
     spread = [node for node in body.results if node.varies]
+    finished = [*(node for node in body.results if not node.varies), *body.common]
     under_whole_rows = reachable(node for node in body.results if not node.varies)
     state_words = max(sum(fold.state_words for fold, _ in folds) for folds in passes)
     carried_words = (
@@ -144,8 +146,8 @@ def _folds(body: Body) -> Folds:
         any(fold.gives_index for fold, _ in every),
         any(fold.needs_elements for fold, node in every if node in under_whole_rows),
         in_terms=_mask(body.slots_under(node.args[0] for _, node in every)),
-        in_finish=_mask(body.slots_under(node for node in body.results if not node.varies)),
-        in_spread=_mask(body.slots_under(spread)),
+        in_finish=_mask(body.slots_under(finished)),
+        in_spread=_mask(body.slots_under(spread, body.common)),
         spread=_mask(n for n, node in enumerate(body.results, len(body.operands)) if node.varies),
         narrow_bytes=4 * sum(fold.state_words for fold, _ in every) if spread and all_narrow else 0,
         repeats=any(fold.repeats for fold, _ in every),

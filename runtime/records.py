@@ -135,6 +135,7 @@ class Record(NamedTuple):
     ruled: Ruled | None = None
     helpers: tuple[Record, ...] = ()  # further kernels that the rule runs
     only_moves: bool = False  # it computes nothing in T, so the bits of its inputs would do
+    hoists: bool = False  # its functor computes once what a map's elements have in common
     relaxed: bool = False  # f32 may use the cheap maths
     may_widen: bool = False  # integer inputs may compute in i64, for no result would change
     precision: Mapping[str, Precision] = _NOTHING

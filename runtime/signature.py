@@ -221,7 +221,8 @@ def _converts_exactly(source: DType, target: DType) -> bool:
 
 
 def _check_number(spec: Input, number: Number, expected: DType) -> None:
-    if number.category > expected.category:
+    is_truth = number.category is Category.INTEGER and BOOL.holds(number.magnitude)
+    if number.category > expected.category and not is_truth:
         raise ArgumentTypeError(
             f"{spec.name}: expected {expected}, got a Python {number.category.name.lower()}"
         )

@@ -29,6 +29,7 @@ kernels:
     doc: "`layer_norm` over each group of channels of [batch, channels, ...], with weights for each channel."
     pattern: row
     rule: networks.groups
+    helpers: [channel_moments, group_moments, normalised]
     inputs: *affine
     params: *eps
     cases:
@@ -43,6 +44,28 @@ kernels:
     cases:
       - {shapes: {x: [128, 256, 56, 56], running_mean: [256], running_var: [256]}}
     body: scale_and_shift((x - running_mean) * rsqrt(running_var + eps), weight, bias)
+
+  # group_norm in steps, for channels-last arrays.
+  channel_moments:
+    private: true
+    pattern: reduce
+    inputs: [x]
+    options: {stored: dtype}
+    body: return cast(mean(x), stored), cast(var(x, correction=0), stored)
+  group_moments:
+    private: true
+    pattern: row
+    inputs: [centre, spread]
+    params: *eps
+    body: |
+      # Adding 0 * centre gives each channel a copy of its group's.
+      return mean(centre) + 0 * centre, rsqrt(mean(spread) + var(centre, correction=0) + eps) + 0 * centre
+  normalised:
+    private: true
+    pattern: map
+    inputs: [x, centre: floats, factor: floats, weight: optional floats, bias: optional floats]
+    body: scale_and_shift((x - centre) * factor, weight, bias)
+
   scale_and_shift:
     private: true
     pattern: map

@@ -236,10 +236,13 @@ KL_KERNEL(Schedule::THREADS) gelu_tanh_kernel(KL_ARGUMENTS typename Schedule::Ar
 template <class D, class M>
 struct softplus_body {
   using T = Compute<D>;
-  static KL_FN auto apply(T x, T beta, T threshold) {
+  static KL_FN auto common(T, T beta, T) {
+    return tuple(M::reciprocal(beta));
+  }
+  static KL_FN auto apply(const Tuple<T>& known, T x, T beta, T threshold) {
     const T z = beta * x;
-    const T t = (maximum(z, T(0)) + M::log1p(M::exp(-absolute(z)))) * M::reciprocal(beta);
-    return where(z > threshold, x, t);
+    const T t = get<0>(known);
+    return where(z > threshold, x, (maximum(z, T(0)) + M::log1p(M::exp(-absolute(z)))) * t);
   }
 };
 
@@ -285,8 +288,12 @@ KL_KERNEL(Schedule::THREADS) elu_kernel(KL_ARGUMENTS typename Schedule::Argument
 template <class D, class M>
 struct celu_body {
   using T = Compute<D>;
-  static KL_FN auto apply(T x, T alpha) {
-    return where(x > T(0), x, alpha * M::expm1(x * M::reciprocal(alpha)));
+  static KL_FN auto common(T, T alpha) {
+    return tuple(M::reciprocal(alpha));
+  }
+  static KL_FN auto apply(const Tuple<T>& known, T x, T alpha) {
+    const T t = get<0>(known);
+    return where(x > T(0), x, alpha * M::expm1(x * t));
   }
 };
 

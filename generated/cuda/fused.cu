@@ -44,10 +44,14 @@ struct add_rms_norm_body {
     const T h = x + residual;
     return h * h;
   }
-  static KL_FN auto finish(const Row& row, T x, T residual, T weight, T eps) {
-    const T h = x + residual;
+  static KL_FN auto finish(const Row& row, T, T, T, T eps) {
     const T1 mean = fold::folded<0, 0>(row);
-    const T2 y = T2(h) * rsqrt(T2(mean) + T2(eps));
+    return tuple(rsqrt(T2(mean) + T2(eps)));
+  }
+  static KL_FN auto spread(const Tuple<T2>& known, T x, T residual, T weight, T) {
+    const T h = x + residual;
+    const T2 t = get<0>(known);
+    const T2 y = T2(h) * t;
     return tuple(where(!has_weight, y, y * T2(weight)), h);
   }
 };
@@ -102,9 +106,13 @@ struct dropout_body {
   static KL_FN auto key(Constant<4>, T, T, u64 seed, u64 offset, u32) {
     return tuple(seed, offset);
   }
-  static KL_FN auto apply(T x, T p, u64, u64, u32 word) {
+  static KL_FN auto common(T, T p, u64, u64, u32) {
+    return tuple(T(1) / (T(1) - p));
+  }
+  static KL_FN auto apply(const Tuple<T>& known, T x, T p, u64, u64, u32 word) {
     const bool t = T1(cast<f32>(shift_right(word, u32(8))) * f32(5.960464477539063e-08)) >= T1(p);
-    return x * where(t, T(1) / (T(1) - p), T(0));
+    const T t_2 = get<0>(known);
+    return x * where(t, t_2, T(0));
   }
 };
 

@@ -4,9 +4,75 @@
 // D is the inputs' dtype and T the type that it computes in; A is the accumulator; M is Exact or
 // Cheap. A Schedule comes from the pattern's header, and is configured by the runtime for a layout.
 #include "map.cuh"  // schedule
+#include "reduce.cuh"  // schedule
 #include "row.cuh"  // schedule
 
 namespace kl::family_normalization {
+
+// ==== channel_moments
+template <class D, class A, class M, class stored>
+struct channel_moments_body {
+  using T = Compute<D>;
+  using T1 = fold::Floating<Compute<A>>;
+  using Row = fold::Row<fold::Together<fold::Mean<A>, fold::SquaredDeviations<A>>>;
+  static KL_FN auto terms(Constant<0>, const Row& row, T x) {
+    return tuple(x, x);
+  }
+  static KL_FN auto finish(const Row& row, T) {
+    const T1 mean = fold::folded<0, 0>(row);
+    const T1 squared_deviations = fold::folded<0, 1>(row);
+    return tuple(cast<stored>(mean), cast<stored>(squared_deviations / T1(maximum(subtract(row.count, i64(0)), i64(0)))));
+  }
+};
+
+template <class Schedule, class D, class A, class M, class stored>
+KL_KERNEL(Schedule::THREADS) channel_moments_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+  Schedule::template run<channel_moments_body<D, A, M, stored>>(arguments);
+}
+
+// ==== group_moments
+template <class D, class A, class M>
+struct group_moments_body {
+  using T = Compute<D>;
+  using T1 = fold::Floating<Compute<A>>;
+  using T2 = Common<Compute<A>, T>;
+  using Row = fold::Row<fold::Together<fold::Mean<A>, fold::Mean<A>, fold::SquaredDeviations<A>>>;
+  static KL_FN auto terms(Constant<0>, const Row& row, T centre, T spread_, T) {
+    return tuple(centre, spread_, centre);
+  }
+  static KL_FN auto finish(const Row& row, T, T, T eps) {
+    const T1 mean = fold::folded<0, 0>(row);
+    const T1 mean_2 = fold::folded<0, 1>(row);
+    const T1 squared_deviations = fold::folded<0, 2>(row);
+    const T1 t = mean_2 + squared_deviations / T1(maximum(subtract(row.count, i64(0)), i64(0)));
+    return tuple(T2(mean), rsqrt(T2(t) + T2(eps)));
+  }
+  static KL_FN auto spread(const Tuple<T2, T2>& known, T centre, T, T) {
+    const T2 t = get<0>(known);
+    const T2 t_2 = get<1>(known);
+    return tuple(t + T2(T(0) * centre), t_2 + T2(T(0) * centre));
+  }
+};
+
+template <class Schedule, class D, class A, class M>
+KL_KERNEL(Schedule::THREADS) group_moments_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+  Schedule::template run<group_moments_body<D, A, M>>(arguments);
+}
+
+// ==== normalised
+template <class D, class M, bool has_weight, bool has_bias>
+struct normalised_body {
+  using T = Compute<D>;
+  static KL_FN auto apply(T x, T centre, T factor, T weight, T bias) {
+    const T t = (x - centre) * factor;
+    return where(bit_and(has_weight, has_bias), fma(t, weight, bias), where(has_weight, t * weight, where(!has_bias, t, t + bias)));
+  }
+};
+
+template <class Schedule, class D, class M, bool has_weight, bool has_bias>
+KL_KERNEL(Schedule::THREADS) normalised_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+  Schedule::template run<normalised_body<D, M, has_weight, has_bias>>(arguments);
+}
 
 // ==== layer_norm
 /// The last dimension brought to mean 0 and variance 1, then scaled and shifted.
@@ -25,12 +91,18 @@ struct layer_norm_body {
     const T2 centred = T2(x) - T2(mean);
     return centred * centred;
   }
-  static KL_FN auto finish(const Row& row, T x, T weight, T bias, T eps) {
+  static KL_FN auto finish(const Row& row, T, T, T, T eps) {
     const T1 mean = fold::folded<0, 0>(row);
-    const T2 centred = T2(x) - T2(mean);
     const T1 mean_2 = fold::folded<1, 0>(row);
-    const T2 t = centred * rsqrt(T2(mean_2) + T2(eps));
-    return where(bit_and(has_weight, has_bias), fma(t, T2(weight), T2(bias)), where(has_weight, t * T2(weight), where(!has_bias, t, t + T2(bias))));
+    return tuple(T2(mean), rsqrt(T2(mean_2) + T2(eps)));
+  }
+  static KL_FN auto spread(const Tuple<T2, T2>& known, T x, T weight, T bias, T) {
+    const T2 t = get<0>(known);
+    const T2 centred = T2(x) - t;
+    const T2 t_2 = get<1>(known);
+    const T2 t_3 = centred * t_2;
+    const T2 t_4 = where(has_weight, t_3 * T2(weight), where(!has_bias, t_3, t_3 + T2(bias)));
+    return where(bit_and(has_weight, has_bias), fma(t_3, T2(weight), T2(bias)), t_4);
   }
 };
 
@@ -50,9 +122,13 @@ struct rms_norm_body {
   static KL_FN auto terms(Constant<0>, const Row& row, T x, T, T, T) {
     return x * x;
   }
-  static KL_FN auto finish(const Row& row, T x, T weight, T eps, T weight_offset) {
+  static KL_FN auto finish(const Row& row, T, T, T eps, T) {
     const T1 mean = fold::folded<0, 0>(row);
-    const T2 y = T2(x) * rsqrt(T2(mean) + T2(eps));
+    return tuple(rsqrt(T2(mean) + T2(eps)));
+  }
+  static KL_FN auto spread(const Tuple<T2>& known, T x, T weight, T, T weight_offset) {
+    const T2 t = get<0>(known);
+    const T2 y = T2(x) * t;
     return where(!has_weight, y, y * T2(weight + weight_offset));
   }
 };
@@ -73,13 +149,18 @@ struct group_norm_body {
   static KL_FN auto terms(Constant<0>, const Row& row, T x, T, T, T) {
     return tuple(x, x);
   }
-  static KL_FN auto finish(const Row& row, T x, T weight, T bias, T eps) {
+  static KL_FN auto finish(const Row& row, T, T, T, T eps) {
     const T1 mean = fold::folded<0, 0>(row);
     const T1 squared_deviations = fold::folded<0, 1>(row);
     const T2 t = T2(squared_deviations / T1(maximum(subtract(row.count, i64(0)), i64(0))));
-    const T2 t_2 = (T2(x) - T2(mean)) * rsqrt(t + T2(eps));
-    const T2 t_3 = where(has_weight, t_2 * T2(weight), where(!has_bias, t_2, t_2 + T2(bias)));
-    return where(bit_and(has_weight, has_bias), fma(t_2, T2(weight), T2(bias)), t_3);
+    return tuple(T2(mean), rsqrt(t + T2(eps)));
+  }
+  static KL_FN auto spread(const Tuple<T2, T2>& known, T x, T weight, T bias, T) {
+    const T2 t = get<0>(known);
+    const T2 t_2 = get<1>(known);
+    const T2 t_3 = (T2(x) - t) * t_2;
+    const T2 t_4 = where(has_weight, t_3 * T2(weight), where(!has_bias, t_3, t_3 + T2(bias)));
+    return where(bit_and(has_weight, has_bias), fma(t_3, T2(weight), T2(bias)), t_4);
   }
 };
 

@@ -35,43 +35,50 @@ struct quantize_body {
     const f32 x_2 = cast<f32>(x);
     return absolute(x_2);
   }
-  static KL_FN auto finish(const Row& row, T x, T scale) {
-    const f32 x_2 = cast<f32>(x);
+  static KL_FN auto finish(const Row& row, T, T scale) {
     const f32 top = fold::folded<0, 0>(row);
     const T t = where(format == 1 /* q4 */, T(7), where(format == 2 /* q2 */, T(1), T(6)));
     const f32 most = where(bit_or(format == 4 /* f8e4m3 */, format == 5 /* f8e5m2 */), where(format == 4 /* f8e4m3 */, largest<f8e4m3>(), largest<f8e5m2>()), cast<f32>(where(format == 0 /* q8 */, T(127), t)));
-    const bool t_2 = !has_scale;
-    const f32 wanted = where(t_2, top / most, cast<f32>(scale));
+    const f32 wanted = where(!has_scale, top / most, cast<f32>(scale));
     const u32 exponent = where(wanted <= f32(5.877471754111438e-39), u32(0), shift_right(add(to_bits<f32>(wanted), u32(8388607)), u32(23)));
-    const u32 t_3 = cast<u32>(exponent);
-    const f32 t_4 = from_bits<f32>(where(t_3 == u32(0), u32(4194304), shift_left(t_3, u32(23))));
-    const f32 step = where(t_3 == u32(255), not_a_number<f32>(), t_4);
-    const Compute<stored> t_5 = cast<stored>(wanted);
-    const f32 step_2 = cast<f32>(where(T1(t_5) < T1(wanted), next_up<stored>(wanted), t_5));
-    const f32 t_6 = where(scale_dtype == 4 /* e8m0 */, step, step_2);
-    const bool t_7 = bit_and(bit_and(top < infinity<f32>(), absolute(t_6) < infinity<f32>()), wanted == wanted);
-    const bool t_8 = !t_7;
-    const u32 t_9 = where(t_8, u32(255), where(scale_dtype == 4 /* e8m0 */, exponent, u32(0)));
-    const f32 t_10 = where(t_8, not_a_number<f32>(), t_6);
-    const f32 divisor = where(t_10 == f32(0), f32(1), t_10);
-    const f32 t_11 = cast<f32>(divisor);
-    const f32 boost = where(t_11 < f32(8.673617379884035e-19), f32(1.8446744073709552e+19), cast<f32>(i64(1)));
+    const u32 t_2 = cast<u32>(exponent);
+    const f32 t_3 = from_bits<f32>(where(t_2 == u32(0), u32(4194304), shift_left(t_2, u32(23))));
+    const f32 step = where(t_2 == u32(255), not_a_number<f32>(), t_3);
+    const Compute<stored> t_4 = cast<stored>(wanted);
+    const f32 step_2 = cast<f32>(where(T1(t_4) < T1(wanted), next_up<stored>(wanted), t_4));
+    const f32 t_5 = where(scale_dtype == 4 /* e8m0 */, step, step_2);
+    const bool t_6 = bit_and(bit_and(top < infinity<f32>(), absolute(t_5) < infinity<f32>()), wanted == wanted);
+    const bool t_7 = !t_6;
+    const u32 t_8 = where(t_7, u32(255), where(scale_dtype == 4 /* e8m0 */, exponent, u32(0)));
+    const f32 t_9 = where(t_7, not_a_number<f32>(), t_5);
+    const f32 divisor = where(t_9 == f32(0), f32(1), t_9);
+    const f32 t_10 = cast<f32>(divisor);
+    const f32 boost = where(t_10 < f32(8.673617379884035e-19), f32(1.8446744073709552e+19), cast<f32>(i64(1)));
+    const f32 d = t_10 * boost;
+    return tuple(where(scale_dtype == 4 /* e8m0 */, f32(t_8), t_9), divisor, boost, d, f32(1) / d);
+  }
+  static KL_FN auto spread(const Tuple<f32, f32, f32, f32, f32>& known, T x, T) {
+    const f32 x_2 = cast<f32>(x);
+    const T t = where(format == 1 /* q4 */, T(7), where(format == 2 /* q2 */, T(1), T(6)));
+    const f32 most = where(bit_or(format == 4 /* f8e4m3 */, format == 5 /* f8e5m2 */), where(format == 4 /* f8e4m3 */, largest<f8e4m3>(), largest<f8e5m2>()), cast<f32>(where(format == 0 /* q8 */, T(127), t)));
+    const f32 divisor = get<1>(known);
+    const f32 boost = get<2>(known);
     const f32 n = x_2 * boost;
-    const f32 d = t_11 * boost;
-    const f32 t_12 = f32(1) / d;
-    const f32 guess = n * t_12;
-    const f32 q = where(t_2, fma(-fma(guess, d, -n), t_12, guess), x_2 / divisor);
-    const f32 t_13 = cast<f32>(q);
-    const f32 t_14 = -most;
-    const f32 x_3 = maximum(t_13, t_14);
+    const f32 d = get<3>(known);
+    const f32 t_2 = get<4>(known);
+    const f32 guess = n * t_2;
+    const f32 q = where(!has_scale, fma(-fma(guess, d, -n), t_2, guess), x_2 / divisor);
+    const f32 t_3 = cast<f32>(q);
+    const f32 t_4 = -most;
+    const f32 x_3 = maximum(t_3, t_4);
     const f32 x_4 = minimum(x_3, most);
-    const f32 size = minimum(absolute(t_13), most);
+    const f32 size = minimum(absolute(t_3), most);
     const f32 rounded = minimum(minimum(fma(size, f32(2), f32(8388608)), size + f32(8388610)), fma(size, f32(0.5), f32(8388612)));
-    const u32 t_15 = bit_or(bit_and(to_bits<f32>(rounded), u32(7)), bit_and(shift_right(to_bits<f32>(t_13), u32(28)), u32(8)));
-    const f32 x_5 = maximum(t_13, t_14 - f32(bool(full_range)));
+    const u32 t_5 = bit_or(bit_and(to_bits<f32>(rounded), u32(7)), bit_and(shift_right(to_bits<f32>(t_3), u32(28)), u32(8)));
+    const f32 x_5 = maximum(t_3, t_4 - f32(bool(full_range)));
     const f32 x_6 = minimum(x_5, most);
-    const u8 t_16 = where(format == 3 /* fp4 */, cast<u8>(t_15), cast<u8>(cast<i32>(round_even(x_6))));
-    return tuple(where(format == 4 /* f8e4m3 */, to_bits<f8e4m3>(t_13), where(format == 5 /* f8e5m2 */, to_bits<f8e5m2>(x_4), t_16)), where(scale_dtype == 4 /* e8m0 */, f32(t_9), t_10));
+    const u8 t_6 = where(format == 3 /* fp4 */, cast<u8>(t_5), cast<u8>(cast<i32>(round_even(x_6))));
+    return where(format == 4 /* f8e4m3 */, to_bits<f8e4m3>(t_3), where(format == 5 /* f8e5m2 */, to_bits<f8e5m2>(x_4), t_6));
   }
 };
 

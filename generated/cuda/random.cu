@@ -31,25 +31,30 @@ KL_KERNEL(Schedule::THREADS) random_bits_kernel(KL_ARGUMENTS typename Schedule::
 template <class D, class M, class dtype>
 struct uniform_body {
   using T = Compute<D>;
-  using T1 = Common<T, f32>;
-  using T2 = Common<Compute<dtype>, T>;
-  using T3 = Whole<Compute<dtype>>;
-  using T4 = Common<Compute<dtype>, T, f32>;
+  using T1 = Common<Compute<dtype>, T>;
+  using T2 = Whole<Compute<dtype>>;
+  using T3 = Common<Compute<dtype>, T, f32>;
+  using T4 = Common<T, f32>;
   static KL_FN auto key(Constant<4>, T, T, u64 seed, u64 offset, u32, u32) {
     return tuple(seed, offset);
   }
   static KL_FN auto key(Constant<5>, T, T, u64 seed, u64 offset, u32, u32) {
     return tuple(seed, offset);
   }
-  static KL_FN auto apply(T low, T high, u64, u64, u32 word, u32 word_2) {
+  static KL_FN auto common(T low, T high, u64, u64, u32, u32) {
+    const Compute<dtype> nearest = cast<dtype>(high);
+    const T2 top = where(T1(nearest) < T1(high), T2(nearest), negate(T2(next_up<dtype>(negate(T2(nearest))))));
+    const Compute<dtype> t = cast<dtype>(low);
+    return tuple(T3(top), T3(where(T1(t) < T1(low), next_up<dtype>(low), t)));
+  }
+  static KL_FN auto apply(const Tuple<T3, T3>& known, T low, T high, u64, u64, u32 word, u32 word_2) {
     const f32 coarse = cast<f32>(shift_right(word, u32(8))) * f32(5.960464477539063e-08);
     const f32 t = cast<f32>(shift_right(word_2, u32(8))) * f32(5.960464477539063e-08) * f32(5.960464477539063e-08);
-    const T1 start = fma(T1(t), T1(high - low), T1(low));
-    const Compute<dtype> nearest = cast<dtype>(high);
-    const T3 top = where(T2(nearest) < T2(high), T3(nearest), negate(T3(next_up<dtype>(negate(T3(nearest))))));
-    const T1 t_2 = fma(T1(coarse), T1(high - low), where(IS_SAME<dtype, f64>, start, T1(low)));
-    const Compute<dtype> t_3 = cast<dtype>(low);
-    return maximum(minimum(T4(t_2), T4(top)), T4(where(T2(t_3) < T2(low), next_up<dtype>(low), t_3)));
+    const T4 start = fma(T4(t), T4(high - low), T4(low));
+    const T4 t_2 = fma(T4(coarse), T4(high - low), where(IS_SAME<dtype, f64>, start, T4(low)));
+    const T3 t_3 = get<0>(known);
+    const T3 t_4 = get<1>(known);
+    return maximum(minimum(T3(t_2), t_3), t_4);
   }
 };
 

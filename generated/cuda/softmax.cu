@@ -18,11 +18,16 @@ struct softmax_body {
   static KL_FN auto terms(Constant<0>, const Row& row, T x) {
     return tuple(x, x);
   }
-  static KL_FN auto finish(const Row& row, T x) {
+  static KL_FN auto finish(const Row& row, T) {
     const T max = fold::folded<0, 0>(row);
-    const T e = M::exp(x - max);
     const T1 sum = fold::folded<0, 1>(row);
-    return T2(e) * T2(T1(1) / sum);
+    return tuple(max, T2(T1(1) / sum));
+  }
+  static KL_FN auto spread(const Tuple<T, T2>& known, T x) {
+    const T max = get<0>(known);
+    const T e = M::exp(x - max);
+    const T2 t = get<1>(known);
+    return T2(e) * t;
   }
 };
 
@@ -42,11 +47,16 @@ struct log_softmax_body {
   static KL_FN auto terms(Constant<0>, const Row& row, T x) {
     return tuple(x, x);
   }
-  static KL_FN auto finish(const Row& row, T x) {
+  static KL_FN auto finish(const Row& row, T) {
     const T max = fold::folded<0, 0>(row);
-    const T shifted = x - max;
     const T1 sum = fold::folded<0, 1>(row);
-    return T2(shifted) - T2(M::log(sum));
+    return tuple(max, T2(M::log(sum)));
+  }
+  static KL_FN auto spread(const Tuple<T, T2>& known, T x) {
+    const T max = get<0>(known);
+    const T shifted = x - max;
+    const T2 t = get<1>(known);
+    return T2(shifted) - t;
   }
 };
 
@@ -67,11 +77,16 @@ struct softmin_body {
     const T t = -x;
     return tuple(t, t);
   }
-  static KL_FN auto finish(const Row& row, T x) {
+  static KL_FN auto finish(const Row& row, T) {
     const T max = fold::folded<0, 0>(row);
-    const T e = M::exp(-x - max);
     const T1 sum = fold::folded<0, 1>(row);
-    return T2(e) * T2(T1(1) / sum);
+    return tuple(max, T2(T1(1) / sum));
+  }
+  static KL_FN auto spread(const Tuple<T, T2>& known, T x) {
+    const T max = get<0>(known);
+    const T e = M::exp(-x - max);
+    const T2 t = get<1>(known);
+    return T2(e) * t;
   }
 };
 
@@ -91,12 +106,17 @@ struct softmax_lse_body {
   static KL_FN auto terms(Constant<0>, const Row& row, T x) {
     return tuple(x, x, x);
   }
-  static KL_FN auto finish(const Row& row, T x) {
+  static KL_FN auto finish(const Row& row, T) {
     const T max = fold::folded<0, 0>(row);
-    const T e = M::exp(x - max);
     const T1 sum = fold::folded<0, 1>(row);
     const T1 logsumexp = fold::folded<0, 2>(row);
-    return tuple(T2(e) * T2(T1(1) / sum), logsumexp);
+    return tuple(logsumexp, max, T2(T1(1) / sum));
+  }
+  static KL_FN auto spread(const Tuple<T1, T, T2>& known, T x) {
+    const T max = get<1>(known);
+    const T e = M::exp(x - max);
+    const T2 t = get<2>(known);
+    return T2(e) * t;
   }
 };
 
@@ -122,11 +142,16 @@ struct sparsemax_body {
     const T z = x - max;
     return where(z <= T(-1), -infinity<T>(), z);
   }
-  static KL_FN auto finish(const Row& row, T x) {
+  static KL_FN auto finish(const Row& row, T) {
     const T max = fold::folded<0, 0>(row);
-    const T z = x - max;
     const T1 simplex_shift = fold::folded<1, 0>(row);
-    return maximum(T2(z) - T2(simplex_shift), T2(0));
+    return tuple(max, T2(simplex_shift));
+  }
+  static KL_FN auto spread(const Tuple<T, T2>& known, T x) {
+    const T max = get<0>(known);
+    const T z = x - max;
+    const T2 t = get<1>(known);
+    return maximum(T2(z) - t, T2(0));
   }
 };
 

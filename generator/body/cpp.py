@@ -33,7 +33,8 @@ xor_eq
 """
 _MACROS = "assert errno i386 linux offsetof stderr stdin stdout unix va_arg va_copy va_end va_start"
 _PRINTED = """
-apply arguments b8 cast finish fold infinity key normal_quantile not_a_number row terms tuple where
+apply arguments b8 cast common finish fold get infinity key known normal_quantile not_a_number row
+spread terms tuple where
 """
 _RESERVED = {
     *f"{_KEYWORDS} {_MACROS} {_PRINTED}".split(),
@@ -130,16 +131,24 @@ class _Printer:
         # may be asked for another dtype, and the top pattern ranks by the rounded value.
         stored = (Op.CAST, Op.SCATTER) if self._kernel.pattern in ("map", "row") else ()
         results = [node.args[0] if node.op in stored else node for node in body.results]
+        common = body.common if self._kernel.pattern != "top" else []
         if not self._passes:
-            apply = self._function("apply", (), [*results, *body.assertions])
-            return Functor(parameters, self._aliases, (), [*keys, apply])
+            functions = [self._function("common", (), common, is_tuple=True)] if common else []
+            functions.append(self._function("apply", (), [*results, *body.assertions], common))
+            return Functor(parameters, self._aliases, (), [*keys, *functions])
         functions = [
             self._function(
                 "terms", (f"Constant<{number}>", "const Row& row"), [fold.args[0] for fold in folds]
             )
             for number, folds in enumerate(self._passes)
         ]
-        functions.append(self._function("finish", ("const Row& row",), results))
+        spread = [node for node in results if node.varies]
+        whole = [node for node in results if not node.varies]
+        functions.append(
+            self._function("finish", ("const Row& row",), [*whole, *common], is_tuple=bool(spread))
+        )
+        if spread:
+            functions.append(self._function("spread", (), spread, [*whole, *common]))
         passes = [
             f"fold::Together<{', '.join(map(self._monoid, folds))}>" for folds in self._passes
         ]
@@ -160,20 +169,37 @@ class _Printer:
         element = "A" if node.value == TypeTerm(("A",)) else self._type(node.value)
         return f"fold::{node.op.monoid.format(element)}"
 
-    def _function(self, name: str, leading: Sequence[str], roots: Sequence[Node]) -> Function:
-        nodes = reachable(roots, is_computed)
-        uses = Counter([*roots, *(arg for node in nodes if is_computed(node) for arg in node.args)])
+    def _function(
+        self,
+        name: str,
+        leading: Sequence[str],
+        roots: Sequence[Node],
+        known: Sequence[Node] = (),
+        is_tuple: bool = False,
+    ) -> Function:
+        """What is `known` comes in a tuple, as the first parameter."""
+
+        def enters(node: Node) -> bool:
+            return is_computed(node) and node not in known
+
+        nodes = reachable(roots, enters)
+        uses = Counter([*roots, *(arg for node in nodes if enters(node) for arg in node.args)])
         names = _Names(*self._taken)
         texts: dict[Node, _Text] = {}
         statements = []
         for node in nodes:
-            text = texts[node] = self._expression(node, texts)
+            is_given = node in known or isinstance(node.op, Fold)
+            text = texts[node] = (
+                _Text(f"get<{known.index(node)}>(known)")
+                if node in known
+                else self._expression(node, texts)
+            )
             is_result = uses[node] == 1 and node in roots
             wanted = self._body.names.get(node) or (
                 node.op.name if isinstance(node.op, Fold) else None
             )
             is_costly = node.args and node.op is not Op.PROMOTE and uses[node] > 1
-            if isinstance(node.op, Fold) or (
+            if is_given or (
                 not is_result
                 and node not in self._operands
                 and (wanted or is_costly or len(text.code) > _LONGEST_INLINE)
@@ -183,12 +209,17 @@ class _Printer:
                 texts[node] = _Text(identifier)
         returned = ", ".join(texts[root].code for root in roots)
         statements.append(
-            f"return {returned};" if len(roots) == 1 else f"return tuple({returned});"
+            f"return {returned};"
+            if len(roots) == 1 and not is_tuple
+            else f"return tuple({returned});"
         )
         parameters = [
-            self._type(node.type) + (f" {identifier}" if node in texts else "")
+            self._type(node.type)
+            + (f" {identifier}" if node in texts and node not in known else "")
             for node, identifier in self._operands.items()
         ]
+        if known or name == "spread":
+            leading = [f"const Tuple<{', '.join(self._type(node.type) for node in known)}>& known"]
         return Function(name, [*leading, *parameters], statements)
 
     def _expression(self, node: Node, texts: dict[Node, _Text]) -> _Text:

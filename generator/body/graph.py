@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from typing import Any
 
 from kernloom.generator.body.primitives import WHERE, Fold, Primitive
-from kernloom.runtime.dtypes import TypeTerm
+from kernloom.runtime.dtypes import Category, TypeTerm
 
 
 class Op(Enum):
@@ -67,9 +67,35 @@ class Body:
         """What the functor is given: the inputs, then what is derived from them."""
         return [*self.inputs.values(), *(node for node in self.nodes if node.op in DERIVED)]
 
-    def slots_under(self, roots: Iterable[Node]) -> list[int]:
-        """The operands that are needed to compute `roots`, once the folds are known."""
-        needed = set(reachable(roots, lambda node: not isinstance(node.op, Fold)))
+    @cached_property
+    def common(self) -> list[Node]:
+        """What the elements of a row, or of a map, have in common, to be computed once for them.
+
+        The GPU's compiler would not always see that: it takes no two `asm` statements to be equal.
+        """
+        roots = [node for node in self.results if node.varies or not self.passes]
+        own = reachable([*roots, *self.assertions], lambda node: node.varies and is_computed(node))
+        shared = [node for node in own if not node.varies]
+        worthwhile: set[Node] = set()
+        varies_by_call: set[Node] = set()
+        for node in self.nodes:
+            if node.op is Op.INPUT or not varies_by_call.isdisjoint(node.args):
+                varies_by_call.add(node)
+            needs_row = isinstance(node.op, Fold) or node.op is Op.COUNT
+            is_dear = node in varies_by_call and _is_dear(node)
+            if needs_row or is_dear or not worthwhile.isdisjoint(node.args):
+                worthwhile.add(node)
+        return [node for node in shared if node in worthwhile]
+
+    def slots_under(self, roots: Iterable[Node], known: Container[Node] = ()) -> list[int]:
+        """The operands that are needed to compute `roots`, given the folds and what is `known`."""
+
+        def enters(node: Node) -> bool:
+            return not isinstance(node.op, Fold) and node not in known
+
+        needed = {node for node in reachable(roots, enters) if node not in known}
+        # The schedule derives an operand from others, whatever the functor knows.
+        needed.update(reachable(node for node in needed if node.op in DERIVED))
         return [slot for slot, node in enumerate(self.operands) if node in needed]
 
     def indexes(self, name: str) -> bool:
@@ -117,6 +143,12 @@ class Body:
 def is_computed(node: Node) -> bool:
     """Whether a functor works it out from its arguments, rather than being told."""
     return not isinstance(node.op, Fold) and node.op not in DERIVED
+
+
+def _is_dear(node: Node) -> bool:
+    """Whether it takes more than a step of arithmetic."""
+    is_function = isinstance(node.op, Primitive) and node.op.lifts_to == Category.FLOAT
+    return is_function or node.op is Op.CONVERT
 
 
 def reachable(roots: Iterable[Node], enters: Callable[[Node], bool] = bool) -> list[Node]:

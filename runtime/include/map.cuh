@@ -28,7 +28,7 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   template <class Body>
   static KL_FN void run(const Arguments& a) {
     await_previous_kernel();
-    if constexpr (Config::TILE == 0) run_linear<Body>(a);
+    if constexpr (Config::WIDTH == 0) run_linear<Body>(a);
     else run_tiled<Body>(a);
   }
 
@@ -48,7 +48,8 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
 
   // With ragged rows a vector may run on into the next row. Flat operands do not notice.
   template <class Op, int N>
-  static constexpr bool MAY_STRADDLE = Config::RAGGED && N > 1 && !Op::IS_CONSTANT && Op::ACCESS != Access::flat;
+  static constexpr bool MAY_STRADDLE =
+      Config::RAGGED && N > 1 && !Op::IS_CONSTANT && Op::ACCESS != Access::flat && IS_SAME<typename Op::Source, Stored>;
 
   template <int N>
   static KL_FN bool straddles(const Arguments& a, const Place& place) {
@@ -117,9 +118,19 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     return both;
   }
 
+  // What a body works out from its params alone.
   template <class Body, int N>
-  static KL_FN void apply(const Elements<N>& elements, const Arguments& a, const Place& place) {
-    const auto values = for_lanes<N>([&](int j) KL_LAMBDA { return Body::apply(elements.template at<Inputs>(j)...); });
+  static KL_FN auto common(const Elements<N>& elements) {
+    if constexpr (Config::HOISTS) return Body::common(elements.template at<Inputs>(0)...);
+    else return 0;
+  }
+
+  template <class Body, class Known, int N>
+  static KL_FN void apply(const Known& known, const Elements<N>& elements, const Arguments& a, const Place& place) {
+    const auto values = for_lanes<N>([&](int j) KL_LAMBDA {
+      if constexpr (Config::HOISTS) return Body::apply(known, elements.template at<Inputs>(j)...);
+      else return Body::apply(elements.template at<Inputs>(j)...);
+    });
     (write<Body, Results>(values, elements, a, place), ...);
   }
 
@@ -134,8 +145,9 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
       (load<Inputs>(elements[u], a, places[u]), ...);
     }
     KL_UNROLL for (int u = 0; u < DEPTH; ++u) derive<Body>(elements[u], a, places[u]);
+    const auto known = common<Body>(elements[0]);
     KL_UNROLL for (int u = 0; u < DEPTH; ++u)
-      if (u == 0 || first + u * THREADS * N < end) apply<Body>(elements[u], a, places[u]);
+      if (u == 0 || first + u * THREADS * N < end) apply<Body>(known, elements[u], a, places[u]);
   }
 
   template <class Body>
@@ -152,31 +164,37 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     }
   }
 
-  // A block takes a square of the two innermost dimensions. Transposed inputs are read along
+  // A block takes a tile of the two innermost dimensions. Transposed inputs are read along
   // their own dense direction into shared memory, so both sides of the map are coalesced.
-  static constexpr int TILE = Config::TILE ? Config::TILE : VEC;
-  static constexpr int ROW_VECTORS = TILE / VEC, STEPS = TILE * ROW_VECTORS / THREADS;
+  static constexpr int WIDTH = Config::WIDTH ? Config::WIDTH : VEC, HEIGHT = Config::HEIGHT ? Config::HEIGHT : VEC;
+  static constexpr int STEPS = WIDTH * HEIGHT / VEC / THREADS;
 
+  // It has a line for each column of the tile.
   template <class Op>
   struct Stage {
-    // The banks must be kept apart both along rows and across them. Padding costs no instructions,
-    // but would misalign vectors, so each row's vectors are permuted by the row instead.
+    // The banks must be kept apart both along lines and across them. Padding costs no instructions,
+    // but would misalign vectors, so each line's vectors are permuted by the line instead.
     static constexpr int BANK = (4 + sizeof(typename Op::Element) - 1) / sizeof(typename Op::Element);
-    static constexpr int PITCH = TILE + (VEC == 1 ? BANK : 0), UNIT = VEC < BANK ? BANK : VEC;
-    alignas(16) typename Op::Element cells[Op::ACCESS == Access::transposed ? TILE * PITCH : 1];
+    static constexpr int PITCH = HEIGHT + (VEC == 1 ? BANK : 0), UNIT = VEC < BANK ? BANK : VEC;
+    // Lines that are shorter than the banks are permuted together.
+    static constexpr int SPAN = HEIGHT < 32 * BANK ? 32 * BANK : HEIGHT, LINES = VEC * HEIGHT < SPAN ? SPAN / HEIGHT : VEC;
+    alignas(16) typename Op::Element cells[Op::ACCESS == Access::transposed ? WIDTH * PITCH : 1];
 
-    KL_FN auto* cell(int row, int column) {
-      return cells + row * PITCH + (column ^ (WARP > 1 && VEC > 1 ? unsigned(row) / VEC * UNIT % TILE : 0));
+    KL_FN auto* cell(int line, int place) {
+      const int turn = WARP > 1 && VEC > 1 ? unsigned(line) / LINES * UNIT % SPAN : 0;
+      return cells + (SPAN == HEIGHT ? line * PITCH + (place ^ turn) : (line * PITCH + place) ^ turn);
     }
   };
   struct Stages : Stage<Inputs>... {};
 
-  // This thread's vector of one step, in the tile's own coordinates.
+  // This thread's vector of one step, in rows of LENGTH elements.
   struct Cell { int row, column; };
+  template <int LENGTH>
   static KL_FN Cell cell_of(int step) {
     // Both are divided separately, which powers of two allow, so that a step is a constant offset.
+    constexpr unsigned VECTORS = LENGTH / VEC;
     const unsigned thread = thread_index(), first = step * THREADS;
-    return {int(thread / ROW_VECTORS + first / ROW_VECTORS), int((thread % ROW_VECTORS + first % ROW_VECTORS) * VEC)};
+    return {int(thread / VECTORS + first / VECTORS), int((thread % VECTORS + first % VECTORS) * VEC)};
   }
 
   template <class Body>
@@ -184,8 +202,8 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     constexpr int FAST = Config::DOWN_FIRST, SLOW = 1 - FAST;  // the order in which blocks take tiles
     const Index block = Index(block_index()), band = a.tiles[FAST].divide(block), batch = a.tiles[SLOW].divide(band);
     Point corner = a.dimensions.template locate<2>(batch);
-    corner.at[FAST] = (block - band * a.tiles[FAST].value) * TILE;
-    corner.at[SLOW] = (band - batch * a.tiles[SLOW].value) * TILE;
+    corner.at[FAST] = (block - band * a.tiles[FAST].value) * (FAST ? HEIGHT : WIDTH);
+    corner.at[SLOW] = (band - batch * a.tiles[SLOW].value) * (SLOW ? HEIGHT : WIDTH);
 
     // Cells past the edge load the nearest vector instead: behind a branch, each load would be awaited.
     const Index width = a.dimensions.extent[0].value, height = a.dimensions.extent[1].value;
@@ -197,8 +215,9 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     };
 
     // A step fetches its share of every input at once: transposed ones with the roles swapped.
-    const auto fetch = [&](auto op, auto& elements, Cell cell) KL_LAMBDA {
+    const auto fetch = [&](auto op, auto& elements, int step) KL_LAMBDA {
       using Op = decltype(op);
+      const Cell cell = cell_of<Op::ACCESS == Access::transposed ? HEIGHT : WIDTH>(step);
       if constexpr (Op::ACCESS == Access::transposed) {
         const auto* base = a.slots[Op::SLOT].template as_pointer<typename Op::Element>();
         load_vector(elements.template of<Op>().stored, base + offset<Op>(a, nearest(cell.row, cell.column, 1, VEC)));
@@ -220,18 +239,18 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     };
 
     Elements<VEC> elements[STEPS];
-    KL_STEPS for (int s = 0; s < STEPS; ++s) (fetch(Inputs{}, elements[s], cell_of(s)), ...);
-    KL_STEPS for (int s = 0; s < STEPS; ++s) (stage(Inputs{}, elements[s].template of<Inputs>(), cell_of(s)), ...);
+    KL_STEPS for (int s = 0; s < STEPS; ++s) (fetch(Inputs{}, elements[s], s), ...);
+    KL_STEPS for (int s = 0; s < STEPS; ++s) (stage(Inputs{}, elements[s].template of<Inputs>(), cell_of<HEIGHT>(s)), ...);
     sync_block();  // the tiles are whole
     KL_STEPS for (int s = 0; s < STEPS; ++s) {
-      const Cell cell = cell_of(s);
+      const Cell cell = cell_of<WIDTH>(s);
       (unstage(Inputs{}, elements[s].template of<Inputs>(), cell), ...);
       Place place{0, corner};
       place.point.at[0] += cell.column, place.point.at[1] += cell.row;
       const bool is_inside = place.point.at[0] < width && place.point.at[1] < height;
       // Inside, both are the same place. The first needs fewer registers, but pairs run 10% faster with this.
       if constexpr (VEC == 2) place = nearest(cell.column, cell.row, VEC, 1);
-      if (is_inside) apply<Body>(elements[s], a, place);
+      if (is_inside) apply<Body>(common<Body>(elements[s]), elements[s], a, place);
     }
   }
 };

@@ -6,18 +6,14 @@
 namespace kl {
 
 // Philox4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3").
-// A path that is seldom taken leaves the rounds in a loop, which compiles much sooner.
-template <bool UNROLLED = true>
 KL_FN Vec<u32, 4> philox(u64 block, u32 stream, u64 seed) {
   u32 a = u32(block), b = u32(block >> 32), c = stream, d = 0, key0 = u32(seed), key1 = u32(seed >> 32);
-  const auto round = [&]() KL_LAMBDA {
+  KL_UNROLL for (int round = 0; round < 10; ++round) {
     const u64 first = mul_wide(a, 0xd2511f53), second = mul_wide(c, 0xcd9e8d57);
     a = u32(second >> 32) ^ b ^ key0, b = u32(second);
     c = u32(first >> 32) ^ d ^ key1, d = u32(first);
     key0 += 0x9e3779b9u, key1 += 0xbb67ae85u;
-  };
-  if constexpr (UNROLLED) KL_UNROLL for (int i = 0; i < 10; ++i) round();
-  else KL_ROLLED for (int i = 0; i < 10; ++i) round();
+  }
   return {{a, b, c, d}};
 }
 
@@ -34,7 +30,7 @@ struct Drawn {
         const Vec<u32, 4> drawn = philox((first + 4 * block) / 4, STREAM, seed);
         KL_UNROLL for (int j = 0; j < 4; ++j) words.at[4 * block + j] = drawn.at[j];
       }
-      if (first % 4 != 0) shift_in(words, philox<false>((first + N) / 4, STREAM, seed), first % 4);
+      if (first % 4 != 0) shift_in(words, philox((first + N) / 4, STREAM, seed), first % 4);
     } else {
       KL_LANES for (int j = 0; j < N; ++j) {
         const u64 position = first + u64(j * stride);
@@ -47,11 +43,11 @@ struct Drawn {
  private:
   // Drops the first words, and appends as many. A run-time subscript would move them out of registers.
   template <int N>
-  static KL_FN void shift_in(Vec<u32, N>& words, Vec<u32, 4> next, int count) {
-    KL_ROLLED for (; count > 0; --count) {
-      KL_STEPS for (int j = 0; j < N; ++j) words.at[j] = j + 1 < N ? words.at[j + 1] : next.at[0];
-      next = {{next.at[1], next.at[2]}};
-    }
+  static KL_FN void shift_in(Vec<u32, N>& words, const Vec<u32, 4>& next, int count) {
+    Vec<u32, N + 4> all;
+    KL_LANES for (int j = 0; j < N + 4; ++j) all.at[j] = j < N ? words.at[j] : next.at[j % 4];
+    KL_LANES for (int j = 0; j < N; ++j)
+      words.at[j] = where(count == 1, all.at[j + 1], where(count == 2, all.at[j + 2], all.at[j + 3]));
   }
 };
 

@@ -151,7 +151,7 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     } else {
       KL_LANES for (int j = 0; j < WIDTH; ++j) get<PASS>(rows[j].results) = Fold::result(states[j], a.length);
       if constexpr (IS_LAST) {
-        if (seat.writes) finish<Body>(a, seat, rows);
+        if (seat.writes) write_rows(a, seat, finisher<Body>(a, seat, rows));
       } else if constexpr (PHASE == Phase::whole) {
         run_pass<Body, PASS + 1>(a, seat, rows);
       }
@@ -331,21 +331,26 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     }
   }
 
+  // `values` has an entry for each of the WANTED results.
   template <Mask WANTED, class Op, class Values>
   static KL_FN void write(const Values& values, const Arguments& a, const Seat& seat, const Point& point) {
+    constexpr int PLACE = ((Results::SLOT < Op::SLOT && (WANTED & Results::BIT)) + ...);
     if constexpr ((WANTED & Op::BIT) != 0)
-      store<Op>(a.slots[Op::SLOT], offset<Op>(a, seat, point), stride<Op>(a), get<Op::SLOT - sizeof...(Inputs)>(values));
+      store<Op>(a.slots[Op::SLOT], offset<Op>(a, seat, point), stride<Op>(a), get<PLACE>(values));
   }
 
-  // Writes the results that have one element for a row.
+  // The results that have one element for a row, then what the SPREAD ones have in common.
   template <class Body, class Row>
-  static KL_FN void finish(const Arguments& a, const Seat& seat, const Row (&rows)[WIDTH]) {
+  static KL_FN auto finisher(const Arguments& a, const Seat& seat, const Row (&rows)[WIDTH]) {
     Loaded<WIDTH, Inputs...> elements;
     load<IN_FINISH>(elements, a, seat, 0);
     derive<Body, IN_FINISH>(elements, a, seat, 0);
-    const auto values = for_lanes<WIDTH>([&](int j) KL_LAMBDA {
-      return Body::finish(rows[j], elements.template at<Inputs, IN_FINISH>(j)...);
-    });
+    return [&rows, elements](int j) KL_LAMBDA { return Body::finish(rows[j], elements.template at<Inputs, IN_FINISH>(j)...); };
+  }
+
+  template <class Finished>
+  static KL_FN void write_rows(const Arguments& a, const Seat& seat, Finished finished) {
+    const auto values = for_lanes<WIDTH>(finished);
     (write<~Mask(Config::SPREAD), Results>(values, a, seat, {}), ...);
   }
 };

@@ -37,11 +37,19 @@ struct Schedule<Config, List<Inputs...>, List<Results...>>
   static constexpr int SPAN = Config::ACROSS ? 1 : VEC;  // the elements of one row in a vector
   static constexpr Mask IN_TERMS = Config::IN_TERMS, IN_SPREAD = Config::IN_SPREAD;
 
-  template <class Body, class Row, int N>
-  static KL_FN void spread(const Arguments& a, const Seat& seat, const Row (&rows)[WIDTH], const Elements<N>& elements,
+  template <class Body, class Row>
+  static KL_FN auto finish(const Arguments& a, const Seat& seat, const Row (&rows)[WIDTH]) {
+    const auto finished = Base::template finisher<Body>(a, seat, rows);
+    Vec<decltype(finished(0)), WIDTH> known;
+    KL_LANES for (int j = 0; j < WIDTH; ++j) known.at[j] = finished(j);
+    return known;
+  }
+
+  template <class Body, class Known, int N>
+  static KL_FN void spread(const Arguments& a, const Seat& seat, const Known& known, const Elements<N>& elements,
                            Index index) {
     const auto values = for_lanes<N>([&](int j) KL_LAMBDA {
-      return Body::finish(rows[Config::ACROSS ? j : 0], elements.template at<Inputs, IN_SPREAD>(j)...);
+      return Body::spread(known.at[Config::ACROSS ? j : 0], elements.template at<Inputs, IN_SPREAD>(j)...);
     });
     (Base::template write<Config::SPREAD, Results>(values, a, seat, a.folded.locate(index)), ...);
   }
@@ -64,16 +72,17 @@ struct Schedule<Config, List<Inputs...>, List<Results...>>
     Base::recall(a, seat, rows);
     if constexpr (Config::PHASE == Phase::whole) Base::template run_pass<Body, 0>(a, seat, rows);
 
+    const auto known = finish<Body>(a, seat, rows);
     const Stretch vectors = vectors_of(a, seat);
-    spread_stretch<Body, VEC, UNROLL>(a, seat, rows, vectors);
+    spread_stretch<Body, VEC, UNROLL>(a, seat, known, vectors);
     if constexpr (Config::PEEL) {
-      spread_stretch<Body, 1, 1>(a, seat, rows, {seat.begin, vectors.begin});
-      spread_stretch<Body, 1, 1>(a, seat, rows, {vectors.end, seat.end});
+      spread_stretch<Body, 1, 1>(a, seat, known, {seat.begin, vectors.begin});
+      spread_stretch<Body, 1, 1>(a, seat, known, {vectors.end, seat.end});
     }
   }
 
-  template <class Body, int N, int DEPTH, class Row>
-  static KL_FN void spread_stretch(const Arguments& a, const Seat& seat, const Row (&rows)[WIDTH], Stretch stretch) {
+  template <class Body, int N, int DEPTH, class Known>
+  static KL_FN void spread_stretch(const Arguments& a, const Seat& seat, const Known& known, Stretch stretch) {
     constexpr int OWN = Config::ACROSS ? 1 : N, STEP = LANES * OWN;
     KL_ROLLED for (Index first = stretch.begin + seat.lane * OWN; first < stretch.end; first += DEPTH * STEP) {
       const auto is_inside = [&](int u) KL_LAMBDA { return u == 0 || first + u * STEP < stretch.end; };
@@ -83,7 +92,7 @@ struct Schedule<Config, List<Inputs...>, List<Results...>>
       KL_UNROLL for (int u = 0; u < DEPTH; ++u) {
         if (!is_inside(u)) break;
         Base::template derive<Body, IN_SPREAD>(elements[u], a, seat, first + u * STEP);
-        spread<Body>(a, seat, rows, elements[u], first + u * STEP);
+        spread<Body>(a, seat, known, elements[u], first + u * STEP);
       }
     }
   }
@@ -158,11 +167,14 @@ struct Schedule<Config, List<Inputs...>, List<Results...>>
     fold_held<Body, 0>(hand, a, seat, rows);
 
     if (!seat.has_row) return;
-    hand.each([&](auto& held) KL_LAMBDA {
-      const auto elements = complete<Body, IN_SPREAD>(held, a, seat);
-      if (held.counts) spread<Body>(a, seat, rows, elements, held.index);
-    });
-    if (seat.lane == 0) Base::template finish<Body>(a, seat, rows);
+    const auto known = finish<Body>(a, seat, rows);
+    if constexpr (Config::SPREAD != 0) {
+      hand.each([&](auto& held) KL_LAMBDA {
+        const auto elements = complete<Body, IN_SPREAD>(held, a, seat);
+        if (held.counts) spread<Body>(a, seat, known, elements, held.index);
+      });
+    }
+    if (seat.lane == 0) Base::write_rows(a, seat, [&](int j) KL_LAMBDA { return known.at[j]; });
   }
 
   template <class Body, int PASS, class Row>

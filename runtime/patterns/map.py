@@ -3,32 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
-from math import gcd, prod
-from operator import mul
-from typing import NamedTuple
+from math import prod
 
 from kernloom.runtime import signature
-from kernloom.runtime.device import SHARED_BYTES, VECTOR_BYTES, Device
+from kernloom.runtime.device import Device
 from kernloom.runtime.dtypes import UNSIGNED, DType
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
-from kernloom.runtime.layout import (
-    Dimensions,
-    Shape,
-    View,
-    ceil_div,
-    memory_order,
-    merge,
-    power_of_two_above,
-)
+from kernloom.runtime.layout import Shape, View, ceil_div, memory_order, merge
+from kernloom.runtime.patterns import map_walks
 from kernloom.runtime.patterns.inputs import Inputs, asserted, indexed, survey
 from kernloom.runtime.patterns.operands import (
     Geometry,
     Operand,
-    access,
     allowed_variants,
     checked_blocks,
     config,
+    constants,
     index_bits,
     result_view,
     slots_of,
@@ -39,30 +29,6 @@ from kernloom.runtime.plan import Launch, Plan, Program, Request, Slot
 from kernloom.runtime.records import Record
 
 VARIANTS = ("linear", "tiled")
-
-_THREADS = 512  # an H100 starts smaller blocks too slowly to keep its memory busy
-_THREAD_BYTES = 24  # for the same reason; two or four times as many are up to 2% slower
-_ROW_PADDING_BYTES = 8  # at most
-_SMALLEST_TILED_EXTENT = 16  # below it, most of a tile would be idle
-_SHORT_RUN_BYTES = 2048  # DRAM is quicker to give such a run whole than a tile's width at a time
-
-
-class Walk(NamedTuple):
-    """How a launch goes through the elements."""
-
-    space: Dimensions
-    accesses: tuple[str, ...]
-    threads: int
-    vector: int
-    unroll: int = 1
-    ragged: bool = False
-    has_tail: bool = False
-    tile: int = 0
-    down_first: bool = False
-
-    @property
-    def variant(self) -> str:
-        return "tiled" if self.tile else "linear"
 
 
 def plan(record: Record, request: Request) -> Plan:
@@ -89,7 +55,13 @@ def plan(record: Record, request: Request) -> Plan:
 
     variant = variants[0]
     if 0 not in shape:
-        program = Program("map", record.family, record.name, types.template_arguments, ())
+        program = Program(
+            "map",
+            record.family,
+            record.name,
+            types.template_arguments,
+            constants(HOISTS=record.hoists),
+        )
         variant, launch = _launch(
             program, operands, len(inputs.operands), shape, variants, request.device
         )
@@ -106,7 +78,7 @@ def plan_copy(source: View, target: View, slots: tuple[Slot, Slot], device: Devi
     operands = [
         stored(bits, view, shape, slot) for view, slot in zip((source, target), slots, strict=True)
     ]
-    program = Program("map", None, "copy", f"kl::{bits.cpp}", ())
+    program = Program("map", None, "copy", f"kl::{bits.cpp}", constants(HOISTS=False))
     launch = _launch(program, operands, 1, shape, VARIANTS, device)[1]
     return launch._replace(is_plain_copy=operands[0].strides == operands[1].strides)
 
@@ -151,25 +123,24 @@ def _launch(
     variants: Sequence[str],
     device: Device,
 ) -> tuple[str, Launch]:
-    # Stores gain most from being coalesced, so a result sets the order. Codes can go only one way.
-    leaders = [op for op in operands if op.packing > 1] + [*operands[inputs:], *operands[:inputs]]
+    # Stores gain most from being coalesced, so a result sets the order. Codes are packed row-major.
+    leaders = [*operands[inputs:], *operands[:inputs]] * all(op.packing == 1 for op in operands)
     views = (View(op.dtype, shape, op.strides) for op in leaders if op.dtype and op.size)
     space = merge(shape, [operand.strides for operand in operands], memory_order(shape, views))
     walk = None
     if "tiled" in variants and all(op.is_plain and op.packing == 1 for op in operands):
-        smallest = _SMALLEST_TILED_EXTENT if "linear" in variants else 1
-        walk = _tiled_walk(operands, inputs, space, smallest, device)
+        walk = map_walks.tiled(operands, inputs, space, "linear" not in variants, device)
     if walk is None:
         if "linear" not in variants:
             raise ArgumentValueError(
                 "variant 'tiled' needs an input that is dense along another dimension "
                 "than the result, and a body without indices, assertions or random numbers"
             )
-        walk = _linear_walk(operands, inputs, space, device)
+        walk = map_walks.linear(operands, inputs, space, device)
 
     space, count = walk.space, space.size
-    if walk.tile:
-        tiles = [ceil_div(n, walk.tile) for n in space.extents[:2]]
+    if walk.variant == "tiled":
+        tiles = list(map(ceil_div, space.extents, walk.tile))
         blocks = prod(tiles) * prod(space.extents[2:])
     else:
         tiles = [1, 1]
@@ -186,11 +157,12 @@ def _launch(
         UNROLL=walk.unroll,
         RAGGED=walk.ragged,
         HAS_TAIL=walk.has_tail,
-        TILE=walk.tile,
+        WIDTH=walk.tile[0],
+        HEIGHT=walk.tile[1],
         DOWN_FIRST=walk.down_first,
     )
     return walk.variant, Launch(
-        program._replace(config=members),
+        program._replace(config=members + program.config),
         blocks if device.is_fast_cpu else checked_blocks(blocks, walk.variant),
         walk.threads,
         *slots_of(operands),
@@ -198,145 +170,3 @@ def _launch(
         count,
         traffic(operands, space),
     )
-
-
-def _linear_walk(
-    operands: Sequence[Operand], inputs: int, space: Dimensions, device: Device
-) -> Walk:
-    flat_strides = tuple(accumulate(space.extents[:-1], mul, initial=1))
-    is_flat = [
-        strides == flat_strides and not operand.is_indexed
-        for operand, strides in zip(operands, space.strides, strict=True)
-    ]
-    pairs = [
-        slot
-        for slot, operand in enumerate(operands)
-        if isinstance(operand.argument, View)
-        and operand.argument.has_partner
-        and space.strides[slot][0] == 2
-    ]
-    # The bytes that each lane of a vector moves, for each operand.
-    widths = [
-        operand.size if any(space.strides[each][0] for each in (slot, *operand.depends)) else 0
-        for slot, operand in enumerate(operands)
-    ]
-    widest = max([1, *widths, *(2 * widths[slot] for slot in pairs)])
-    least = max(operand.packing for operand in operands)
-    vector = 64 if device.is_fast_cpu else max(VECTOR_BYTES // widest, least)
-    # These cannot follow a vector into the next row, or take single elements.
-    needs_whole_rows = (
-        bool(pairs)
-        or least > 1
-        or any(
-            not operand.is_plain and not flat and (operand.is_indexed or any(operand.strides))
-            for operand, flat in zip(operands, is_flat, strict=True)
-        )
-    )
-    if needs_whole_rows:
-        vector = gcd(vector, space.extents[0])
-
-    def accesses_with(vector: int) -> list[str]:
-        found = [
-            access(operands, slot, space.strides, vector, device) for slot in range(len(operands))
-        ]
-        for slot, operand in enumerate(operands):
-            if is_flat[slot] and operand.is_aligned(vector, (), device):
-                found[slot] = "flat"
-            elif slot in pairs and operand.is_aligned(2 * vector, space.strides[slot][1:], device):
-                found[slot : slot + 2] = "paired", "partner"
-            elif (
-                is_ragged(vector)
-                and operand.size
-                and (found[slot] == "broadcast" or not device.is_fast_cpu)
-            ):
-                found[slot] = (
-                    "strided"  # vectors start anywhere in a row, and may run into the next
-                )
-        return found
-
-    def is_ragged(vector: int) -> bool:
-        return len(space.extents) > 1 and space.extents[0] % vector != 0
-
-    # The cache gathers a warp's scattered loads, but not its stores.
-    picky = [slot for slot, op in enumerate(operands) if slot >= inputs or op.packing > 1]
-    while (
-        vector > least
-        and not device.is_fast_cpu
-        and "strided" in map(accesses_with(vector).__getitem__, picky)
-    ):
-        vector //= 2
-    threads, unroll = (1, 1) if device.is_fast_cpu else _linear_shape(operands, widths, vector)
-    accesses = tuple(accesses_with(vector))
-    return Walk(space, accesses, threads, vector, unroll, is_ragged(vector), not needs_whole_rows)
-
-
-def _linear_shape(
-    operands: Sequence[Operand], widths: Sequence[int], vector: int
-) -> tuple[int, int]:
-    """Threads, and the vectors that each takes."""
-    moved = sum(vector * width // op.packing for op, width in zip(operands, widths, strict=True))
-    unroll = power_of_two_above(ceil_div(_THREAD_BYTES, max(moved, 1)))
-    if any(operand.source.startswith("Drawn") for operand in operands):
-        return _THREADS // 4, max(
-            min(16 // vector, 4), 1
-        )  # they share the work on the generator's keys
-    if any(operands[slot].size for operand in operands for slot in operand.depends):
-        unroll *= 2  # a thread waits for its index first
-    return _THREADS, min(unroll, 8)
-
-
-def _tile_shape(
-    space: Dimensions, staged_bytes: int, vector: int, device: Device
-) -> tuple[int, int]:
-    """Threads, and the side of a tile."""
-    if device.is_fast_cpu:
-        return 1, 64
-    # Longer runs stream faster, until a thread's share no longer fits its registers.
-    tile = max(32, min(128 if vector >= 4 else 64, power_of_two_above(min(space.extents[:2]))))
-    while tile > 32 and tile * tile * staged_bytes >= SHARED_BYTES:
-        tile //= 2
-    return min(_THREADS, tile * tile // max(vector, 4)), tile
-
-
-def _tiled_walk(
-    operands: Sequence[Operand], inputs: int, space: Dimensions, smallest: int, device: Device
-) -> Walk | None:
-    """None unless an input is dense along another dimension than the first."""
-    crossings = [
-        strides.index(1)
-        for strides in space.strides[:inputs]
-        if 1 in strides and abs(strides[0]) > 1
-    ]
-    if not crossings or min(space.extents[0], space.extents[crossings[0]]) < smallest:
-        return None
-    order = [0, crossings[0], *(d for d in range(1, len(space.extents)) if d != crossings[0])]
-    space = Dimensions(
-        tuple(space.extents[d] for d in order),
-        tuple(tuple(strides[d] for d in order) for strides in space.strides),
-    )
-    crossed = [
-        (slot, operands[slot], strides)
-        for slot, strides in enumerate(space.strides[:inputs])
-        if strides[1] == 1 and abs(strides[0]) > 1
-    ]
-
-    vector = 16 if device.is_fast_cpu else VECTOR_BYTES // max(operand.size for operand in operands)
-    while vector > 1 and (
-        any(extent % vector for extent in space.extents[:2])
-        or not all(op.is_aligned(vector, (s[0], *s[2:]), device) for _, op, s in crossed)
-    ):
-        vector //= 2
-    staged_bytes = sum(op.size for _, op, _ in crossed)
-    threads, tile = _tile_shape(space, staged_bytes, vector, device)
-    width, height = space.extents[:2]
-    down_first = height < width and height * staged_bytes <= _SHORT_RUN_BYTES
-
-    accesses = [
-        access(operands, slot, space.strides, vector, device) for slot in range(len(operands))
-    ]
-    room = SHARED_BYTES - VECTOR_BYTES * inputs
-    for slot, operand, _ in crossed:
-        room -= tile * (tile * operand.size + _ROW_PADDING_BYTES)
-        if room >= 0:
-            accesses[slot] = "transposed"
-    return Walk(space, tuple(accesses), threads, vector, tile=tile, down_first=down_first)

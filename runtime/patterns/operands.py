@@ -156,7 +156,7 @@ def config(
     accesses: Sequence[str],
     inputs: int,
     bits: int,
-    **constants: int | str,
+    **others: int | str,
 ) -> tuple[tuple[str, str], ...]:
     """The members of a schedule's Config."""
     types, slots = [], len(operands)
@@ -167,18 +167,21 @@ def config(
         source = "" if operand.is_plain else f", {operand.source.format(slots)}"
         types.append(f"Operand<{slot}, {element}, Access::{access}{source}>")
         slots += len(operand.extras)
-    constants = {"SLOTS": slots, **constants}
     return (
         ("using Index", f"i{bits}"),
         ("using Inputs", f"List<{', '.join(types[:inputs])}>"),
         ("using Results", f"List<{', '.join(types[inputs:])}>"),
-        *(
-            (
-                f"static constexpr auto {name}",
-                str(value).lower() if isinstance(value, bool) else str(value),
-            )
-            for name, value in constants.items()
-        ),
+        *constants(SLOTS=slots, **others),
+    )
+
+
+def constants(**values: int | str) -> tuple[tuple[str, str], ...]:
+    return tuple(
+        (
+            f"static constexpr auto {name}",
+            str(value).lower() if isinstance(value, bool) else str(value),
+        )
+        for name, value in values.items()
     )
 
 

@@ -190,7 +190,7 @@ def _launch(
 
     own = {
         "IN_SPREAD": folds.in_spread,
-        "HELD": rows.held if team.holds else 0,
+        "HELD": team.holds,
         "CLUSTER": team.cluster,
         "FULL_STEPS": rows.fewest_vectors // (team.lanes * team.cluster) if team.holds else 0,
     }

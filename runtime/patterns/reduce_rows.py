@@ -53,14 +53,14 @@ class Rows(NamedTuple):
         return self.folds.passes > 1 or bool(self.folds.spread)
 
     @property
+    def needed(self) -> int:
+        """The inputs that are needed all along a row, with a bit for each."""
+        return self.folds.in_terms | self.folds.in_spread
+
+    @property
     def held(self) -> int:
-        """The inputs worth a row's registers: all but the arrays that every row shares."""
-        folds = self.folds
-        return sum(
-            1 << slot
-            for slot in range(self.inputs)
-            if (folds.in_terms | folds.in_spread) >> slot & 1 and not self.is_shared(slot)
-        )
+        """Those worth a row's registers: all but the arrays that rows share."""
+        return self.needed & ~sum(1 << slot for slot in self.read if self.is_shared(slot))
 
     def is_shared(self, slot: int) -> bool:
         operand = self.operands[slot]
@@ -77,9 +77,8 @@ class Rows(NamedTuple):
 
     @property
     def read(self) -> list[int]:
-        """The inputs that are read all along a row."""
-        wanted = self.folds.in_terms | self.folds.in_spread
-        return [n for n in range(self.inputs) if wanted >> n & 1 and self.operands[n].size]
+        """Those of them that are in memory."""
+        return [n for n in range(self.inputs) if self.needed >> n & 1 and self.operands[n].size]
 
     @property
     def spread(self) -> list[int]:
@@ -144,11 +143,28 @@ def vectorised(rows: Rows, requested: int | None, device: Device) -> Rows:
         if may_peel and (device.is_fast_cpu or not rows.spread or extent >= 2 * vector):
             found = _accesses(peeled, device)
             together = {*picky, *(slot for slot in moved if strides[slot][0] == 1)}
-            fits = all(vector * operands[slot].size <= VECTOR_BYTES for slot in together)
-            if (fits or device.is_fast_cpu) and all(found[slot] == "dense" for slot in together):
+            if all(found[slot] == "dense" for slot in together):
                 return peeled
         vector //= 2
     return rows._replace(vector=least)
+
+
+def widened(rows: Rows, device: Device) -> Rows:
+    """Vectors of several loads, where narrow results would otherwise be stored a few bytes at a time."""
+    results = [rows.operands[slot] for slot in rows.spread]
+    while results and not (rows.across or rows.peel) and rows.vector < 32:
+        wider = rows._replace(vector=2 * rows.vector)
+        stored = max(wider.vector * result.size // result.packing for result in results)
+        if stored > VECTOR_BYTES or wider.work.vector_bytes > 4 * VECTOR_BYTES:
+            break
+        if rows.folded.extents[0] % wider.vector or _accesses(wider, device) != _accesses(
+            rows, device
+        ):
+            break
+        if rows.work.vector_bytes < VECTOR_BYTES:
+            break
+        rows = wider
+    return rows
 
 
 def accesses(rows: Rows, device: Device) -> list[str]:
@@ -171,11 +187,13 @@ def _accesses(rows: Rows, device: Device) -> list[str]:
 
     found = [access(operands, slot, strides, 1, device) for slot in range(len(operands))]
     dense = [slot for slot, each in enumerate(found) if each == "dense" and operands[slot].size]
-    leaders = [
-        n for n in dense if n in rows.read and operands[n].is_plain and not rows.is_shared(n)
+    # An address is known only modulo VECTOR_BYTES.
+    able = [
+        n for n in dense if operands[n].is_plain and rows.vector * operands[n].size <= VECTOR_BYTES
     ]
+    leaders = [slot for slot in able if slot in rows.read and not rows.is_shared(slot)]
     for slot in dense:
-        if not (leaders and operands[slot].is_plain and phase(slot) == phase(leaders[0])):
+        if not (leaders and slot in able and phase(slot) == phase(leaders[0])):
             found[slot] = "strided"
     return found
 

@@ -37,7 +37,7 @@ class Team(NamedTuple):
     unroll: int
     splits: int = 0  # 0 is a single launch
     cluster: int = 1
-    holds: bool = False  # the row, in its registers
+    holds: int = 0  # the inputs that it keeps in registers, with a bit for each
 
     def variant(self, device: Device) -> str:
         if self.splits:

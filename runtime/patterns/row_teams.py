@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kernloom.runtime.device import SHARED_BYTES, Device
+from kernloom.runtime.device import SHARED_BYTES, VECTOR_BYTES, Device
 from kernloom.runtime.errors import ArgumentValueError
 from kernloom.runtime.layout import ceil_div, power_of_two_above, power_of_two_below
 from kernloom.runtime.patterns import reduce_teams
-from kernloom.runtime.patterns.reduce_rows import Rows
+from kernloom.runtime.patterns.reduce_rows import Rows, widened
 from kernloom.runtime.patterns.reduce_teams import Team
 
 VARIANTS = ("per_unit", "per_plane", "per_cube", "per_cluster", "streamed", "multi_cube")
@@ -35,9 +35,10 @@ def choose(rows: Rows, variants: Sequence[str], device: Device) -> Choice:
         return _streaming(rows, VARIANTS, device)
     can_stream = any(variant not in _HOLDING for variant in variants)
     if rows.carries or rows.folds.repeats or not can_stream:
-        best = _HOLDING.index(_best_holding(rows, device))
+        wide = widened(rows, device)
+        best = _HOLDING.index(_best_holding(wide, device))
         for variant in (*_HOLDING[best:], *reversed(_HOLDING[:best])):
-            if variant in variants and (choice := _holding(rows, variant, device)):
+            if variant in variants and (choice := _holding(wide, variant, device)):
                 return choice
     if not can_stream:
         raise ArgumentValueError(
@@ -62,13 +63,27 @@ def _depth(rows: Rows, hand_bytes: int) -> int:
     return max(hand_bytes // max(rows.work.vector_bytes, 4), 1)
 
 
+def _usual_depth(rows: Rows, device: Device) -> int:
+    """With few rows, a call takes as long as one thread does, so each should take little."""
+    work = rows.work
+    spread_thin = ceil_div(4 * work.rows * work.length, device.resident_threads)
+    widest = device.warp if work.length <= 2 * device.warp else _MAX_THREADS
+    return min(_depth(rows, _HAND_BYTES), max(spread_thin, ceil_div(work.length, widest)))
+
+
 def _best_holding(rows: Rows, device: Device) -> str:
     length = rows.work.length
     if rows.across:
         most = {"per_unit": _MAX_UNROLL, "per_cube": device.warp * _ACROSS_DEPTH}
     else:
-        depth = _depth(rows, _HAND_BYTES)
-        most = {"per_unit": 1, "per_plane": device.warp * depth, "per_cube": _MAX_THREADS * depth}
+        depth = _usual_depth(rows, device)
+        # The cache gathers a warp's loads and stores while its rows lie within a few lines.
+        alone = max(VECTOR_BYTES // rows.work.vector_bytes, 1)
+        most = {
+            "per_unit": alone,
+            "per_plane": device.warp * depth,
+            "per_cube": _MAX_THREADS * depth,
+        }
     return next((variant for variant in most if length <= most[variant]), "per_cluster")
 
 
@@ -83,19 +98,25 @@ def _holding(rows: Rows, variant: str, device: Device) -> Choice | None:
     for each, team in candidates:
         unroll = ceil_div(each.work.length, team.lanes * team.cluster)
         if unroll <= _depth(each, _MAX_HAND_BYTES) and _shared_bytes(each, team) <= SHARED_BYTES:
-            return Choice(variant, each, team._replace(unroll=unroll, holds=True))
+            is_brief = unroll == 1 and each.work.rows * team.lanes < device.resident_threads
+            held = each.needed if is_brief else each.held  # no other warp would hide a late load
+            return Choice(variant, each, team._replace(unroll=unroll, holds=held))
     return None
 
 
 def _along(rows: Rows, variant: str, device: Device) -> Team:
     """The team's unroll is left open."""
     work = rows.work
-    lanes = ceil_div(work.length, _depth(rows, _HAND_BYTES))
+    lanes = ceil_div(work.length, _usual_depth(rows, device))
     if variant == "per_unit":
         return Team(_THREADS, 1, 1, 0)
     if variant == "per_plane":
         # Neighbouring lanes fill whole sectors before any takes a second vector.
-        lanes = max(power_of_two_above(lanes), min(power_of_two_below(work.length), 4), 2)
+        lanes = max(
+            power_of_two_above(lanes),
+            power_of_two_below(min(work.length, 4, 64 // work.vector_bytes)),
+            2,
+        )
         return Team(_THREADS, min(lanes, device.warp), 1, 0)
 
     cluster = 1
@@ -120,18 +141,19 @@ def _across(rows: Rows, variant: str, device: Device) -> Iterator[tuple[Rows, Te
         return
     while variant != "per_plane" and vector >= rows.least_vector:
         narrowed = rows._replace(vector=vector)
-        depth = min(_ACROSS_DEPTH, power_of_two_below(_depth(narrowed, _MAX_HAND_BYTES)))
+        work = narrowed.work
+        depth = power_of_two_below(_depth(narrowed, _MAX_HAND_BYTES))
+        depth = min(depth, _ACROSS_DEPTH * (1 + (work.vector_bytes <= 4)))
         lanes, cluster = power_of_two_above(ceil_div(length, depth)), 1
-        columns = min(power_of_two_above(narrowed.work.rows), 8)
+        columns = min(
+            power_of_two_above(work.rows), max(power_of_two_below(128 // work.vector_bytes), 8)
+        )
         if variant == "per_cluster":
             cluster = max(2, min(lanes // device.warp, 8), lanes * columns // _MAX_THREADS)
             cluster = min(cluster, device.cluster)
-        lanes = max(min(lanes // cluster, _MAX_THREADS // columns), vector)
+        lanes = max(min(lanes // cluster, _MAX_THREADS // columns), vector, 2)
         columns = max(columns, min(power_of_two_above(narrowed.work.rows), 128 // lanes))
         lanes = max(lanes, device.warp // columns)
-        # Narrower segments would waste more of what DRAM delivers than reading the row again.
-        if lanes * cluster * 2 * depth < length:
-            return
         yield narrowed, Team(lanes * columns, lanes, columns, 0, cluster=cluster)
         vector //= 2
 

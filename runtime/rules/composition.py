@@ -108,7 +108,7 @@ class Call:
 
     def run_helper(self, name: str, *results: Window, **given: Any) -> None:
         (record,) = (each for each in self._record.helpers if each.name == name)
-        self._add(record, results, {"variant": None, **given})
+        self._add(record, results, {**self.arguments, "variant": None, **given})
 
     def plan(self) -> Plan:
         return Plan(

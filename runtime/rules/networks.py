@@ -52,11 +52,33 @@ def groups(call: Call, x: Window, num_groups: int) -> None:
     if rest:
         raise ArgumentValueError(f"num_groups {count} must divide the {x.shape[1]} channels of x")
     weights = _weights(call, x.shape[1], "weight", "bias")
-    arrays = {"x": x, **{name: each.along(1, x.rank) for name, each in weights.items()}}
-    call.run(
-        call.result_over(x).split(1, count, size),
-        dim=tuple(range(2, x.rank + 1)),
-        **{name: each.split(1, count, size) for name, each in arrays.items()},
+    weights = {name: each.along(1, x.rank) for name, each in weights.items()}
+    result = call.result_over(x)
+    is_channels_last = x.strides[1] == 1 and count > 1 and x.view.size > x.shape[0] * x.shape[1]
+    if not is_channels_last or call.arguments["variant"]:
+        arrays = {name: each.split(1, count, size) for name, each in {"x": x, **weights}.items()}
+        call.run(result.split(1, count, size), dim=tuple(range(2, x.rank + 1)), **arrays)
+        return
+
+    # A group has only a few bytes of each pixel, so whole pixels are read, and read again.
+    call.offered("x", x.dtype)
+    centre, spread, mean, factor = (call.temporary(x.dtype.compute, x.shape[:2]) for _ in range(4))
+    pixels = tuple(range(2, x.rank))
+    call.run_helper("channel_moments", centre, spread, x=x, dim=pixels, stored=centre.dtype)
+    call.run_helper(
+        "group_moments",
+        mean.split(1, count, size),
+        factor.split(1, count, size),
+        centre=centre.split(1, count, size),
+        spread=spread.split(1, count, size),
+        dim=2,
+    )
+    call.run_helper(
+        "normalised",
+        result,
+        centre=mean.along(0, x.rank),
+        factor=factor.along(0, x.rank),
+        **weights,
     )
 
 

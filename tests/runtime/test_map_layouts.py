@@ -32,6 +32,28 @@ def test_transposed_inputs_are_tiled(backend, dtype, shape):
     assert_same(backend.call(kl.sub, a, b, variant="linear"), a - b)
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((8, 3000), np.float32),
+        ((4, 1030), np.float16),
+        ((5, 999), np.int8),
+        ((16, 4112), np.int8),
+        ((1000, 24), np.float16),
+        ((333, 17), np.float64),
+    ],
+)
+def test_a_tile_follows_a_short_dimension(backend, shape, dtype):
+    x = small_integers(shape[::-1], dtype)
+    assert_same(backend.call(kl.transpose, x), x.T)
+    assert backend.name == "cpu" or kl.explain(kl.transpose, backend.put(x)).variant == "tiled"
+
+
+def test_a_coordinate_that_is_always_zero_beside_ragged_rows(backend):
+    x = small_integers((3, 1100, 1, 1))[:, :1071]
+    assert_same(backend.call(kl.tril, x), x)
+
+
 def test_more_transposed_inputs_than_shared_memory_holds(backend, write_spec):
     names = "abcdefgh"
     spec = write_spec(

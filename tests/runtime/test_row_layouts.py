@@ -67,9 +67,10 @@ def test_any_strides_and_dims(backend, mine, data, shape, dtype):
     ("shape", "dim", "variant"),
     [
         ((300, 1), 1, "per_unit"),
-        ((300, 7), 1, "per_plane"),
+        ((300, 7), 1, "per_unit"),
         ((300, 197), 1, "per_plane"),
-        ((70, 768), 1, "per_plane"),
+        ((70, 768), 1, "per_cube"),
+        ((2100, 768), 1, "per_plane"),
         ((7, 1531), 1, "per_cube"),
         ((3, 5120), 1, "per_cube"),
         ((3, 20_003), 1, "per_cluster"),
@@ -133,6 +134,20 @@ def test_in_place_needs_no_temporary(backend, mine, shape, dim, variant):
     assert len({plan.launches for plan in plans}) == 1
     mine.centre(array, dim, variant=variant, out=array)
     assert_same(backend.get(array), centred(x, dim))
+
+
+@pytest.mark.parametrize("lead", [0, 4])
+def test_rows_that_start_within_a_vector_beside_a_wider_weight(backend, lead):
+    x, weight = small_integers((4, 1024), np.float16), small_integers(1030)[lead : lead + 1021]
+    wide = x[:, :1021].astype(np.float64)
+    expected = wide / np.sqrt((wide**2).mean(1, keepdims=True) + 1e-6) * weight
+    result = backend.call(kl.rms_norm, x[:, :1021], weight, out=x.copy()[:, :1021])
+    assert_close(result, expected, 1e-6 * abs(expected))
+
+
+def test_a_cluster_may_share_very_short_columns(backend, mine):
+    x = small_integers((4, 1001))
+    assert_same(backend.call(mine.centre, x, 0, variant="per_cluster"), centred(x, 0))
 
 
 def test_an_out_with_another_alignment_or_that_overlaps(backend, mine):

@@ -461,3 +461,12 @@ X, CODES = weights((4, 6)), np.zeros((4, 6), np.int8)
 )
 def test_bad_arguments(kernel, args, kwargs, error, word):
     assert_refused(kernel, args, kwargs, error, word)
+
+
+def test_codes_that_repeat_over_rows_into_a_transposed_out(backend):
+    values = np.broadcast_to(np.arange(32, dtype=np.uint8), (8, 32))
+    arrays = {"values": backend.put(values), "scales": backend.put(np.ones((8, 2), np.float32))}
+    q = kl.Quantized(**arrays, format="q4", block=32, shape=(8, 64), dtype="f32")
+    result = kl.dequantize(q, out=backend.put(np.zeros((64, 8), np.float32).T))
+    codes = np.stack([values & 15, values >> 4], -1).reshape(8, 64).astype(np.float32)
+    assert_same(backend.get(result), np.where(codes < 8, codes, codes - 16))

@@ -290,3 +290,9 @@ X = np.zeros((2, 3, 4, 6), np.float32)
 )
 def test_bad_arguments(kernel, args, kwargs, error, word):
     assert_refused(kernel, args, kwargs, error, word)
+
+
+def test_a_mask_is_padded_with_0_or_1(backend):
+    mask = np.array([True, False])
+    assert_same(backend.call(kl.pad, mask, (1, 0)), np.array([False, True, False]))
+    assert_same(backend.call(kl.pad, mask, (0, 1), value=1), np.array([True, False, True]))

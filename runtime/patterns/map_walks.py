@@ -1,0 +1,199 @@
+"""The map pattern's heuristic: how its threads go through the elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from math import gcd
+from operator import mul
+from typing import NamedTuple
+
+from kernloom.runtime.device import SHARED_BYTES, VECTOR_BYTES, Device
+from kernloom.runtime.layout import Dimensions, View, ceil_div, power_of_two_above
+from kernloom.runtime.patterns.operands import Operand, access
+
+_THREADS = 512  # an H100 starts smaller blocks too slowly to keep its memory busy
+_THREAD_BYTES = 24  # for the same reason; two or four times as many are up to 2% slower
+_SHORT_ROW_VECTORS = 16  # below it, nearly every warp would have a vector that straddles rows
+_LINE_PADDING_BYTES = 4
+_NARROWEST_TILE = 16  # below it, a warp's stores span several rows anyway
+_SHORT_RUN_BYTES = 2048  # DRAM is quicker to give such a run whole than a tile's width at a time
+
+
+class Walk(NamedTuple):
+    """The constants of the same names in map.cuh."""
+
+    space: Dimensions
+    accesses: Sequence[str]
+    threads: int
+    vector: int
+    unroll: int = 1
+    ragged: bool = False
+    has_tail: bool = False
+    tile: tuple[int, int] = (0, 0)  # width and height
+    down_first: bool = False
+
+    @property
+    def variant(self) -> str:
+        return "tiled" if any(self.tile) else "linear"
+
+
+class _Line(NamedTuple):
+    """A map's operands, as a linear walk meets them."""
+
+    operands: Sequence[Operand]
+    space: Dimensions
+    device: Device
+
+    def is_flat(self, slot: int) -> bool:
+        flat_strides = tuple(accumulate(self.space.extents[:-1], mul, initial=1))
+        return self.space.strides[slot] == flat_strides and not self.operands[slot].is_indexed
+
+    def is_paired(self, slot: int) -> bool:
+        array = self.operands[slot].argument
+        return isinstance(array, View) and array.has_partner and self.space.strides[slot][0] == 2
+
+    def is_ragged(self, vector: int) -> bool:
+        return len(self.space.extents) > 1 and self.space.extents[0] % vector != 0
+
+    def lane_bytes(self, slot: int) -> int:
+        """What an operand moves for each element of a vector."""
+        operand = self.operands[slot]
+        return operand.size * any(self.space.strides[each][0] for each in (slot, *operand.depends))
+
+    def needs_whole_rows(self, slot: int) -> bool:
+        """Whether it cannot follow a vector into the next row, or take single elements."""
+        operand = self.operands[slot]
+        counts = not operand.is_plain and any(operand.strides) and not self.is_flat(slot)
+        return counts or operand.is_indexed or operand.packing > 1 or self.is_paired(slot)
+
+    def accesses(self, vector: int) -> list[str]:
+        operands, strides, device = self.operands, self.space.strides, self.device
+        found = [access(operands, slot, strides, vector, device) for slot in range(len(operands))]
+        for slot, operand in enumerate(operands):
+            if self.is_flat(slot) and operand.is_aligned(vector, (), device):
+                found[slot] = "flat"
+            elif self.is_paired(slot) and operand.is_aligned(2 * vector, strides[slot][1:], device):
+                found[slot : slot + 2] = "paired", "partner"
+            elif self.is_ragged(vector) and operand.size:
+                # Vectors start anywhere in a row, and may run into the next.
+                is_dense = found[slot] == "dense" and device.is_fast_cpu
+                found[slot] = "dense" if is_dense else "strided"
+        return found
+
+
+def linear(operands: Sequence[Operand], inputs: int, space: Dimensions, device: Device) -> Walk:
+    line, slots = _Line(operands, space, device), range(len(operands))
+    sizes = [line.lane_bytes(slot) for slot in slots]
+    least = max(operand.packing for operand in operands)
+    needs_whole_rows = any(map(line.needs_whole_rows, slots))
+    if device.is_fast_cpu:
+        vector = gcd(64, space.extents[0]) if needs_whole_rows else 64
+        ragged = line.is_ragged(vector)
+        return Walk(space, line.accesses(vector), 1, vector, 1, ragged, not needs_whole_rows)
+
+    # Results of one size count together: two whole vectors of stores are 1% slower than two halves.
+    widest = max(1, *sizes, *(2 * size for size in sizes[inputs:] if sizes[inputs:] == [size] * 2))
+    vector = max(VECTOR_BYTES // widest, least)
+    if needs_whole_rows or (
+        len(space.extents) > 1 and space.extents[0] < _SHORT_ROW_VECTORS * vector
+    ):
+        vector = gcd(vector, space.extents[0])
+    # The cache gathers a warp's scattered loads, but not its stores.
+    picky = [slot for slot in slots if slot >= inputs or operands[slot].packing > 1]
+    accesses = line.accesses(vector)
+    while vector > least and any(accesses[slot] == "strided" for slot in picky):
+        vector //= 2
+        accesses = line.accesses(vector)
+    threads, unroll = _linear_shape(operands, sizes, vector)
+    ragged = line.is_ragged(vector)
+    return Walk(space, accesses, threads, vector, unroll, ragged, not needs_whole_rows)
+
+
+def _linear_shape(
+    operands: Sequence[Operand], sizes: Sequence[int], vector: int
+) -> tuple[int, int]:
+    """Threads, and the vectors that each takes."""
+    if any(operand.source.startswith("Drawn") for operand in operands):
+        # A thread's elements share the work on the generator's keys.
+        elements = 32 if sum(map(bool, sizes)) == 1 and vector >= 4 else 16
+        return _THREADS // 2, max(min(elements // vector, 8), 1)
+    moved = sum(vector * size // op.packing for op, size in zip(operands, sizes, strict=True))
+    unroll = power_of_two_above(ceil_div(_THREAD_BYTES, max(moved, 1)))
+    if any(operands[slot].size for operand in operands for slot in operand.depends):
+        unroll *= 2  # a thread waits for its index first
+    return _THREADS, min(unroll, 8)
+
+
+def tiled(
+    operands: Sequence[Operand], inputs: int, space: Dimensions, is_forced: bool, device: Device
+) -> Walk | None:
+    """None unless an input is dense along another dimension than the first, and tiles would pay."""
+    crossing = next(
+        (
+            slot
+            for slot, strides in enumerate(space.strides[:inputs])
+            if 1 in strides and abs(strides[0]) > 1
+        ),
+        None,
+    )
+    if crossing is None:
+        return None
+    down = space.strides[crossing].index(1)
+    width, height = space.extents[0], space.extents[down]
+    # A linear walk passes over the input once for each row, which the cache hides if they are few.
+    plane_bytes = width * height * operands[crossing].size
+    is_hidden = height < 4 and 8 * plane_bytes <= device.cache_bytes
+    if not is_forced and (
+        width < _NARROWEST_TILE or is_hidden or (device.is_fast_cpu and height < 16)
+    ):
+        return None
+    order = [0, down, *(d for d in range(1, len(space.extents)) if d != down)]
+    space = Dimensions(
+        tuple(space.extents[d] for d in order),
+        tuple(tuple(strides[d] for d in order) for strides in space.strides),
+    )
+    crossed = [
+        (slot, operands[slot], strides)
+        for slot, strides in enumerate(space.strides[:inputs])
+        if strides[1] == 1 and abs(strides[0]) > 1
+    ]
+
+    vector = 16 if device.is_fast_cpu else VECTOR_BYTES // max(op.size for op in operands)
+    while vector > 1 and (
+        any(extent % vector for extent in space.extents[:2])
+        or not all(op.is_aligned(vector, (s[0], *s[2:]), device) for _, op, s in crossed)
+    ):
+        vector //= 2
+    staged_bytes = sum(op.size for _, op, _ in crossed)
+    threads, tile = _tile_shape(width, height, staged_bytes, vector, device)
+    down_first = height < width and height * staged_bytes <= _SHORT_RUN_BYTES
+
+    accesses = [
+        access(operands, slot, space.strides, vector, device) for slot in range(len(operands))
+    ]
+    room = SHARED_BYTES - VECTOR_BYTES * inputs
+    for slot, operand, _ in crossed:
+        room -= tile[0] * (tile[1] * operand.size + max(_LINE_PADDING_BYTES, operand.size))
+        if room >= 0:
+            accesses[slot] = "transposed"
+    return Walk(space, accesses, threads, vector, tile=tile, down_first=down_first)
+
+
+def _tile_shape(
+    width: int, height: int, staged_bytes: int, vector: int, device: Device
+) -> tuple[int, tuple[int, int]]:
+    """Threads, and a tile's width and height."""
+    if device.is_fast_cpu:
+        return 1, (64, 64)
+    # Longer runs stream faster, until a thread's share no longer fits its registers.
+    side = min(128 if vector >= 4 else 64, max(power_of_two_above(min(width, height)), 64))
+    while side > 32 and side * side * staged_bytes >= SHARED_BYTES:
+        side //= 2
+    # What a short dimension cannot fill goes to the other.
+    short = min(power_of_two_above(min(width, height)), side)
+    long = max(
+        min(side * side // short, power_of_two_above(max(width, height)), 1024), 1024 // short
+    )
+    threads = min(_THREADS, short * long // max(vector, 4))
+    return threads, (short, long) if width < height else (long, short)
