@@ -19,6 +19,9 @@ def cases(kl: Any) -> list[Case]:
 def _index_maps(kl: Any) -> list[Case]:
     heads, table = (8, 32, 4096, 128), (4096, 64)
 
+    def angles() -> Any:
+        return torch.randn(table, device="cuda")
+
     def halves(x: Any, cos: Any, sin: Any) -> Any:
         a, b = wide(x).chunk(2, -1)
         return torch.cat([a * cos - b * sin, b * cos + a * sin], -1).to(x.dtype)
@@ -45,10 +48,13 @@ def _index_maps(kl: Any) -> list[Case]:
 
     images = (128, 256, 56, 56)
     return [
-        same("rope", (heads, table, table), lambda *arrays: kl.rope(*arrays), halves, 1),
+        same("rope", (heads, angles, angles), lambda *arrays: kl.rope(*arrays), halves, 1),
+        same(
+            "rope, bf16 tables,", (heads, table, table), lambda *arrays: kl.rope(*arrays), halves, 1
+        ),
         same(
             "interleaved rope",
-            (heads, table, table),
+            (heads, angles, angles),
             lambda *arrays: kl.rope(*arrays, interleaved=True),
             neighbours,
             1,
@@ -78,6 +84,13 @@ def _index_maps(kl: Any) -> list[Case]:
             ((16384, 4096),) * 2,
             lambda *arrays: kl.concat(arrays, 1),
             lambda *arrays: torch.cat(arrays, 1),
+        ),
+        same("transpose", ((4000000, 8),), lambda x: kl.transpose(x), lambda x: x.T.contiguous()),
+        same(
+            "pad",
+            ((64, 64, 112, 112),),
+            lambda x: kl.pad(x, (1,) * 4),
+            lambda x: F.pad(x, (1,) * 4),
         ),
         same("tril", (LARGE,), lambda x: kl.tril(x), torch.tril),
         topk((256, 128256), 50),

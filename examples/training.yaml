@@ -11,8 +11,7 @@ kernels:
     results: [loss: f32]
     body: |
       top = max(logits)
-      loss = top - logits[where(label == -100, 0, label)] + log(sum(exp(logits - top)))
-      where(label == -100, 0, loss)
+      0 if label == -100 else top - logits[label] + log(sum(exp(logits - top)))
   adamw:
     doc: One step of AdamW with f32 state. To update in place, pass `out=(weight, m, v)`.
     pattern: map

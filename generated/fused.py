@@ -235,17 +235,17 @@ def cross_entropy(
 ) -> _rt.Array:
     """The loss of the logits [batch, classes, ...] against integer targets.
 
-        counts = target != ignore_index
-        label = where(counts, target, 0)
+        if target == ignore_index:
+            return cast(0, stored), cast(0, stored)
         top = max(x)
         log_total = log(sum(exp(x - top)))
         share, everywhere = 1, top - mean(x) + log_total
         if weight is not None:
-            share, everywhere = weight[label], (top + log_total) * mean(weight) - mean(weight * x)
-        loss = share * (top - x[label] + log_total)
+            share, everywhere = weight[target], (top + log_total) * mean(weight) - mean(weight * x)
+        loss = share * (top - x[target] + log_total)
         if label_smoothing > 0:
             loss = (1 - label_smoothing) * loss + label_smoothing * everywhere
-        return cast(where(counts, loss, 0), stored), cast(where(counts, share, 0), stored)
+        return cast(loss, stored), cast(share, stored)
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2.
     """

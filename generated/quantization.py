@@ -34,7 +34,7 @@ _quantize_kernel = _rt.Kernel(
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
         variants=("per_unit", "per_plane", "per_cube", "per_cluster", "streamed", "multi_cube"),
         operations=29,
-        settings=("variant", "format", "block", "scale_dtype", "full_range"),
+        settings=("variant", "format", "block", "scale_dtype", "full_range", "out"),
         options=(
             _rt.Option("format", ("q8", "q4", "q2", "fp4", "f8e4m3", "f8e5m2")),
             _rt.Option("scale_dtype", ("f32", "f16", "bf16", "e4m3", "e8m0")),
@@ -80,7 +80,7 @@ def quantize(
             step = power_of_two(exponent)
         else:
             exponent, step = 0, cast(ceil_to(wanted, stored), f32)
-        if not (top < inf and abs(step) < inf and wanted == wanted):
+        if not (top < inf and abs(step) < inf and wanted >= 0):
             exponent, step = 255, nan
 
         divisor = where(step == 0, 1, step)
@@ -89,7 +89,7 @@ def quantize(
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2.
     """
-    return _quantize_kernel.run((x, scale), (variant, format, block, scale_dtype, full_range), out)
+    return _quantize_kernel.run((x, scale), (variant, format, block, scale_dtype, full_range, _rt.layout_of(out)), out)
 
 
 _dequantize_kernel = _rt.Kernel(
@@ -105,9 +105,12 @@ _dequantize_kernel = _rt.Kernel(
         results=(_rt.TypeTerm(("T",)),),
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
         variants=("linear", "tiled"),
-        operations=21,
+        operations=31,
         settings=("variant", "q", "dtype"),
-        options=(_rt.Option("format", ("q8", "q4", "q2", "fp4", "f8e4m3", "f8e5m2")),),
+        options=(
+            _rt.Option("format", ("q8", "q4", "q2", "fp4", "f8e4m3", "f8e5m2")),
+            _rt.Option("saturates", (False, True)),
+        ),
         ruled=_rt.Ruled("quantization.dequantize", ("*q",)),
         helpers=(_move_codes_record,),
         cases=(_rt.Case({"q": (16384, 8192)}, settings={"format": "q4", "block": 32}),),
@@ -130,7 +133,12 @@ def dequantize(
             step = step * scale
         if exponent is not None:
             step = step * power_of_two(exponent)
-        cast(decode(code, format) * step, T)
+        value = decode(code, format)
+        y = value * step
+        # A scale that was rounded up can carry the original's largest values past its dtype's.
+        if saturates and abs(step) < inf and (format != "f8e5m2" or abs(value) < inf):
+            y = clamp(y, lowest(T), largest(T))
+        cast(y, T)
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2.
     """
@@ -144,16 +152,16 @@ _quantize_affine_kernel = _rt.Kernel(
         pattern="map",
         inputs=(
             _rt.Input("x"),
-            _rt.Input("scale", type=_rt.TypeTerm(("T",)), is_loose=True, bounds=(1e-45, None)),
-            _rt.Input("zero_point", type=_rt.TypeTerm(("i32",))),
+            _rt.Input("scale", type=_rt.TypeTerm(("T",)), is_loose=True, bounds=(0, None)),
+            _rt.Input("zero_point", type=_rt.TypeTerm(("i64",)), is_loose=True),
         ),
         results=(_rt.TypeTerm(("?dtype",)),),
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
         variants=("linear", "tiled"),
-        operations=7,
+        operations=8,
         settings=("variant", "dtype", "dim"),
         options=(_rt.Option("dtype", None),),
-        assertions=("x holds a value that is not finite, or scale is not valid",),
+        assertions=("x holds a value that is not finite", "scale must be positive and finite"),
         ruled=_rt.Ruled("quantization.quantize_affine", ("x", "scale", "zero_point")),
         cases=(_rt.Case({"x": (4096, 4096)}, settings={"dtype": "i8"}),),
     )
@@ -173,9 +181,9 @@ def quantize_affine(
 ) -> _rt.Array:
     """round(x / scale) + zero_point, clamped to i8 or u8. A value that is not finite is an error.
 
-        q = x / scale
-        assert abs(x) < inf and q == q, "x holds a value that is not finite, or scale is not valid"
-        cast(round(q) + zero_point, dtype)
+        assert abs(x) < inf, "x holds a value that is not finite"
+        assert 0 < scale < inf, "scale must be positive and finite"
+        cast(round(x / scale) + zero_point, dtype)
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2.
     """
@@ -190,7 +198,7 @@ _dequantize_affine_kernel = _rt.Kernel(
         inputs=(
             _rt.Input("x", type=_rt.TypeTerm(("i32",))),
             _rt.Input("scale", type=_rt.TypeTerm(("T",)), is_loose=True),
-            _rt.Input("zero_point", type=_rt.TypeTerm(("i32",))),
+            _rt.Input("zero_point", type=_rt.TypeTerm(("i64",)), is_loose=True),
         ),
         results=(_rt.TypeTerm(("T",)),),
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
@@ -216,7 +224,7 @@ def dequantize_affine(
 ) -> _rt.Array:
     """(x - zero_point) * scale.
 
-        (x - zero_point) * scale
+        (x - cast(zero_point, i32)) * scale
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2.
     """

@@ -159,7 +159,7 @@ _bernoulli_kernel = _rt.Kernel(
         _family,
         pattern="map",
         inputs=(
-            _rt.Input("p", type=_rt.TypeTerm(("f32",)), only_compared=True, bounds=(0, 1)),
+            _rt.Input("p", type=_rt.TypeTerm(("T",), at_least=2), is_loose=True, bounds=(0, 1)),
             _rt.Input("seed", type=_rt.TypeTerm(("u64",)), is_param=True, is_loose=True),
             _rt.Input("offset", type=_rt.TypeTerm(("u64",)), is_param=True, is_loose=True),
         ),

@@ -9,6 +9,21 @@ from kernloom.runtime import wrappers as _rt
 
 _family = _rt.Family("shape", __spec__)
 
+_moved_record = _rt.Record(
+    "moved",
+    _family,
+    pattern="map",
+    inputs=(_rt.Input("x"),),
+    results=(_rt.TypeTerm(("T",)),),
+    dtypes=(
+        "f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2", "i8", "i16", "i32", "i64", "u8", "u16",
+        "u32", "u64", "bool",
+    ),
+    variants=("linear", "tiled"),
+    operations=1,
+    only_moves=True,
+)
+
 
 _copy_kernel = _rt.Kernel(
     _rt.Record(
@@ -203,18 +218,28 @@ _pad_kernel = _rt.Kernel(
         "pad",
         _family,
         pattern="map",
-        inputs=(_rt.Input("x"),),
+        inputs=(
+            _rt.Input("x", only_indexed=True), _rt.Input("value"),
+            _rt.Input("before", type=_rt.TypeTerm(("i64",))),
+            _rt.Input("last", type=_rt.TypeTerm(("i64",))),
+        ),
         results=(_rt.TypeTerm(("T",)),),
         dtypes=(
             "f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2", "i8", "i16", "i32", "i64", "u8",
             "u16", "u32", "u64", "bool",
         ),
         variants=("linear", "tiled"),
-        operations=1,
+        operations=21,
         settings=("variant", "pad", "mode"),
+        options=(_rt.Option("mode", ("constant", "reflect", "replicate", "circular")),),
+        derived=(
+            _rt.Derived("coordinate", value=-1),
+            _rt.Derived("indexed", value=0, depends=(2, 3, 4)),
+        ),
         ruled=_rt.Ruled("shape.pad", ("x", "value")),
+        helpers=(_moved_record,),
         only_moves=True,
-        cases=(_rt.Case({"x": (4096, 4096)}, settings={"pad": (8, 8)}),),
+        cases=(_rt.Case({"x": (64, 64, 112, 112)}, settings={"pad": (1, 1, 1, 1)}),),
     )
 )
 
@@ -231,7 +256,14 @@ def pad(
 ) -> _rt.Array:
     """Amounts added before and after each dimension, from the last. Negative ones crop a constant pad.
 
-        x
+        place = index(-1) - before
+        if mode == "reflect":
+            place = last - abs(last - abs(place))
+        elif mode == "circular":
+            place += where(place < 0, last + 1, where(place > last, -last - 1, 0))
+        elif mode == "replicate":
+            place = clamp(place, 0, last)
+        x[place] if mode != "constant" or cast(place, u64) <= cast(last, u64) else value
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2, i8, i16, i32, i64, u8, u16, u32, u64, bool.
     """

@@ -20,7 +20,7 @@ from kernloom.generator.names import (
 from kernloom.runtime.layout import MAX_RANK
 
 MAX_BODY_CHARACTERS = 8000
-MAX_OPERANDS = 24  # inputs, params and results together: their strides fill a launch's 4 KiB
+MAX_OPERANDS = 24  # inputs, results and what a body derives: their strides fill a launch's 4 KiB
 
 
 class Model(BaseModel):

@@ -44,6 +44,7 @@ def wrapper(selected: SelectedKernel) -> Wrapper:
         for name in (each.removeprefix("*") for each in public_operands(kernel))
     ]
     settings = [
-        f"_rt.layout_of({name})" if name in bundles else name for name in public_settings(kernel)
+        f"_rt.layout_of({name})" if name in (*bundles, "out") else name
+        for name in public_settings(kernel)
     ]
     return Wrapper(listed, returns, tuple_of(inputs), tuple_of(settings))

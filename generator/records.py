@@ -30,7 +30,9 @@ def public_operands(kernel: Kernel) -> list[str]:
 
 def public_settings(kernel: Kernel) -> list[str]:
     listed = parameters(kernel.spec, kernel.body)
-    return ["variant", *(each.name for each in listed if each.is_bundle or not each.is_operand)]
+    own = [each.name for each in listed if each.is_bundle or not each.is_operand]
+    rule = rules.find(kernel.spec.rule)
+    return ["variant", *own, *["out"] * bool(rule and rule.returns)]  # a Quantized's layout
 
 
 def result_count(kernel: Kernel) -> int:
@@ -109,7 +111,7 @@ def _bounds(spec: Bounded) -> tuple[float | str | None, float | str | None] | No
 def _derived(body: Body, node: Node) -> Derived:
     if node.op in _KINDS:
         return Derived(_KINDS[node.op], node.value)
-    depends = tuple(body.slots_under(node.args[-1:]))
+    depends = tuple(body.slots_under(node.args[node.op is Op.SCATTER :]))
     return Derived("indexed", list(body.inputs).index(node.value), depends)
 
 

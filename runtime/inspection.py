@@ -82,6 +82,7 @@ def explain(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explana
             inputs.append(given[name])
     with intake.blaming(record.name):
         operands = intake.prepare(record, inputs, intake.as_outs(record, given["out"]))
+        given["out"] = intake.layout_of(given["out"])
         settings = intake.hashable_settings(record, [given[name] for name in record.settings])
         request = intake.describe(record, operands, len(inputs), settings).request
         plan = plan_call(record, request)

@@ -63,7 +63,8 @@ def arrays_of(bundle: Any, kernel: str, name: str, is_quantized: bool) -> Sequen
 
 
 def layout_of(bundle: Any) -> Hashable:
-    return getattr(bundle, "_layout", None)
+    """None unless it is a Quantized."""
+    return bundle._layout if hasattr(bundle, "_codes_and_scales") else None
 
 
 def names_of(record: Record, inputs: int, outs: int) -> list[str]:

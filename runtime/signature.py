@@ -121,6 +121,13 @@ def resolve(
         expected = spec.type.resolve(variables) if spec.type else variables["T"]
         if isinstance(argument, View):
             _check_array(spec, argument, expected)
+            # Into a dtype that was asked for, only a float may be narrowed.
+            if request.dtype and not (
+                spec.type or dtype.is_float or common(argument.dtype, dtype) is dtype
+            ):
+                raise ArgumentTypeError(
+                    f"{spec.name}: expected {dtype}, got {argument.dtype}; convert it with `cast`"
+                )
             if expected is I64 and spec.is_loose and argument.dtype is UNSIGNED[8]:
                 elements.append(U64_INDEX)
             else:

@@ -29,7 +29,7 @@ kernels:
           step = power_of_two(exponent)
       else:
           exponent, step = 0, cast(ceil_to(wanted, stored), f32)
-      if not (top < inf and abs(step) < inf and wanted == wanted):
+      if not (top < inf and abs(step) < inf and wanted >= 0):
           exponent, step = 255, nan
 
       divisor = where(step == 0, 1, step)
@@ -41,7 +41,7 @@ kernels:
     rule: quantization.dequantize
     helpers: [move_codes]
     inputs: [code: u8, scale: optional f32, exponent: optional u8]
-    options: {format: *formats}
+    options: {format: *formats, saturates: false}
     dtypes: [floats]
     cases:
       - {shapes: {q: [16384, 8192]}, settings: {format: q4, block: 32}}
@@ -51,30 +51,35 @@ kernels:
           step = step * scale
       if exponent is not None:
           step = step * power_of_two(exponent)
-      cast(decode(code, format) * step, T)
+      value = decode(code, format)
+      y = value * step
+      # A scale that was rounded up can carry the original's largest values past its dtype's.
+      if saturates and abs(step) < inf and (format != "f8e5m2" or abs(value) < inf):
+          y = clamp(y, lowest(T), largest(T))
+      cast(y, T)
 
   quantize_affine:
     doc: round(x / scale) + zero_point, clamped to i8 or u8. A value that is not finite is an error.
     pattern: map
     rule: quantization.quantize_affine
-    inputs: [x, scale: {dtype: floats, min: 1e-45}, zero_point: i32]
+    inputs: [x, scale: {dtype: floats, min: 0}, zero_point: integers]
     options: {dtype: dtype}
     dtypes: [floats]
     cases:
       - {shapes: {x: [4096, 4096]}, settings: {dtype: i8}}
     body: |
-      q = x / scale
-      assert abs(x) < inf and q == q, "x holds a value that is not finite, or scale is not valid"
-      cast(round(q) + zero_point, dtype)
+      assert abs(x) < inf, "x holds a value that is not finite"
+      assert 0 < scale < inf, "scale must be positive and finite"
+      cast(round(x / scale) + zero_point, dtype)
   dequantize_affine:
     doc: (x - zero_point) * scale.
     pattern: map
     rule: quantization.dequantize_affine
-    inputs: [x: i32, scale: floats, zero_point: i32]
+    inputs: [x: i32, scale: floats, zero_point: integers]
     dtypes: [floats]
     cases:
       - {shapes: {x: [4096, 4096]}}
-    body: (x - zero_point) * scale
+    body: (x - cast(zero_point, i32)) * scale
   unpack_nibbles:
     doc: Each byte as two values of four bits, which are signed in i8.
     pattern: map

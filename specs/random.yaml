@@ -42,7 +42,7 @@ kernels:
     doc: 1 with probability `p`, which may be an array, and otherwise 0.
     pattern: map
     rule: creation.chances
-    inputs: [p: {dtype: f32, min: 0, max: 1}]
+    inputs: [p: {dtype: floats, min: 0, max: 1}]
     options: {dtype: {dtype: bool}}
     cases: *square
     body: cast(unit_uniform() < p, dtype)

@@ -28,11 +28,26 @@ kernels:
     doc: What `start:end:step` takes along `dim`.
     rule: shape.sliced
   pad:
-    <<: *moves
     doc: Amounts added before and after each dimension, from the last. Negative ones crop a constant pad.
+    pattern: map
     rule: shape.pad
+    helpers: [moved]
+    inputs: [x, value, before: i64, last: i64]
+    options: {mode: [constant, reflect, replicate, circular]}
     cases:
-      - {shapes: {x: [4096, 4096]}, settings: {pad: [8, 8]}}
+      - {shapes: {x: [64, 64, 112, 112]}, settings: {pad: [1, 1, 1, 1]}}
+    body: |
+      place = index(-1) - before
+      if mode == "reflect":
+          place = last - abs(last - abs(place))
+      elif mode == "circular":
+          place += where(place < 0, last + 1, where(place > last, -last - 1, 0))
+      elif mode == "replicate":
+          place = clamp(place, 0, last)
+      x[place] if mode != "constant" or cast(place, u64) <= cast(last, u64) else value
+  moved:
+    <<: *moves
+    private: true
   concat:
     <<: *moves
     doc: Arrays joined along `dim`, in a launch for each.

@@ -130,20 +130,17 @@ struct cross_entropy_body {
   using T2 = Common<Compute<A>, T>;
   using Row = fold::Row<fold::Together<fold::Max<T>, fold::ShiftedExponentials<A>, fold::Mean<A>, fold::Mean<A>, fold::Mean<A>>>;
   static KL_FN auto key(Constant<5>, T, i64 target, T, i64 ignore_index, T, T, T) {
-    const bool counts = target != ignore_index;
-    const i64 label = where(counts, target, i64(0));
-    return cast<i64>(label);
+    return tuple(target, bit_and(!(target == ignore_index), has_weight));
   }
   static KL_FN auto key(Constant<6>, T, i64 target, T, i64 ignore_index, T, T, T) {
-    const bool counts = target != ignore_index;
-    const i64 label = where(counts, target, i64(0));
-    return cast<i64>(label);
+    return tuple(target, !(target == ignore_index));
   }
   static KL_FN auto terms(Constant<0>, const Row& row, T x, i64, T weight, i64, T, T, T) {
     return tuple(x, x, x, weight, weight * x);
   }
   static KL_FN auto finish(const Row& row, T, i64 target, T, i64 ignore_index, T label_smoothing, T share, T x_at) {
-    const bool counts = target != ignore_index;
+    const bool t = target == ignore_index;
+    const Compute<stored> t_2 = cast<stored>(i64(0));
     const T top = fold::folded<0, 0>(row);
     const T1 sum = fold::folded<0, 1>(row);
     const T1 log_total = M::log(sum);
@@ -152,10 +149,10 @@ struct cross_entropy_body {
     const T1 mean_2 = fold::folded<0, 3>(row);
     const T1 mean_3 = fold::folded<0, 4>(row);
     const T2 everywhere_2 = (T2(top) + T2(log_total)) * T2(mean_2) - T2(mean_3);
-    const T t = where(has_weight, share, T(1));
-    const T2 loss = T2(t) * (T2(top - x_at) + T2(log_total));
+    const T t_3 = where(has_weight, share, T(1));
+    const T2 loss = T2(t_3) * (T2(top - x_at) + T2(log_total));
     const T2 loss_2 = T2(T(1) - label_smoothing) * loss + T2(label_smoothing) * where(has_weight, everywhere_2, everywhere);
-    return tuple(cast<stored>(where(counts, where(label_smoothing > T(0), loss_2, loss), T2(0))), cast<stored>(where(counts, t, T(0))));
+    return tuple(where(t, t_2, cast<stored>(where(label_smoothing > T(0), loss_2, loss))), where(t, t_2, cast<stored>(t_3)));
   }
 };
 

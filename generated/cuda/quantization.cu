@@ -47,7 +47,7 @@ struct quantize_body {
     const Compute<stored> t_4 = cast<stored>(wanted);
     const f32 step_2 = cast<f32>(where(T1(t_4) < T1(wanted), next_up<stored>(wanted), t_4));
     const f32 t_5 = where(scale_dtype == 4 /* e8m0 */, step, step_2);
-    const bool t_6 = bit_and(bit_and(top < infinity<f32>(), absolute(t_5) < infinity<f32>()), wanted == wanted);
+    const bool t_6 = bit_and(bit_and(top < infinity<f32>(), absolute(t_5) < infinity<f32>()), wanted >= f32(0));
     const bool t_7 = !t_6;
     const u32 t_8 = where(t_7, u32(255), where(scale_dtype == 4 /* e8m0 */, exponent, u32(0)));
     const f32 t_9 = where(t_7, not_a_number<f32>(), t_5);
@@ -89,7 +89,7 @@ KL_KERNEL(Schedule::THREADS) quantize_kernel(KL_ARGUMENTS typename Schedule::Arg
 
 // ==== dequantize
 /// code * scale, in `dtype` or else the original's.
-template <class D, class M, int format, bool has_scale, bool has_exponent>
+template <class D, class M, int format, bool saturates, bool has_scale, bool has_exponent>
 struct dequantize_body {
   using T = Compute<D>;
   using T1 = Common<T, f32>;
@@ -100,20 +100,25 @@ struct dequantize_body {
     const u32 t_2 = cast<u32>(exponent);
     const f32 t_3 = from_bits<f32>(where(t_2 == u32(0), u32(4194304), shift_left(t_2, u32(23))));
     const T1 step_3 = t * T1(where(t_2 == u32(255), not_a_number<f32>(), t_3));
-    const f32 t_4 = where(format == 4 /* f8e4m3 */, from_bits<f8e4m3>(code), from_bits<f8e5m2>(code));
+    const T1 t_4 = where(has_exponent, step_3, t);
+    const f32 t_5 = where(format == 4 /* f8e4m3 */, from_bits<f8e4m3>(code), from_bits<f8e5m2>(code));
     const u32 bits = cast<u32>(code);
-    const u32 t_5 = bit_or(shift_left(bit_and(bits, u32(7)), u32(9)), shift_left(bit_and(bits, u32(8)), u32(12)));
-    const T t_6 = where(format == 0 /* q8 */, T(24), where(format == 1 /* q4 */, T(28), T(30)));
-    const u32 spare = cast<u32>(t_6);
-    const f32 t_7 = cast<f32>(shift_right(cast<i32>(shift_left(bits, spare)), cast<i32>(spare)));
-    const f32 t_8 = where(bit_or(format == 4 /* f8e4m3 */, format == 5 /* f8e5m2 */), t_4, where(format == 3 /* fp4 */, from_bits<f16>(t_5) * f32(16384), t_7));
-    return T1(t_8) * where(has_exponent, step_3, t);
+    const u32 t_6 = bit_or(shift_left(bit_and(bits, u32(7)), u32(9)), shift_left(bit_and(bits, u32(8)), u32(12)));
+    const T t_7 = where(format == 0 /* q8 */, T(24), where(format == 1 /* q4 */, T(28), T(30)));
+    const u32 spare = cast<u32>(t_7);
+    const f32 t_8 = cast<f32>(shift_right(cast<i32>(shift_left(bits, spare)), cast<i32>(spare)));
+    const f32 value = where(bit_or(format == 4 /* f8e4m3 */, format == 5 /* f8e5m2 */), t_5, where(format == 3 /* fp4 */, from_bits<f16>(t_6) * f32(16384), t_8));
+    const T1 y = T1(value) * t_4;
+    const bool t_9 = bit_and(bit_and(bool(saturates), absolute(t_4) < infinity<T1>()), bit_or(!(format == 5 /* f8e5m2 */), absolute(value) < infinity<f32>()));
+    const T1 x = maximum(y, T1(lowest<D>()));
+    const T1 x_2 = minimum(x, T1(largest<D>()));
+    return where(t_9, x_2, y);
   }
 };
 
-template <class Schedule, class D, class M, int format, bool has_scale, bool has_exponent>
+template <class Schedule, class D, class M, int format, bool saturates, bool has_scale, bool has_exponent>
 KL_KERNEL(Schedule::THREADS) dequantize_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
-  Schedule::template run<dequantize_body<D, M, format, has_scale, has_exponent>>(arguments);
+  Schedule::template run<dequantize_body<D, M, format, saturates, has_scale, has_exponent>>(arguments);
 }
 
 // ==== quantize_affine
@@ -121,9 +126,8 @@ KL_KERNEL(Schedule::THREADS) dequantize_kernel(KL_ARGUMENTS typename Schedule::A
 template <class D, class M, class dtype>
 struct quantize_affine_body {
   using T = Compute<D>;
-  static KL_FN auto apply(T x, T scale, i32 zero_point) {
-    const T q = x / scale;
-    return tuple(round_even(q) + T(zero_point), bit_and(absolute(x) < infinity<T>(), q == q));
+  static KL_FN auto apply(T x, T scale, i64 zero_point) {
+    return tuple(round_even(x / scale) + T(zero_point), absolute(x) < infinity<T>(), bit_and(T(0) < scale, scale < infinity<T>()));
   }
 };
 
@@ -137,8 +141,8 @@ KL_KERNEL(Schedule::THREADS) quantize_affine_kernel(KL_ARGUMENTS typename Schedu
 template <class D, class M>
 struct dequantize_affine_body {
   using T = Compute<D>;
-  static KL_FN auto apply(i32 x, T scale, i32 zero_point) {
-    return T(subtract(x, zero_point)) * scale;
+  static KL_FN auto apply(i32 x, T scale, i64 zero_point) {
+    return T(subtract(x, cast<i32>(zero_point))) * scale;
   }
 };
 

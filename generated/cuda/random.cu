@@ -87,11 +87,12 @@ KL_KERNEL(Schedule::THREADS) normal_kernel(KL_ARGUMENTS typename Schedule::Argum
 template <class D, class M, class dtype>
 struct bernoulli_body {
   using T = Compute<D>;
-  static KL_FN auto key(Constant<3>, f32, u64 seed, u64 offset, u32) {
+  using T1 = Common<T, f32>;
+  static KL_FN auto key(Constant<3>, Real<T>, u64 seed, u64 offset, u32) {
     return tuple(seed, offset);
   }
-  static KL_FN auto apply(f32 p, u64, u64, u32 word) {
-    return cast<f32>(shift_right(word, u32(8))) * f32(5.960464477539063e-08) < p;
+  static KL_FN auto apply(Real<T> p, u64, u64, u32 word) {
+    return T1(cast<f32>(shift_right(word, u32(8))) * f32(5.960464477539063e-08)) < T1(p);
   }
 };
 

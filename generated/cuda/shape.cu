@@ -3,9 +3,24 @@
 //
 // D is the inputs' dtype and T the type that it computes in; A is the accumulator; M is Exact or
 // Cheap. A Schedule comes from the pattern's header, and is configured by the runtime for a layout.
+#include "indexing.cuh"
 #include "map.cuh"  // schedule
 
 namespace kl::family_shape {
+
+// ==== moved
+template <class D, class M>
+struct moved_body {
+  using T = Compute<D>;
+  static KL_FN auto apply(T x) {
+    return x;
+  }
+};
+
+template <class Schedule, class D, class M>
+KL_KERNEL(Schedule::THREADS) moved_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+  Schedule::template run<moved_body<D, M>>(arguments);
+}
 
 // ==== copy
 /// A copy in the same layout.
@@ -84,17 +99,37 @@ KL_KERNEL(Schedule::THREADS) slice_kernel(KL_ARGUMENTS typename Schedule::Argume
 
 // ==== pad
 /// Amounts added before and after each dimension, from the last. Negative ones crop a constant pad.
-template <class D, class M>
+template <class D, class M, int mode>
 struct pad_body {
   using T = Compute<D>;
-  static KL_FN auto apply(T x) {
-    return x;
+  using T1 = Common<i64, i64>;
+  static KL_FN auto key(Constant<5>, T, T, i64 before, i64 last, i64 position_back1, T) {
+    const T1 place = subtract(T1(position_back1), T1(before));
+    const T1 place_2 = subtract(T1(last), absolute(subtract(T1(last), absolute(place))));
+    const i64 t = where(place < T1(0), add(last, i64(1)), where(place > T1(last), subtract(negate(last), i64(1)), i64(0)));
+    const T1 place_3 = add(place, T1(t));
+    const T1 x_2 = maximum(place, T1(0));
+    const T1 x_3 = minimum(x_2, T1(last));
+    const T1 t_2 = where(mode == 3 /* circular */, place_3, where(mode == 2 /* replicate */, x_3, place));
+    const T1 t_3 = where(mode == 1 /* reflect */, place_2, t_2);
+    return tuple(cast<i64>(t_3), bit_or(!(mode == 0 /* constant */), cast<u64>(t_3) <= cast<u64>(last)));
+  }
+  static KL_FN auto apply(T, T value, i64 before, i64 last, i64 position_back1, T x_at) {
+    const T1 place = subtract(T1(position_back1), T1(before));
+    const T1 place_2 = subtract(T1(last), absolute(subtract(T1(last), absolute(place))));
+    const i64 t = where(place < T1(0), add(last, i64(1)), where(place > T1(last), subtract(negate(last), i64(1)), i64(0)));
+    const T1 place_3 = add(place, T1(t));
+    const T1 x_2 = maximum(place, T1(0));
+    const T1 x_3 = minimum(x_2, T1(last));
+    const T1 t_2 = where(mode == 3 /* circular */, place_3, where(mode == 2 /* replicate */, x_3, place));
+    const bool t_3 = cast<u64>(where(mode == 1 /* reflect */, place_2, t_2)) <= cast<u64>(last);
+    return where(bit_or(!(mode == 0 /* constant */), t_3), x_at, value);
   }
 };
 
-template <class Schedule, class D, class M>
+template <class Schedule, class D, class M, int mode>
 KL_KERNEL(Schedule::THREADS) pad_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
-  Schedule::template run<pad_body<D, M>>(arguments);
+  Schedule::template run<pad_body<D, M, mode>>(arguments);
 }
 
 // ==== concat

@@ -99,6 +99,16 @@ class Builder:
             return self.literal(bool(node.value))
         return node if node.type == TRUTH else self.node(Op.CAST, TRUTH, node)
 
+    def negated(self, condition: Node) -> Node:
+        is_negation = condition.op is OPERATORS["not"]
+        return condition.args[0] if is_negation else self.apply(OPERATORS["not"], condition)
+
+    def both(self, a: Node, b: Node) -> Node:
+        for known, other in ((a, b), (b, a)):
+            if known.op is Op.LITERAL:
+                return other if known.value else known
+        return self.apply(OPERATORS["&"], a, b)
+
     def where(self, condition: Node, yes: Node, no: Node) -> Node:
         condition = self.truth(condition)
         if condition.op is Op.LITERAL or yes is no:

@@ -30,7 +30,7 @@ class Op(Enum):
     COORDINATE = "a dimension, or None for the position along `dim`"
     SIZE = "a dimension"
     DRAW = "the number of its stream; its arguments are the seed and the offset"
-    LOOKUP = "the name of the input that is read; its argument is the index"
+    LOOKUP = "the name of the input that is read; its arguments are the index and any guard"
     # Only as a result.
     SCATTER = "the name of the input that is assigned into; its arguments are the value and index"
 

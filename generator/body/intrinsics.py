@@ -87,8 +87,13 @@ class Intrinsics:
         word = build.cast(build.whole("the word", nodes[0]), "u32")
         return build.node(NORMAL_QUANTILE, TypeTerm(("f32",)), word)
 
-    def lookup(self, array: Node, index: Node) -> Node:
-        return self.build.node(Op.LOOKUP, array.type, self._index(array, index), value=array.value)
+    def lookup(self, array: Node, index: Node, guard: Node) -> Node:
+        """It is made only where `guard` holds."""
+        if guard.passes:
+            raise BodyError("a read at an index cannot depend on a fold", "move it before the `if`")
+        guards = [] if guard.op is Op.LITERAL else [guard]
+        place = self._index(array, index)
+        return self.build.node(Op.LOOKUP, array.type, place, *guards, value=array.value)
 
     def scatter(self, array: Node, index: Node, value: Node) -> Node:
         index = self._index(array, index)

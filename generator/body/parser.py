@@ -116,7 +116,7 @@ class _Parser:
         self.assertions: dict[Node, str] = {}
         self._intrinsics = intrinsics
         self._sites: list[ast.Call] = []  # the calls that lead here
-        self._branches = 0
+        self._guard = self.build.literal(True)  # the conditions under which this point is reached
         self._callers: list[calls.Callee] = []
         self._depth = self._steps = 0
 
@@ -155,6 +155,14 @@ class _Parser:
         finally:
             self._depth -= 1
 
+    @contextmanager
+    def _only_if(self, condition: Node, holds: bool = True) -> Iterator[None]:
+        """Both sides of a branch are computed, but a side that is not taken must raise no error."""
+        outer = self._guard
+        self._guard = self.build.both(outer, condition if holds else self.build.negated(condition))
+        yield
+        self._guard = outer
+
     # Statements
 
     def _block(self, statements: Sequence[ast.stmt], scope: Scope) -> Returned | Scope:
@@ -187,11 +195,7 @@ class _Parser:
                         assert not isinstance(outcome, tuple)
                         scope = outcome
                     case ast.Assert(test=test, msg=ast.Constant(value=str() as message)):
-                        if self._branches:
-                            raise BodyError(
-                                "`assert` cannot depend on an `if`", "join them with `or`"
-                            )
-                        self.assertions.setdefault(self._condition(test, scope)[0], message)
+                        self._assert(self._condition(test, scope)[0], message)
                     case ast.Assert():
                         raise BodyError("`assert` needs a message", 'write `assert x > 0, "why"`')
                     case ast.Expr():
@@ -201,6 +205,11 @@ class _Parser:
                     case _:
                         raise BodyError(f"`{shown(statement)}` is not supported", _LANGUAGE)
         return scope
+
+    def _assert(self, condition: Node, message: str) -> None:
+        build = self.build
+        holds = build.negated(build.both(self._guard, build.negated(condition)))
+        self.assertions.setdefault(build.promote(holds, TRUTH), message)
 
     def _assign(self, target: ast.expr, value: Value, scope: Scope) -> Scope:
         if isinstance(target, ast.Name):
@@ -232,9 +241,10 @@ class _Parser:
         sides = [([*statement.body, *rest], if_true), ([*statement.orelse, *rest], if_false)]
         if condition.op is Op.LITERAL:
             return self._block(*sides[0 if condition.value else 1])
-        self._branches += 1
-        yes, no = (self._block(*side) for side in sides)
-        self._branches -= 1
+        with self._only_if(condition):
+            yes = self._block(*sides[0])
+        with self._only_if(condition, holds=False):
+            no = self._block(*sides[1])
         if isinstance(yes, tuple) and isinstance(no, tuple) and len(yes) == len(no):
             return tuple(self.build.where(condition, a, b) for a, b in zip(yes, no, strict=True))
         if isinstance(yes, tuple) or isinstance(no, tuple):
@@ -280,9 +290,8 @@ class _Parser:
                         )
                     return DTypeValue(term.bases[0])
                 case ast.Subscript(value=array, slice=index):
-                    return self._intrinsics.lookup(
-                        self._node(array, scope), self._node(index, scope)
-                    )
+                    source, place = self._node(array, scope), self._node(index, scope)
+                    return self._intrinsics.lookup(source, place, self._guard)
                 case ast.UnaryOp(op=ast.UAdd(), operand=operand):
                     return self._node(operand, scope)
                 case ast.BoolOp() | ast.Compare() | ast.UnaryOp(op=ast.Not()):
@@ -299,9 +308,10 @@ class _Parser:
                             if condition.value
                             else self._value(no, if_false)
                         )
-                    return self.build.where(
-                        condition, self._node(yes, if_true), self._node(no, if_false)
-                    )
+                    with self._only_if(condition):
+                        chosen = self._node(yes, if_true)
+                    with self._only_if(condition, holds=False):
+                        return self.build.where(condition, chosen, self._node(no, if_false))
                 case ast.Call(func=ast.Name(id=name)):
                     return self._call(name, expression, scope)
                 case ast.Call(func=ast.Attribute(attr=name)):
@@ -334,14 +344,15 @@ class _Parser:
             match test:
                 case ast.UnaryOp(op=ast.Not(), operand=operand):
                     condition, if_true, if_false = self._condition(operand, scope)
-                    return build.apply(OPERATORS["not"], condition), if_false, if_true
+                    return build.negated(condition), if_false, if_true
                 case ast.BoolOp(op=op, values=operands):
                     is_and = isinstance(op, ast.And)
                     result, narrowed = build.literal(is_and), scope
                     for operand in operands:
                         if result.op is Op.LITERAL and result.value != is_and:
                             break  # decided, and what follows may not be readable
-                        part, if_true, if_false = self._condition(operand, narrowed)
+                        with self._only_if(result, holds=is_and):
+                            part, if_true, if_false = self._condition(operand, narrowed)
                         narrowed = if_true if is_and else if_false
                         joiner = OPERATORS["&" if is_and else "|"]
                         result = (
@@ -364,7 +375,7 @@ class _Parser:
                     given = {**scope, name: value.node} if isinstance(value, Maybe) else scope
                     if isinstance(op, ast.IsNot):
                         return present, given, scope
-                    return build.apply(OPERATORS["not"], present), scope, given
+                    return build.negated(present), scope, given
                 case ast.Compare(left=left, ops=ops, comparators=others):
                     sides = [(self._value(side, scope), side) for side in (left, *others)]
                     parts = [
@@ -387,7 +398,7 @@ class _Parser:
             )
         if isinstance(left[0], DTypeValue) and isinstance(op, ast.Eq | ast.NotEq):
             equal = self.build.same_dtype(left[0].base, as_dtype(right[0], shown(right[1])))
-            return equal if isinstance(op, ast.Eq) else self.build.apply(OPERATORS["not"], equal)
+            return equal if isinstance(op, ast.Eq) else self.build.negated(equal)
         option, word = (
             (right[0], left[0]) if isinstance(right[0], WordOption) else (left[0], right[0])
         )
@@ -407,7 +418,7 @@ class _Parser:
                     f"{word[:40]!r} is not a choice of `{option.name}`",
                     suggest(word, option.choices),
                 )
-            return equal if isinstance(op, ast.Eq) else self.build.apply(OPERATORS["not"], equal)
+            return equal if isinstance(op, ast.Eq) else self.build.negated(equal)
         nodes = (
             value if isinstance(value, Node) else as_node(value, shown(text))
             for value, text in (left, right)

@@ -34,15 +34,20 @@ struct Indexed {
   }
 
  private:
+  // Within a branch of the body, a key also says whether that is taken.
+  struct Guarded { i64 index; bool is_wanted; };
+  static KL_FN Guarded guarded(i64 index) { return {index, true}; }
+  static KL_FN Guarded guarded(const Tuple<i64, bool>& key) { return {get<0>(key), get<1>(key)}; }
+
   template <class Op, int N, class Index, class Key, class Move>
   static KL_FN void each(const Slot* slots, Index offset, Index stride, Key key, Move move) {
     auto* const base = slots[Op::SLOT].template as_pointer<typename Op::Element>();
     bool has_bad_index = false;
     KL_STEPS for (int j = 0; j < (Op::IS_CONTIGUOUS ? 1 : N); ++j) {
-      const i64 index = key(j);
-      if (u64(index) < slots[FIRST + 1].as_number<u64>())
-        move(base + (offset + j * stride) + index * slots[FIRST].as_number<i64>(), j);
-      else has_bad_index = true;
+      const auto [index, is_wanted] = guarded(key(j));
+      const bool is_inside = u64(index) < slots[FIRST + 1].as_number<u64>();
+      if (is_wanted & is_inside) move(base + (offset + j * stride) + index * slots[FIRST].as_number<i64>(), j);
+      has_bad_index |= is_wanted & !is_inside;
     }
     if (has_bad_index) raise_alarm(slots + FIRST + 2);
   }

@@ -29,7 +29,7 @@ KL_FN auto order_of(T value) {
   constexpr Order SIGN = Order(1) << (8 * sizeof(Order) - 1);
   if constexpr (IS_FLOAT<T>) {
     const Order bits = bit_cast<Order>(value + T(0));
-    return value != value ? ~Order(0) : bits & SIGN ? ~bits : bits | SIGN;
+    return where(value != value, ~Order(0), bits ^ (Order(Signed<sizeof(T)>(bits) >> (8 * sizeof(T) - 1)) | SIGN));
   } else {
     return IS_SIGNED<T> ? Order(value) ^ SIGN : Order(value);
   }

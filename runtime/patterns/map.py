@@ -89,7 +89,10 @@ def _scatter_views(
     """The input that a body assigns into, and the result that starts as a copy of it."""
     position = record.scatters[number].value or 0
     base, dim = request.inputs[position], inputs.indexed_dimension
-    assert isinstance(base, View)
+    if not isinstance(base, View):
+        raise ArgumentTypeError(
+            f"{record.inputs[position].name} is indexed, so it must be an array"
+        )
     if base.dtype is not dtype:
         raise ArgumentTypeError(
             f"{record.inputs[position].name} is {base.dtype}, but would be assigned {dtype}; "

@@ -92,6 +92,9 @@ def linear(operands: Sequence[Operand], inputs: int, space: Dimensions, device: 
         ragged = line.is_ragged(vector)
         return Walk(space, line.accesses(vector), 1, vector, 1, ragged, not needs_whole_rows)
 
+    if space.size == 1:
+        return Walk(space, line.accesses(1), device.warp, 1)
+
     # Results of one size count together: two whole vectors of stores are 1% slower than two halves.
     widest = max(1, *sizes, *(2 * size for size in sizes[inputs:] if sizes[inputs:] == [size] * 2))
     vector = max(VECTOR_BYTES // widest, least)
@@ -100,9 +103,13 @@ def linear(operands: Sequence[Operand], inputs: int, space: Dimensions, device: 
     ):
         vector = gcd(vector, space.extents[0])
     # The cache gathers a warp's scattered loads, but not its stores.
-    picky = [slot for slot in slots if slot >= inputs or operands[slot].packing > 1]
+    picky = [
+        slot
+        for slot in slots
+        if (slot >= inputs and operands[slot].size) or operands[slot].packing > 1
+    ]
     accesses = line.accesses(vector)
-    while vector > least and any(accesses[slot] == "strided" for slot in picky):
+    while vector > least and any(accesses[slot] in ("strided", "broadcast") for slot in picky):
         vector //= 2
         accesses = line.accesses(vector)
     threads, unroll = _linear_shape(operands, sizes, vector)

@@ -188,11 +188,12 @@ def _launch(
     step = team.lanes * team.unroll * (1 if rows.across else rows.vector)
     share = ceil_div(length, max(team.splits, 1) * step) * step
 
+    full_steps = rows.fewest_vectors // (team.lanes * team.cluster)
     own = {
         "IN_SPREAD": folds.in_spread,
         "HELD": team.holds,
         "CLUSTER": team.cluster,
-        "FULL_STEPS": rows.fewest_vectors // (team.lanes * team.cluster) if team.holds else 0,
+        "FULL_STEPS": full_steps if team.holds and team.unroll > 1 else 0,
     }
     members = config(
         rows.operands,

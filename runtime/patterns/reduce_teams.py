@@ -122,7 +122,7 @@ def _across(work: Work, device: Device) -> Team:
             deep = work.length >= 2 * wanted * unroll
             return Team(_THREADS, wanted, columns, min(unroll * (1 + deep), 16))
         # All the blocks are resident at once; with many splits, fewer states to merge matter more.
-        columns = min(columns, max(16, 256 // work.vector_bytes))
+        columns = min(columns, max(16, power_of_two_below(256 // work.vector_bytes)))
         team = Team(_THREADS, _THREADS // columns, columns, unroll)
         threads = resident if work.vector_bytes <= 4 else resident // (2 if work.rows >= 512 else 4)
         # Fewer and deeper threads suit states that take many registers, and very narrow arrays.

@@ -21,6 +21,7 @@ _CLUSTER_THREADS = 320  # in one of a cluster's blocks, while the cluster can gr
 _HAND_BYTES, _MAX_HAND_BYTES = 64, 128  # that a thread holds
 _MAX_UNROLL = 32
 _ACROSS_DEPTH = 8
+_LINE_BYTES = 128  # of the cache: neighbouring columns should fill one
 
 
 class Choice(NamedTuple):
@@ -63,6 +64,11 @@ def _depth(rows: Rows, hand_bytes: int) -> int:
     return max(hand_bytes // max(rows.work.vector_bytes, 4), 1)
 
 
+def _has_few(rows: Rows, device: Device) -> bool:
+    """Whether the device has a thread for every vector, with many to spare."""
+    return 4 * rows.work.rows * rows.work.length <= device.resident_threads
+
+
 def _usual_depth(rows: Rows, device: Device) -> int:
     """With few rows, a call takes as long as one thread does, so each should take little."""
     work = rows.work
@@ -98,7 +104,7 @@ def _holding(rows: Rows, variant: str, device: Device) -> Choice | None:
     for each, team in candidates:
         unroll = ceil_div(each.work.length, team.lanes * team.cluster)
         if unroll <= _depth(each, _MAX_HAND_BYTES) and _shared_bytes(each, team) <= SHARED_BYTES:
-            is_brief = unroll == 1 and each.work.rows * team.lanes < device.resident_threads
+            is_brief = unroll == 1 and _has_few(each, device)
             held = each.needed if is_brief else each.held  # no other warp would hide a late load
             return Choice(variant, each, team._replace(unroll=unroll, holds=held))
     return None
@@ -112,12 +118,8 @@ def _along(rows: Rows, variant: str, device: Device) -> Team:
         return Team(_THREADS, 1, 1, 0)
     if variant == "per_plane":
         # Neighbouring lanes fill whole sectors before any takes a second vector.
-        lanes = max(
-            power_of_two_above(lanes),
-            power_of_two_below(min(work.length, 4, 64 // work.vector_bytes)),
-            2,
-        )
-        return Team(_THREADS, min(lanes, device.warp), 1, 0)
+        fewest = max(power_of_two_below(min(work.length, 4, 64 // work.vector_bytes)), 2)
+        return Team(_THREADS, min(max(power_of_two_above(lanes), fewest), device.warp), 1, 0)
 
     cluster = 1
     if variant == "per_cluster":
@@ -125,7 +127,12 @@ def _along(rows: Rows, variant: str, device: Device) -> Team:
         if work.rows * lanes > 2 * _CLUSTER_THREADS * device.multiprocessors:
             lanes = ceil_div(work.length, _depth(rows, _MAX_HAND_BYTES))
         cluster = max(2, min(power_of_two_above(ceil_div(lanes, _CLUSTER_THREADS)), device.cluster))
-    lanes = min(max(ceil_div(lanes, cluster * device.warp), 2) * device.warp, _MAX_THREADS)
+    warps = max(ceil_div(lanes, cluster * device.warp), 2)
+    if _has_few(rows, device):
+        warps = power_of_two_above(
+            warps
+        )  # idle lanes cost nothing, and a growing row compiles less
+    lanes = min(warps * device.warp, _MAX_THREADS)
     teams = max(_THREADS // lanes, 1) if cluster == 1 else 1
     return Team(lanes * teams, lanes, 1, 0, cluster=cluster)
 
@@ -141,18 +148,18 @@ def _across(rows: Rows, variant: str, device: Device) -> Iterator[tuple[Rows, Te
         return
     while variant != "per_plane" and vector >= rows.least_vector:
         narrowed = rows._replace(vector=vector)
-        work = narrowed.work
-        depth = power_of_two_below(_depth(narrowed, _MAX_HAND_BYTES))
-        depth = min(depth, _ACROSS_DEPTH * (1 + (work.vector_bytes <= 4)))
+        vectors, vector_bytes = power_of_two_above(narrowed.work.rows), narrowed.work.vector_bytes
+        deepest = power_of_two_below(_depth(narrowed, _MAX_HAND_BYTES))
+        depth = min(deepest, _ACROSS_DEPTH if vector_bytes > 4 else 2 * _ACROSS_DEPTH)
         lanes, cluster = power_of_two_above(ceil_div(length, depth)), 1
-        columns = min(
-            power_of_two_above(work.rows), max(power_of_two_below(128 // work.vector_bytes), 8)
-        )
+        columns = min(vectors, max(power_of_two_below(_LINE_BYTES // vector_bytes), 8))
         if variant == "per_cluster":
+            # Small blocks overlap their exchanges best, up to the cluster that any GPU can place.
             cluster = max(2, min(lanes // device.warp, 8), lanes * columns // _MAX_THREADS)
             cluster = min(cluster, device.cluster)
+        # Merging takes a thread for each row; and a block should have a few warps, but at least one.
         lanes = max(min(lanes // cluster, _MAX_THREADS // columns), vector, 2)
-        columns = max(columns, min(power_of_two_above(narrowed.work.rows), 128 // lanes))
+        columns = max(columns, min(vectors, _THREADS // 2 // lanes))
         lanes = max(lanes, device.warp // columns)
         yield narrowed, Team(lanes * columns, lanes, columns, 0, cluster=cluster)
         vector //= 2

@@ -53,7 +53,9 @@ def plan(record: Record, request: Request) -> Plan:
     inputs = survey(record, request, types.elements)
     shape, dims = inputs.shape, inputs.dims
     length = prod(shape[d] for d in dims)
-    k = _checked_k(settings["k"], length)
+    k = _checked_k(settings["k"], length, least=0 if shape else 1)
+    if settings["largest"] not in (False, True):
+        raise ArgumentTypeError(f"largest must be True or False, not {settings['largest']!r}")
 
     result_shape = tuple(k if d in dims else n for d, n in enumerate(shape))
     dtypes = (types.results[0], request.conventions.index_dtype)
@@ -121,11 +123,11 @@ def plan(record: Record, request: Request) -> Plan:
     return Plan(variant, results, tuple(launches), workspaces, types.fitters, flops)
 
 
-def _checked_k(k: object, length: int) -> int:
+def _checked_k(k: object, length: int, least: int) -> int:
     if not isinstance(k, Integral) or isinstance(k, bool):
         raise ArgumentTypeError(f"k must be an integer, not {k!r}")
-    if not 0 <= int(k) <= length:
-        raise ArgumentValueError(f"k must be from 0 to {length}, the size of dim, but is {k}")
+    if not least <= int(k) <= length:
+        raise ArgumentValueError(f"k must be from {least} to {length}, the size of dim, but is {k}")
     return int(k)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, cast
 
 from kernloom.runtime import rules, signature
@@ -25,18 +26,19 @@ def plan(record: Record, request: Request) -> Plan:
     rule = rules.find(record.ruled.rule if record.ruled else None)
     assert rule
     call = Call(record, request)
-    declared = {name: rule.arrange.__annotations__[name] for name in rule.parameters}
-    for name, annotation in declared.items():
-        value = call.arguments[name]
-        if (
-            annotation in ("Window", "Given")
-            if value is None
-            else isinstance(value, Scalar) and "Window" in annotation
-        ):
-            kind = "None" if value is None else "a number"
-            raise ArgumentTypeError(f"{name} must be an array, not {kind}")
-    rule.arrange(call, **{name: call.arguments[name] for name in declared})
+    for name in rule.parameters:
+        _check_kind(name, call.arguments[name], rule.arrange.__annotations__[name])
+    rule.arrange(call, **{name: call.arguments[name] for name in rule.parameters})
     return call.plan()
+
+
+def _check_kind(name: str, value: object, annotation: str) -> None:
+    if annotation == "bool" and value not in (False, True):
+        raise ArgumentTypeError(f"{name} must be True or False, not {value!r}")
+    if annotation in ("Window", "Given") and value is None:
+        raise ArgumentTypeError(f"{name} must be given, but is None")
+    if "Window" in annotation and isinstance(value, Scalar):
+        raise ArgumentTypeError(f"{name} must be an array, not a number")
 
 
 class Call:
@@ -44,7 +46,7 @@ class Call:
 
     def __init__(self, record: Record, request: Request) -> None:
         self._record, self._request = record, request
-        self._variant = allowed_variants(record, request.settings["variant"])[0]
+        self._variants = allowed_variants(record, request.settings["variant"])
         self.arguments = _by_name(record, request)
         self.assemble: Callable[[Any], Any] | None = None
         self._results: list[View] = []
@@ -52,7 +54,7 @@ class Call:
         self._workspaces: list[int] = []
         self._fitters: dict[tuple[int, int], Fitter] = {}
         self._in_place: set[tuple[int, int]] = set()
-        self._flops = 0
+        self._runs: list[Plan] = []
 
     @property
     def out(self) -> View | None:
@@ -74,7 +76,7 @@ class Call:
         view = result_view(
             self._request, len(self._results), dtype, checked_shape("the result", shape), order
         )
-        if view.size * dtype.size >= _MAX_BYTES:
+        if prod(filter(None, shape)) * dtype.size >= _MAX_BYTES:
             raise ArgumentValueError(f"a result of shape {shape} is too large")
         self._results.append(view)
         return Window.of(len(self._request.inputs) + len(self._results) - 1, view)
@@ -102,28 +104,27 @@ class Call:
 
         `T` settles the dtype that the inputs would promote to.
         """
-        is_first = not self._flops
-        variant = self._add(self._record, results, {**self.arguments, **given})
-        self._variant = variant if is_first else self._variant
+        self._add(self._record, results, {**self.arguments, **given})
 
     def run_helper(self, name: str, *results: Window, **given: Any) -> None:
         (record,) = (each for each in self._record.helpers if each.name == name)
         self._add(record, results, {**self.arguments, "variant": None, **given})
 
     def plan(self) -> Plan:
+        """Its variant is that of the largest run."""
+        runs = [run for run in self._runs if run.variant in self._variants]
         return Plan(
-            self._variant,
+            max(runs, key=lambda run: run.flops).variant if runs else self._variants[0],
             tuple(self._results),
             tuple(self._launches),
             tuple(self._workspaces),
             tuple(self._fitters.values()),
-            self._flops,
+            sum(run.flops for run in self._runs),
             frozenset(self._in_place),
             self.assemble,
         )
 
-    def _add(self, record: Record, results: Sequence[Window], arguments: dict[str, Any]) -> str:
-        """Plans one run, and gives its variant."""
+    def _add(self, record: Record, results: Sequence[Window], arguments: dict[str, Any]) -> None:
         inputs = [arguments.get(spec.name) for spec in record.inputs]
         is_whole = record.pattern != "reduce" and not record.scatters
         request = self._request._replace(
@@ -144,8 +145,7 @@ class Call:
                 moved = None if other is None else cast(int, slots[other])
                 self._fitters[slot, number] = Fitter(slot, fit, moved)
         self._launches += [launch.renumbered(slots.__getitem__) for launch in part.launches]
-        self._flops += part.flops
-        return part.variant
+        self._runs.append(part)
 
     def _workspace(self, size: int) -> int:
         self._workspaces.append(size)

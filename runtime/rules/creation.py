@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from numbers import Integral, Real
@@ -34,7 +35,7 @@ def _dtype(call: Call, dtype: object, default: DType) -> DType:
 def _real(name: str, value: Any) -> float:
     if not isinstance(value, Real):
         raise ArgumentTypeError(f"{name} must be a number, not {value!r}")
-    if not abs(value) < 2**1023:  # type: ignore[operator]
+    if not abs(value) <= sys.float_info.max:  # type: ignore[operator]
         raise ArgumentValueError(f"{name} must be finite, but is {value}")
     return int(value) if isinstance(value, Integral) else float(value)
 

@@ -93,6 +93,8 @@ def quantize(
     scale_name = _scale_name(scale_dtype)
     if full_range and format[0] != "q":
         raise ArgumentValueError(f"full_range is for the integer formats, not for '{format}'")
+    if call.arguments["out"] not in (None, layout):
+        raise ArgumentValueError(f"out must have the {layout}, but has the {call.arguments['out']}")
     values = call.result(_BYTE, layout.values_shape)
     scales = call.result(SCALE_DTYPES[scale_name], layout.scales_shape)
     call.assemble = partial(assembled, layout._asdict())
@@ -139,7 +141,7 @@ def _scale_name(scale_dtype: object) -> str:
     return names[0]
 
 
-@rule("code scale exponent format")
+@rule("code scale exponent format saturates")
 def dequantize(call: Call, q: Bundle, dtype: object = None) -> None:
     if not isinstance(layout := q.layout, Layout):
         raise ArgumentTypeError("q must be a kl.Quantized")
@@ -162,6 +164,7 @@ def dequantize(call: Call, q: Bundle, dtype: object = None) -> None:
             scale=None if scales.dtype is _BYTE else part.scales(scales),
             exponent=part.scales(scales) if scales.dtype is _BYTE else None,
             format=layout.format,
+            saturates=chosen.name == layout.dtype,
             T=chosen,
         )
 

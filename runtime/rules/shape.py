@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from typing import Literal, NamedTuple
 
@@ -127,7 +127,7 @@ class _Stretch(NamedTuple):
     step: int = 1
 
 
-@rule()
+@rule("before last")
 def pad(
     call: Call,
     x: Window,
@@ -150,23 +150,42 @@ def pad(
     shape = tuple(n + sum(sides.get(d, ())) for d, n in enumerate(x.shape))
     if min(shape, default=0) < 0 or any(-min(each) > x.shape[d] for d, each in sides.items()):
         raise ArgumentValueError(f"pad {pad} crops more than the shape {x.shape} has")
-    result = call.result(x.dtype, shape)
+    result = call.result(call.offered("x", x.dtype), shape)
+    if mode != "constant":
+        stretches = {d: list(_stretches(mode, x.shape[d], *each)) for d, each in sides.items()}
+
+    # The body pads the last dimension, since launches that share DRAM's sectors would each pay for them.
+    fill = partial(call.run_helper, "moved", x=value, T=x.dtype)
+    move = partial(call.run_helper, "moved")
+    if 0 in x.shape:
+        return fill(result)
+    before, after = sides.pop(x.rank - 1, (0, 0))
+    if before or after:
+        if mode == "constant":
+            fill(value := call.temporary(x.dtype, ()))  # so that the body only moves bits
+        unused = x._replace(shape=(), strides=())
+        move = partial(
+            call.run,
+            value=value if mode == "constant" else unused,
+            before=before,
+            last=x.shape[-1] - 1,
+            dim=-1,
+        )
 
     if mode == "constant":
         for d, (before, _) in sorted(sides.items()):
             start = min(max(before, 0), shape[d])
             end = min(max(before + x.shape[d], start), shape[d])
-            for border in (result.narrow(d, 0, start), result.narrow(d, end, shape[d] - end)):
-                call.run(border, x=value, T=x.dtype)
+            fill(result.narrow(d, 0, start))
+            fill(result.narrow(d, end, shape[d] - end))
             result = result.narrow(d, start, end - start)
             x = x.narrow(d, start - before, end - start)
-        call.run(result, x=x)
-        return
-    for stretches in product(*(_stretches(mode, x.shape[d], *each) for d, each in sides.items())):
+        return move(result, x=x)
+    for chosen in product(*(stretches[d] for d in sides)):
         source, target = x, result
-        for d, (start, length, first, step) in zip(sides, stretches, strict=True):
+        for d, (start, length, first, step) in zip(sides, chosen, strict=True):
             source, target = source.narrow(d, first, length, step), target.narrow(d, start, length)
-        call.run(target, x=source)
+        move(target, x=source)
 
 
 def _stretches(mode: str, size: int, before: int, after: int) -> Iterator[_Stretch]:

@@ -29,7 +29,6 @@ HELPER = kernel(
         ("x[0] = 1\nx[1] = 2\nx", 2, "assigned into only once"),
         ("index(x)", 1, "needs the number of a dimension"),
         ("assert x > 0\nx", 1, "needs a message"),
-        ("if x > 1:\n  assert x > 2, 'no'\nx", 2, "cannot depend on an `if`"),
         ("to_bits(x, x.dtype)", 1, "needs a fixed dtype"),
         ("from_bits(x, f32)", 1, "the bits must be an integer"),
         ("transpose(x)", 1, "rearranges its arrays"),

@@ -36,6 +36,24 @@ def test_an_input_that_is_read_at_an_index_is_not_overwritten_early(backend, loa
     assert_same(backend.get(array), x + x[::-1])
 
 
+def test_a_branch_that_is_not_taken_raises_nothing(backend, load):
+    body = """if far:
+        assert x > 100, "unreached"
+        return x[100]
+    return x - (x[index(-1) - 1] if index(-1) > 0 and x[index(-1) - 1] != 0 else 0)"""
+    f = load(body.replace("\n    ", "\n"), options="{far: false}")
+    x = small_integers((5, 24))
+    assert_same(backend.call(f, x), np.diff(x, prepend=np.float32(0)))
+    kl.synchronize()
+
+
+def test_an_input_that_is_assigned_into_must_be_an_array(load):
+    f = load("assert True, 'always'\nx[0] = x + v\nx", "[x, v]")
+    assert_same(f(np.float32([1]), 2.0), np.float32([3]))
+    with pytest.raises(TypeError, match="x is indexed, so it must be an array"):
+        f(1.0, np.float32([1]))
+
+
 def test_a_body_may_update_a_cache_and_give_another_result(backend, load):
     f = load("cache[slot] = 2 * x\nreturn x + 1, cache", "[x, slot: integers, cache]", dim=0)
     x, slot, cache = small_integers((2, 16)), np.array([[5], [1]]), small_integers((7, 16), seed=1)

@@ -82,6 +82,11 @@ def test_the_default_team(backend, shape, dim):
     assert_same(backend.call(kl.sum, x, dim, dtype="f32"), x.astype(np.float32).sum(dim))
 
 
+def test_columns_of_two_inputs_of_different_widths(backend, write_spec):
+    a, b = small_integers((4000, 34), np.float16), small_integers((4000, 34), seed=1)
+    assert_same(backend.call(kl.load(write_spec(SPEC)).dot, a, b, 0), (a * b).sum(0))
+
+
 def test_an_input_larger_than_the_cache(backend):
     x = np.tile(small_integers((101, 4096)), (33, 1))
     for dim in (0, 1):

@@ -145,6 +145,15 @@ def test_rows_that_start_within_a_vector_beside_a_wider_weight(backend, lead):
     assert_close(result, expected, 1e-6 * abs(expected))
 
 
+def test_out_may_be_the_input_that_gives_an_index(backend, write_spec):
+    f = kl.load(write_spec("f: {pattern: row, inputs: [i, t], body: 't[i] + sum(i)'}", "[i32]")).f
+    i = np.random.default_rng(0).integers(1, 8, (300, 8), np.int32)
+    array = backend.put(i.copy())
+    f(array, backend.put(np.arange(8, dtype=np.int32)[None]), out=array)
+    kl.synchronize()
+    assert_same(backend.get(array), i + i.sum(1, np.int32, keepdims=True))
+
+
 def test_a_cluster_may_share_very_short_columns(backend, mine):
     x = small_integers((4, 1001))
     assert_same(backend.call(mine.centre, x, 0, variant="per_cluster"), centred(x, 0))

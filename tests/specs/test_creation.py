@@ -274,3 +274,8 @@ X = np.zeros((2, 3), np.float32)
 )
 def test_bad_arguments(kernel, args, kwargs, error, word):
     assert_refused(kernel, args, kwargs, error, word)
+
+
+def test_an_array_is_not_wrapped_into_an_integer_dtype():
+    with pytest.raises(TypeError, match="fill_value: expected i8, got f64"):
+        kl.full(2, np.array(1e10), dtype="i8")

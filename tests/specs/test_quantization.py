@@ -143,7 +143,9 @@ def check(backend, x, format, *, back=True, **options):
     if not back:
         return None
     result = backend.get(kl.dequantize(q))
-    assert_products(result, decode(values, scales, format, block, x.shape), q.dtype)
+    largest = float(ml_dtypes.finfo(x.dtype).max)  # the original's dtype saturates
+    products = decode(values, scales, format, block, x.shape)
+    assert_products(result, np.clip(products, -largest, largest), q.dtype)
     return result
 
 
@@ -470,3 +472,23 @@ def test_codes_that_repeat_over_rows_into_a_transposed_out(backend):
     result = kl.dequantize(q, out=backend.put(np.zeros((64, 8), np.float32).T))
     codes = np.stack([values & 15, values >> 4], -1).reshape(8, 64).astype(np.float32)
     assert_same(backend.get(result), np.where(codes < 8, codes, codes - 16))
+
+
+def test_the_largest_finite_value_comes_back_finite(backend):
+    q = kl.quantize(backend.put(np.float16([65504, -65504])), "q4", scale_dtype="e8m0")
+    assert_same(backend.get(kl.dequantize(q)), np.float16([65504, -65504]))
+    assert_same(backend.get(kl.dequantize(q, "f32")), np.float32([65536, -65536]))
+
+
+def test_out_must_have_the_same_layout():
+    x = np.ones(16, np.float32)
+    with pytest.raises(ValueError, match=r"out must have .*'fp4'.* but has .*'q4'"):
+        kl.quantize(x, "fp4", block=8, out=kl.quantize(x, "q4", block=8))
+
+
+def test_an_array_of_scales_is_checked_too():
+    x, scale = np.ones((2, 4), np.float32), np.float32([1, -1])
+    restored = kl.dequantize(kl.quantize(x, "q8", block=4, scale=scale[:, None]))
+    assert_same(restored, np.float32([[1] * 4, [np.nan] * 4]))
+    with pytest.raises(ValueError, match="scale must be positive"):
+        kl.quantize_affine(x, scale, np.zeros(2, np.int64), "i8", dim=0)

@@ -165,3 +165,8 @@ X = np.zeros((2, 5), np.float32)
 )
 def test_bad_arguments(args, kwargs, error, word):
     assert_refused("topk", args, kwargs, error, word)
+
+
+def test_a_0d_array_has_exactly_one_element_to_give():
+    with pytest.raises(ValueError, match="k must be from 1 to 1"):
+        kl.topk(np.array(3, np.float32), 0)
