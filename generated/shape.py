@@ -236,7 +236,7 @@ _pad_kernel = _rt.Kernel(
             _rt.Derived("coordinate", value=-1),
             _rt.Derived("indexed", value=0, depends=(2, 3, 4)),
         ),
-        ruled=_rt.Ruled("shape.pad", ("x", "value")),
+        ruled=_rt.Ruled("padding.pad", ("x", "value")),
         helpers=(_moved_record,),
         only_moves=True,
         cases=(_rt.Case({"x": (64, 64, 112, 112)}, settings={"pad": (1, 1, 1, 1)}),),

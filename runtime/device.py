@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 
@@ -25,6 +26,19 @@ class Device(NamedTuple):
 
 H100 = Device("NVIDIA H100", "sm_90a", 32, 132, 2048, 50 << 20, 16)
 EMULATOR = H100._replace(name="emulated H100", arch="emulator")
+
+
+def largest_cluster(arch: str, multiprocessors: int) -> int:
+    """Clusters of 8 are portable. Those of 16 need a whole data-centre GPU's large groups."""
+    if arch.endswith("a") and multiprocessors >= 100:
+        return 16
+    return 8 if re.fullmatch(r"sm_(9\d|\d{3})\D?", arch) else 1
+
+
+def like_h100(arch: str) -> Device:
+    """For planning code that another GPU can run."""
+    return H100._replace(arch=arch, cluster=largest_cluster(arch, H100.multiprocessors))
+
 
 # The number of cores is left out on purpose: plans, and so results, must not depend on it.
 FAST_CPU = Device("CPU", "cpu", 1, 1, 1, 0)

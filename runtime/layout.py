@@ -24,7 +24,7 @@ class View(NamedTuple):
     shape: Shape
     strides: Shape
     misalignment: int = 0  # the address modulo VECTOR_BYTES
-    packing: int = 1  # codes to a byte; the other numbers then count codes
+    packing: int = 1  # codes to a byte; the shape and strides then count codes
     has_partner: bool = False  # the next operand is this one, moved on by an element
 
     @property

@@ -30,7 +30,7 @@ kernels:
   pad:
     doc: Amounts added before and after each dimension, from the last. Negative ones crop a constant pad.
     pattern: map
-    rule: shape.pad
+    rule: padding.pad
     helpers: [moved]
     inputs: [x, value, before: i64, last: i64]
     options: {mode: [constant, reflect, replicate, circular]}

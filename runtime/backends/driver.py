@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from kernloom.runtime.device import Device
+from kernloom.runtime.device import Device, largest_cluster
 from kernloom.runtime.errors import BackendError
 
 _FORKED = (
@@ -77,8 +77,6 @@ def describe(ordinal: int) -> Device:
         raise BackendError(f"{name} is sm_{capability}; kernloom needs sm_75 (Turing) or later")
     arch = f"sm_{capability}{'a' if capability in (90, 100) else ''}"
     multiprocessors = attribute("MULTIPROCESSOR_COUNT")
-    # Clusters of 8 are portable. Those of 16 need a whole data-centre GPU's large groups.
-    is_large = arch.endswith("a") and multiprocessors >= 100
     return Device(
         name,
         arch,
@@ -86,7 +84,7 @@ def describe(ordinal: int) -> Device:
         multiprocessors,
         attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
         attribute("L2_CACHE_SIZE"),
-        16 if is_large else 8 if capability >= 90 else 1,
+        largest_cluster(arch, multiprocessors),
     )
 
 

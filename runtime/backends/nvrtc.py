@@ -19,7 +19,8 @@ _OPTIONS = (
     "--std=c++17",
     "--minimal",
     "--device-as-default-execution-space",  # NVRTC 13.0 takes a generic lambda for host code
-    "--diag-suppress=177,550",  # locals and parameters that a compile-time branch left unused
+    # Locals that a compile-time branch left unused, and generic code's tests of an unsigned sign.
+    "--diag-suppress=177,186,550",
 )
 
 

@@ -212,8 +212,9 @@ struct SimplexShift {
 
   template <class X, int N>
   static KL_FN void absorb(State& state, const Vec<X, N>& values, i64, i64) {
-    state.sum += total<N>([&](int j) KL_LAMBDA { return where(T(values.at[j]) <= state.floor, T(0), T(values.at[j])); });
-    state.count += total<N>([&](int j) KL_LAMBDA { return where(T(values.at[j]) <= state.floor, T(0), T(1)); });
+    const auto if_above = [&](int j, T term) KL_LAMBDA { return where(T(values.at[j]) <= state.floor, T(0), term); };
+    state.sum += total<N>([&](int j) KL_LAMBDA { return if_above(j, T(values.at[j])); });
+    state.count += total<N>([&](int j) KL_LAMBDA { return if_above(j, 1); });
   }
   static KL_FN T result(State state, i64) { return (state.sum - 1) / state.count; }
 

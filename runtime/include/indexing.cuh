@@ -23,7 +23,8 @@ struct Indexed {
   }
 
   template <class Body, class Op, class T, int N, class Inputs, class Index>
-  static KL_FN void write(const Vec<T, N>& values, const Inputs& inputs, const Slot* slots, Index offset, Index stride) {
+  static KL_FN void write(const Vec<T, N>& values, const Inputs& inputs, const Slot* slots, Index offset,
+                          Index stride) {
     const auto key = inputs.template keys<Body, Op>();
     Vec<typename Op::Element, N> lanes;
     convert_vector(lanes, values);

@@ -75,7 +75,8 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
       auto& partner = elements.template of<Operand<Op::SLOT + 1, Element, Access::partner>>();
       Vec<Element, 2 * N> both;
       load_vector(both, a.slots[Op::SLOT].template as_pointer<Element>() + offset<Op>(a, place));
-      KL_LANES for (int j = 0; j < N; ++j) lanes.stored.at[j] = both.at[2 * j], partner.stored.at[j] = both.at[2 * j + 1];
+      KL_LANES for (int j = 0; j < N; ++j)
+        lanes.stored.at[j] = both.at[2 * j], partner.stored.at[j] = both.at[2 * j + 1];
     } else if constexpr (Op::ACCESS != Access::partner) {
       lanes.load(a.slots[Op::SLOT], offset<Op>(a, place), a.dimensions.stride[Op::SLOT][0]);
     }
@@ -177,7 +178,8 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     static constexpr int BANK = (4 + sizeof(typename Op::Element) - 1) / sizeof(typename Op::Element);
     static constexpr int PITCH = HEIGHT + (VEC == 1 ? BANK : 0), UNIT = VEC < BANK ? BANK : VEC;
     // Lines that are shorter than the banks are permuted together.
-    static constexpr int SPAN = HEIGHT < 32 * BANK ? 32 * BANK : HEIGHT, LINES = VEC * HEIGHT < SPAN ? SPAN / HEIGHT : VEC;
+    static constexpr int SPAN = HEIGHT < 32 * BANK ? 32 * BANK : HEIGHT;
+    static constexpr int LINES = VEC * HEIGHT < SPAN ? SPAN / HEIGHT : VEC;
     alignas(16) typename Op::Element cells[Op::ACCESS == Access::transposed ? WIDTH * PITCH : 1];
 
     KL_FN auto* cell(int line, int place) {
@@ -240,7 +242,8 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
 
     Elements<VEC> elements[STEPS];
     KL_STEPS for (int s = 0; s < STEPS; ++s) (fetch(Inputs{}, elements[s], s), ...);
-    KL_STEPS for (int s = 0; s < STEPS; ++s) (stage(Inputs{}, elements[s].template of<Inputs>(), cell_of<HEIGHT>(s)), ...);
+    KL_STEPS for (int s = 0; s < STEPS; ++s)
+      (stage(Inputs{}, elements[s].template of<Inputs>(), cell_of<HEIGHT>(s)), ...);
     sync_block();  // the tiles are whole
     KL_STEPS for (int s = 0; s < STEPS; ++s) {
       const Cell cell = cell_of<WIDTH>(s);

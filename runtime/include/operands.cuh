@@ -95,16 +95,17 @@ template <class Op, int N>
 struct Lanes {
   using Element = typename Op::Element;
   static constexpr bool IS_SINGLE = Op::IS_CONSTANT || Op::ACCESS == Access::broadcast;
-  static constexpr int CODES = PACKING<Element>;
+  static constexpr int CODES = PACKING<Element>, COUNT = IS_SINGLE ? 1 : N / CODES;
 
-  Vec<Element, IS_SINGLE ? 1 : N / CODES> stored;
+  Vec<Element, COUNT> stored;
 
   template <class Index>
   KL_FN void load(const Slot& slot, Index offset, Index stride) {
+    static_assert(CODES == 1 || (Op::IS_CONTIGUOUS && N % CODES == 0), "codes move as whole bytes");
     const Element* base = slot.as_pointer<Element>();
     if constexpr (Op::IS_DERIVED) return;
     else if constexpr (IS_SAME<typename Op::Source, Coordinate>)
-      KL_LANES for (int j = 0; j < (IS_SINGLE ? 1 : N); ++j) stored.at[j] = offset + (Op::IS_CONTIGUOUS ? j : j * stride);
+      KL_LANES for (int j = 0; j < COUNT; ++j) stored.at[j] = offset + (Op::IS_CONTIGUOUS ? j : j * stride);
     else if constexpr (Op::ACCESS == Access::absent) stored.at[0] = {};
     else if constexpr (Op::ACCESS == Access::number) stored.at[0] = slot.as_number<Element>();
     else if constexpr (Op::ACCESS == Access::uniform) stored.at[0] = *base;
@@ -151,6 +152,7 @@ template <class Op, class Index, class T, int N>
 KL_FN void store(const Slot& slot, Index offset, Index stride, const Vec<T, N>& values) {
   using Element = typename Op::Element;
   constexpr int CODES = PACKING<Element>;
+  static_assert(CODES == 1 || Op::IS_CONTIGUOUS, "codes move as whole bytes");
   Vec<Element, N / CODES> rounded;
   if constexpr (CODES == 1) convert_vector(rounded, values);
   else pack_vector(rounded, values);

@@ -156,7 +156,7 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
         run_pass<Body, PASS + 1>(a, seat, rows);
       }
       if constexpr (PHASE == Phase::merge && IS_USED_AGAIN)
-        if (seat.writes) KL_LANES for (int j = 0; j < WIDTH; ++j) a.carried.template as_pointer<Row>()[seat.row + j] = rows[j];
+        if (seat.writes) a.carried.template as_pointer<Row>()[seat.row] = rows[0];
     }
   }
 
@@ -345,7 +345,9 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     Loaded<WIDTH, Inputs...> elements;
     load<IN_FINISH>(elements, a, seat, 0);
     derive<Body, IN_FINISH>(elements, a, seat, 0);
-    return [&rows, elements](int j) KL_LAMBDA { return Body::finish(rows[j], elements.template at<Inputs, IN_FINISH>(j)...); };
+    return [&rows, elements](int j) KL_LAMBDA {
+      return Body::finish(rows[j], elements.template at<Inputs, IN_FINISH>(j)...);
+    };
   }
 
   template <class Finished>

@@ -23,8 +23,9 @@ struct Schedule<Config, List<Inputs...>, List<Results...>>
 
   template <class Body>
   static KL_FN void run(const Arguments& a) {
+    constexpr bool SPREADS = Config::SPREAD != 0 && (Config::PHASE == Phase::whole || Config::PHASE == Phase::write);
     if constexpr (Config::HELD != 0) run_held<Body>(a);
-    else if constexpr (Config::PHASE == Phase::whole ? Config::SPREAD != 0 : Config::PHASE == Phase::write) reread<Body>(a);
+    else if constexpr (SPREADS) reread<Body>(a);
     else Base::template run<Body>(a);
   }
 

@@ -35,7 +35,8 @@ struct Team<Config, fold::Row<Passes...>> {
   // Along a row each warp has a part. Across rows, a block has one for each row.
   static constexpr int WARPS = (LANES + WARP - 1) / WARP, ROWS = Config::ACROSS ? Config::COLUMNS * Config::VEC : 1;
   static constexpr int PARTS = Config::ACROSS ? CLUSTER * ROWS : CLUSTER * Config::THREADS / WARP;
-  static_assert(CLUSTER == 1 || LANES * Config::COLUMNS == Config::THREADS, "a cluster's blocks each hold one team");
+  static_assert(CLUSTER == 1 || (LANES > 1 && LANES * Config::COLUMNS == Config::THREADS),
+                "a cluster's blocks each hold one team");
 
   template <class State> struct alignas(4) alignas(State) Part { State state; };  // whole words, to be sent
 
@@ -107,7 +108,8 @@ struct Team<Config, fold::Row<Passes...>> {
   static KL_FN void merge_across(States& states, Board& board) {
     static_assert(LANES * Config::COLUMNS == Config::THREADS && ROWS <= Config::THREADS, "a thread merges each row");
     const unsigned thread = thread_index(), first = thread % Config::COLUMNS * Config::VEC;
-    KL_LANES for (int j = 0; j < Config::VEC; ++j) board.posted[thread / Config::COLUMNS][first + j].state = states.at[j];
+    auto* const own = board.posted[thread / Config::COLUMNS] + first;
+    KL_LANES for (int j = 0; j < Config::VEC; ++j) own[j].state = states.at[j];
     sync_block();  // every lane has posted
     if constexpr (CLUSTER > 1 && PASS == 0) await_cluster();
     if (thread < ROWS) {

@@ -150,14 +150,15 @@ struct Schedule<Config, List<Inputs...>, List<Values, Positions>> {
   template <class Body>
   static KL_FN void run_filter(const Arguments& a) {
     const int lane = unsigned(thread_index()) % LANES, team = unsigned(thread_index()) / LANES;
-    const Index chunk = Index(block_index()) * (THREADS / LANES) + team, row = lesser(a.lists.divide(chunk), a.rows - 1);
-    const Index list = chunk - row * a.lists.value;
+    const Index chunk = Index(block_index()) * (THREADS / LANES) + team;
+    const Index row = lesser(a.lists.divide(chunk), a.rows - 1), list = chunk - row * a.lists.value;
     const bool has_chunk = list < a.lists.value;
     const Point point = a.kept.locate(row);
 
     Key keys[UNROLL], greatest{};
     KL_UNROLL for (int u = 0; u < UNROLL; ++u) {
-      const Index index = (has_chunk ? list : 0) * (LANES * UNROLL) + u * LANES + lane, nearest = lesser(index, a.length - 1);
+      const Index index = (has_chunk ? list : 0) * (LANES * UNROLL) + u * LANES + lane;
+      const Index nearest = lesser(index, a.length - 1);
       if constexpr (Config::IS_FIRST) keys[u] = key_at<Body>(a, point, nearest);
       else keys[u] = a.source.template as_pointer<Key>()[i64(row) * a.length + nearest];
       if (index != nearest) keys[u] = {};
@@ -193,9 +194,8 @@ struct Schedule<Config, List<Inputs...>, List<Values, Positions>> {
     const Index row = a.lists.divide(pair), list = pair - row * a.lists.value, half = a.joined.value / 2;
     if (row >= a.rows) return;
     const Index own = thread - pair * a.joined.value, start = list * a.joined.value;
-    const auto key_of = [&](Index place) KL_LAMBDA {
-      return start + place < a.length ? a.source.template as_pointer<Key>()[i64(row) * a.length + start + place] : Key{};
-    };
+    const Key* const both = a.source.template as_pointer<Key>() + i64(row) * a.length + start;
+    const auto key_of = [&](Index place) KL_LAMBDA { return start + place < a.length ? both[place] : Key{}; };
 
     const bool is_first = own < half;
     const Key key = key_of(own);

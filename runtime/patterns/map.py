@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 from math import prod
 
 from kernloom.runtime import signature
@@ -105,17 +106,15 @@ def _scatter_views(
 def _in_place(record: Record) -> frozenset[tuple[int, int]]:
     """A result may be an input whose elements are read only by the threads that overwrite them."""
     looked_up = {each.value for each in record.derived if each.kind == "indexed"}
-    return frozenset(
-        (position, number)
-        for position, spec in enumerate(record.inputs)
-        for number in range(len(record.results))
-        if position not in looked_up
-        and (
-            spec.only_indexed and record.scatters[number].value == position
-            if number in record.scatters
-            else not spec.only_indexed
-        )
-    )
+
+    def is_safe(position: int, number: int) -> bool:
+        only_indexed = record.inputs[position].only_indexed
+        if scatter := record.scatters.get(number):
+            return only_indexed and scatter.value == position
+        return not only_indexed
+
+    pairs = product(range(len(record.inputs)), range(len(record.results)))
+    return frozenset(pair for pair in pairs if pair[0] not in looked_up and is_safe(*pair))
 
 
 def _launch(
@@ -127,11 +126,16 @@ def _launch(
     device: Device,
 ) -> tuple[str, Launch]:
     # Stores gain most from being coalesced, so a result sets the order. Codes are packed row-major.
-    leaders = [*operands[inputs:], *operands[:inputs]] * all(op.packing == 1 for op in operands)
-    views = (View(op.dtype, shape, op.strides) for op in leaders if op.dtype and op.size)
-    space = merge(shape, [operand.strides for operand in operands], memory_order(shape, views))
+    leaders = [*operands[inputs:], *operands[:inputs]]
+    views = [View(op.dtype, shape, op.strides) for op in leaders if op.dtype and op.size]
+    is_packed = any(operand.packing > 1 for operand in operands)
+    space = merge(
+        shape,
+        [operand.strides for operand in operands],
+        memory_order(shape, [] if is_packed else views),
+    )
     walk = None
-    if "tiled" in variants and all(op.is_plain and op.packing == 1 for op in operands):
+    if "tiled" in variants and not is_packed and all(op.is_plain for op in operands):
         walk = map_walks.tiled(operands, inputs, space, "linear" not in variants, device)
     if walk is None:
         if "linear" not in variants:

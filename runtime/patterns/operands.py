@@ -67,8 +67,8 @@ class Operand(NamedTuple):
         """Whether its vectors may be moved whole, wherever the other dimensions lead."""
         if device.is_fast_cpu or not self.size:
             return True
-        alignment = min(vector * self.size, VECTOR_BYTES)
-        offsets = (stride * self.size for stride in (*other_strides, self.pitch))
+        alignment = min(max(vector * self.size // self.packing, 1), VECTOR_BYTES)
+        offsets = (stride * self.size // self.packing for stride in (*other_strides, self.pitch))
         return self.misalignment % alignment == 0 and all(n % alignment == 0 for n in offsets)
 
 

@@ -150,21 +150,19 @@ def vectorised(rows: Rows, requested: int | None, device: Device) -> Rows:
 
 
 def widened(rows: Rows, device: Device) -> Rows:
-    """Vectors of several loads, where narrow results would otherwise be stored a few bytes at a time."""
+    """Vectors of several loads, where narrow results would be stored a few bytes at a time."""
+    if rows.across or rows.peel or not rows.spread or rows.work.vector_bytes < VECTOR_BYTES:
+        return rows
     results = [rows.operands[slot] for slot in rows.spread]
-    while results and not (rows.across or rows.peel) and rows.vector < 32:
-        wider = rows._replace(vector=2 * rows.vector)
-        stored = max(wider.vector * result.size // result.packing for result in results)
-        if stored > VECTOR_BYTES or wider.work.vector_bytes > 4 * VECTOR_BYTES:
-            break
-        if rows.folded.extents[0] % wider.vector or _accesses(wider, device) != _accesses(
-            rows, device
-        ):
-            break
-        if rows.work.vector_bytes < VECTOR_BYTES:
-            break
-        rows = wider
-    return rows
+    wider = rows._replace(vector=2 * rows.vector)
+    is_better = (
+        all(wider.vector * each.size // each.packing <= VECTOR_BYTES for each in results)
+        and wider.work.vector_bytes <= 4 * VECTOR_BYTES
+        and wider.vector <= 32
+        and rows.folded.extents[0] % wider.vector == 0
+        and _accesses(wider, device) == _accesses(rows, device)
+    )
+    return widened(wider, device) if is_better else rows
 
 
 def accesses(rows: Rows, device: Device) -> list[str]:
@@ -181,7 +179,7 @@ def _accesses(rows: Rows, device: Device) -> list[str]:
         return [access(operands, n, strides, rows.vector, device) for n in range(len(operands))]
 
     def phase(slot: int) -> Shape:
-        """Operands with the same phase reach alignment together, in every row."""
+        """Operands with one phase reach alignment together; `misaligned_head` measures any."""
         first = operands[slot].misalignment // operands[slot].size
         return tuple(n % rows.vector for n in (first, *strides[slot][1:]))
 

@@ -157,7 +157,7 @@ def _across(rows: Rows, variant: str, device: Device) -> Iterator[tuple[Rows, Te
             # Small blocks overlap their exchanges best, up to the cluster that any GPU can place.
             cluster = max(2, min(lanes // device.warp, 8), lanes * columns // _MAX_THREADS)
             cluster = min(cluster, device.cluster)
-        # Merging takes a thread for each row; and a block should have a few warps, but at least one.
+        # Merging takes two lanes, and a thread for each row. A block is a few warps, or one.
         lanes = max(min(lanes // cluster, _MAX_THREADS // columns), vector, 2)
         columns = max(columns, min(vectors, _THREADS // 2 // lanes))
         lanes = max(lanes, device.warp // columns)

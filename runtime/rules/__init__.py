@@ -44,7 +44,7 @@ def default(number: float) -> Any:
 
 @cache
 def find(name: str | None) -> Rule | None:
-    """By a name such as `shape.pad`."""
+    """By a name such as `shape.permute`."""
     module, _, function = (name or "").partition(".")
     if not module or not find_spec(f"{__name__}.{module}"):
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 from math import prod
 from typing import Any, cast
 
@@ -160,21 +161,24 @@ class Call:
 
 
 def _by_name(record: Record, request: Request) -> dict[str, Any]:
-    given: list[Any] = [
-        Window.of(position, each) if isinstance(each, View) else each and Scalar(position, each)
-        for position, each in enumerate(request.inputs)
-    ]
+    given = (_given(position, argument) for position, argument in enumerate(request.inputs))
     arguments = dict(request.settings)
-    bundled = len(given) - len(record.arguments) + 1
     for name in record.arguments:
         if name[0] != "*":
-            arguments[name] = given.pop(0)
+            arguments[name] = next(given)
             continue
-        arrays, given = given[:bundled], given[bundled:]
-        if not all(isinstance(array, Window) for array in arrays):
+        bundled = list(islice(given, len(request.inputs) - len(record.arguments) + 1))
+        arrays = tuple(each for each in bundled if isinstance(each, Window))
+        if len(arrays) < len(bundled):
             raise ArgumentTypeError(f"{name[1:]} must hold only arrays")
-        arguments[name[1:]] = Bundle(tuple(arrays), arguments[name[1:]])
+        arguments[name[1:]] = Bundle(arrays, arguments[name[1:]])
     return arguments
+
+
+def _given(position: int, argument: Argument) -> Given | None:
+    if isinstance(argument, View):
+        return Window.of(position, argument)
+    return None if argument is None else Scalar(position, argument)
 
 
 def _view(window: Window, following: object) -> View:

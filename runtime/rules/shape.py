@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import partial, reduce
-from itertools import product
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from functools import reduce
 
 from kernloom.runtime.dtypes import promote
-from kernloom.runtime.errors import ArgumentValueError, suggest
-from kernloom.runtime.rules import default, rule
+from kernloom.runtime.errors import ArgumentValueError
+from kernloom.runtime.rules import rule
 from kernloom.runtime.rules.composition import Call
 from kernloom.runtime.rules.windows import (
     Bundle,
-    Given,
     Window,
     dimension,
     expect_rank,
     integer,
     integers,
 )
-
-_PAD_MODES = ("constant", "reflect", "replicate", "circular")
 
 
 def _materialise(call: Call, x: Window) -> None:
@@ -116,93 +111,3 @@ def concat(call: Call, arrays: Bundle, dim: int = 0) -> None:
     for array in arrays.arrays:
         call.run(result.narrow(dim, start, array.shape[dim]), x=array, T=dtype)
         start += array.shape[dim]
-
-
-class _Stretch(NamedTuple):
-    """A part of a padded dimension, and where in the input it comes from."""
-
-    start: int
-    length: int
-    source: int = 0
-    step: int = 1
-
-
-@rule("before last")
-def pad(
-    call: Call,
-    x: Window,
-    pad: Sequence[int],
-    mode: Literal["constant", "reflect", "replicate", "circular"] = "constant",
-    value: Given = default(0),
-) -> None:
-    amounts = integers("pad", pad)
-    if len(amounts) % 2 or len(amounts) > 2 * x.rank:
-        raise ArgumentValueError(
-            f"pad must be pairs of amounts for at most {x.rank} dimensions, but is {pad}"
-        )
-    if mode not in _PAD_MODES:
-        raise ArgumentValueError(f"mode: {mode!r} is not offered; {suggest(mode, _PAD_MODES)}")
-    if isinstance(value, Window) and value.shape:
-        raise ArgumentValueError(
-            f"value must be a number or a 0-d array, but has shape {value.shape}"
-        )
-    sides = {x.rank - 1 - n // 2: amounts[n : n + 2] for n in range(0, len(amounts), 2)}
-    shape = tuple(n + sum(sides.get(d, ())) for d, n in enumerate(x.shape))
-    if min(shape, default=0) < 0 or any(-min(each) > x.shape[d] for d, each in sides.items()):
-        raise ArgumentValueError(f"pad {pad} crops more than the shape {x.shape} has")
-    result = call.result(call.offered("x", x.dtype), shape)
-    if mode != "constant":
-        stretches = {d: list(_stretches(mode, x.shape[d], *each)) for d, each in sides.items()}
-
-    # The body pads the last dimension, since launches that share DRAM's sectors would each pay for them.
-    fill = partial(call.run_helper, "moved", x=value, T=x.dtype)
-    move = partial(call.run_helper, "moved")
-    if 0 in x.shape:
-        return fill(result)
-    before, after = sides.pop(x.rank - 1, (0, 0))
-    if before or after:
-        if mode == "constant":
-            fill(value := call.temporary(x.dtype, ()))  # so that the body only moves bits
-        unused = x._replace(shape=(), strides=())
-        move = partial(
-            call.run,
-            value=value if mode == "constant" else unused,
-            before=before,
-            last=x.shape[-1] - 1,
-            dim=-1,
-        )
-
-    if mode == "constant":
-        for d, (before, _) in sorted(sides.items()):
-            start = min(max(before, 0), shape[d])
-            end = min(max(before + x.shape[d], start), shape[d])
-            fill(result.narrow(d, 0, start))
-            fill(result.narrow(d, end, shape[d] - end))
-            result = result.narrow(d, start, end - start)
-            x = x.narrow(d, start - before, end - start)
-        return move(result, x=x)
-    for chosen in product(*(stretches[d] for d in sides)):
-        source, target = x, result
-        for d, (start, length, first, step) in zip(sides, chosen, strict=True):
-            source, target = source.narrow(d, first, length, step), target.narrow(d, start, length)
-        move(target, x=source)
-
-
-def _stretches(mode: str, size: int, before: int, after: int) -> Iterator[_Stretch]:
-    most = {"reflect": max(size - 1, 0), "circular": size}.get(
-        mode, max(before, after) * (size > 0)
-    )
-    if not 0 <= min(before, after) <= max(before, after) <= most:
-        raise ArgumentValueError(
-            f"pad: mode '{mode}' cannot add {before} and {after} to a dimension of size {size}"
-        )
-    first, last, step = {
-        "reflect": (before, size - 2, -1),
-        "replicate": (0, size - 1, 0),
-        "circular": (size - before, 0, 1),
-    }[mode]
-    yield _Stretch(before, size)
-    if before:
-        yield _Stretch(0, before, first, step)
-    if after:
-        yield _Stretch(before + size, after, last, step)

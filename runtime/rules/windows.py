@@ -37,13 +37,16 @@ class Window(NamedTuple):
 
     @property
     def view(self) -> View:
-        start = self.whole.misalignment * self.packing + self.offset * self.dtype.size
+        start = self.whole.misalignment + self._distance
         return View(self.dtype, self.shape, self.strides, start % VECTOR_BYTES, self.packing)
 
     @property
     def slot(self) -> Slot:
-        distance = self.offset * self.dtype.size // self.packing
-        return Shifted(self.position, distance) if distance else self.position
+        return Shifted(self.position, self._distance) if self._distance else self.position
+
+    @property
+    def _distance(self) -> int:
+        return self.offset * self.dtype.size // self.packing
 
     def narrow(self, dim: int, start: int, length: int, step: int = 1) -> Window:
         stride = self.strides[dim]

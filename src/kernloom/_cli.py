@@ -150,7 +150,7 @@ def show(kernel: str, specs: Path | None, dtype: str | None, arch: str, emit: st
     """Print a kernel's source, as planned for its first example case."""
     from kernloom.runtime import inspection
     from kernloom.runtime.backends import nvrtc
-    from kernloom.runtime.device import H100
+    from kernloom.runtime.device import like_h100
     from kernloom.runtime.dtypes import as_dtype
 
     kernels = kernloom.load(specs) if specs else kernloom.generated
@@ -160,7 +160,7 @@ def show(kernel: str, specs: Path | None, dtype: str | None, arch: str, emit: st
     )
     offered = inspection.record_of(function).dtypes
     chosen = as_dtype(dtype or ("f32" if "f32" in offered else offered[0]))
-    for launch in inspection.example_plans(function, chosen, H100._replace(arch=arch))[0].launches:
+    for launch in inspection.example_plans(function, chosen, like_h100(arch))[0].launches:
         click.echo(
             launch.program.source
             if emit == "cuda"

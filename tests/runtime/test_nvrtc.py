@@ -7,7 +7,7 @@ import pytest
 
 import kernloom as kl
 from kernloom.runtime.backends import nvrtc
-from kernloom.runtime.device import H100
+from kernloom.runtime.device import H100, like_h100
 from kernloom.runtime.dtypes import DTYPES, Category
 from kernloom.runtime.inspection import example_plans, record_of
 from kernloom.runtime.layout import dense_view
@@ -23,11 +23,15 @@ SAMPLE = [
     ("pow", "f32"),
     ("var", "f16"),
     ("argmax", "bf16"),
+    ("softmax", "bf16"),
+    ("embedding", "f16"),
+    ("normal", "f32"),
+    ("quantize_affine", "f32"),
 ]
 
 
 def compiled(name, dtype, arch):
-    plans = example_plans(getattr(kl, name), DTYPES[dtype], H100._replace(arch=arch))
+    plans = example_plans(getattr(kl, name), DTYPES[dtype], like_h100(arch))
     programs = {launch.program for plan in plans for launch in plan.launches}
     results = [nvrtc.compile_program(program, arch, "--ptxas-options=-v") for program in programs]
     for result in results:

@@ -90,8 +90,9 @@ def test_every_map_kernel_and_dtype_has_a_reference():
         *pairs(OWN_TESTS),
     }
     covered |= set(pairs(references.ON_INTEGERS, lambda dtype: not is_float(dtype)))
+    families = ("unary", "activation", "elementwise", "scalar", "cast")  # the rest have own files
     assert covered == set(
-        pairs(name for name, record in RECORDS.items() if record.pattern == "map")
+        pairs(name for name, record in RECORDS.items() if record.family.name in families)
     )
 
 

@@ -492,3 +492,7 @@ def test_an_array_of_scales_is_checked_too():
     assert_same(restored, np.float32([[1] * 4, [np.nan] * 4]))
     with pytest.raises(ValueError, match="scale must be positive"):
         kl.quantize_affine(x, scale, np.zeros(2, np.int64), "i8", dim=0)
+
+
+def test_rows_of_codes_that_are_aligned_to_half_a_vector(backend):
+    check(backend, weights((9, 80), "f16"), "q4", block=32)

@@ -82,9 +82,8 @@ def check(name, dtype, result, x, dim):
 
 def test_every_reduction_is_listed():
     records = [record_of(getattr(kl, name)) for name in kl.generated.__all__]
-    assert {record.name for record in records if record.pattern == "reduce"} == {
-        name for name, _ in PAIRS
-    }
+    listed = {record.name for record in records if record.family.name == "reduction"}
+    assert listed - {"topk"} == {name for name, _ in PAIRS}
 
 
 @pytest.mark.parametrize(("name", "dtype"), PAIRS)
