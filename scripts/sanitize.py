@@ -9,13 +9,17 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
+_FAMILIES = """
+creation example_specs fused indexing normalization quantization random rope shape softmax topk
+"""
 TESTS = (
     *(f"tests/runtime/test_{name}_layouts.py" for name in ("map", "reduce", "row")),
-    *(f"tests/specs/test_{name}.py" for name in ("indexing", "rope", "shape", "topk")),
+    *(f"tests/specs/test_{name}.py" for name in _FAMILIES.split()),
+    "tests/generator/test_derived_values.py",
 )
 
 
-def is_clean(tool: str) -> bool:
+def is_clean(tool: str, file: str) -> bool:
     # cuda-python probes for driver functions, and the misses would count as errors.
     sanitizer = [
         "compute-sanitizer",
@@ -26,19 +30,26 @@ def is_clean(tool: str) -> bool:
         "--error-exitcode",
         "9",
     ]
-    tests = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "gpu", *TESTS]
+    tests = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "gpu", file]
     # One allocation to a tensor, or a stray access would land in the same pooled block.
     environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     run = subprocess.run(
         [*sanitizer, *tests], env=environment, capture_output=True, text=True, check=False
     )
     lines = (run.stdout + run.stderr).splitlines()
-    print(f"{tool}:", *(lines[:60] if run.returncode else []), *lines[-2:], sep="\n  ", flush=True)
+    print(
+        f"{tool} {file}:",
+        *(lines[:60] if run.returncode else []),
+        *lines[-2:],
+        sep="\n  ",
+        flush=True,
+    )
     return run.returncode == 0
 
 
 if __name__ == "__main__":
     if not shutil.which("compute-sanitizer"):
         sys.exit("compute-sanitizer was not found; it comes with the CUDA Toolkit")
-    with ThreadPoolExecutor() as pool:
-        sys.exit(not all(list(pool.map(is_clean, TOOLS))))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        runs = [pool.submit(is_clean, tool, file) for tool in TOOLS for file in TESTS]
+    sys.exit(not all(run.result() for run in runs))

@@ -5,6 +5,7 @@
 // leave as soon as its own board is full.
 #pragma once
 #include "reduce.cuh"
+#include "target/cluster.cuh"
 
 namespace kl::row {
 

@@ -56,37 +56,6 @@ KL_FN void await_previous_kernel() {
 #endif
 }
 
-KL_FN u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
-
-KL_FN void announce_to_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
-KL_FN void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
-
-// An mbarrier that is used once. Pushing states through it is 5 to 10% faster than a cluster's barrier.
-struct Inbox {
-  u64 state;
-
-  KL_FN void open(int bytes) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;\n"
-                 "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;\n"
-                 "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
-  }
-  KL_FN void await() {
-    u32 is_full;
-    do asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
-                    : "=r"(is_full) : "r"(shared_address(this)) : "memory");
-    while (!is_full);
-  }
-};
-
-// Writes to the same place in the shared memory of the cluster's block `rank`, and tells its inbox.
-KL_FN void send_word(u32 word, u32* place, Inbox& inbox, int rank) {
-  asm volatile("{ .reg .u32 place, inbox;\n"
-               "  mapa.shared::cluster.u32 place, %1, %3;\n"
-               "  mapa.shared::cluster.u32 inbox, %2, %3;\n"
-               "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [place], %0, [inbox]; }"
-               ::"r"(word), "r"(shared_address(place)), "r"(shared_address(&inbox)), "r"(rank) : "memory");
-}
-
 // Moving whole words keeps the compiler from splitting an access by element.
 template <int BYTES> struct alignas(BYTES < 16 ? BYTES : 16) Words {
   If<(BYTES < 4), Unsigned<BYTES>, u32> word[(BYTES + 3) / 4];

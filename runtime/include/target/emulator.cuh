@@ -138,14 +138,6 @@ inline Fault run_cluster(Block* blocks, int count) {
   return NO_FAULT;
 }
 
-// The same place in the shared memory of another block of the cluster.
-template <class T>
-T& in_peer(T& place, int rank) {
-  Block& peer = block[rank - block->rank];
-  if (!peer.shared_poisoned || peer.whole.members == 0) fail(ABSENT_PEER);
-  return *reinterpret_cast<T*>(peer.shared + (reinterpret_cast<u8*>(&place) - block->shared));
-}
-
 template <int BYTES>
 KL_FN void check_alignment(const void* address) {
   if (reinterpret_cast<u64>(address) % (BYTES < 16 ? BYTES : 16)) fail(MISALIGNED_VECTOR);
@@ -165,21 +157,6 @@ inline bool any_in_block(bool vote) {
   if (vote) b.last_yes[number % 2] = number;
   sync_block();
   return b.last_yes[number % 2] == number;
-}
-
-KL_FN void announce_to_cluster() { emulator::block[-emulator::block->rank].cluster.arrive(1); }
-KL_FN void await_cluster() { emulator::wait_out(emulator::block[-emulator::block->rank].cluster, 0); }
-
-struct Inbox {
-  emulator::Barrier bytes;
-
-  void open(int expected) { bytes = {expected, -1, 0}; }
-  void await() { emulator::wait_out(bytes, 0); }
-};
-
-inline void send_word(u32 word, u32* place, Inbox& inbox, int rank) {
-  emulator::in_peer(*place, rank) = word;
-  emulator::in_peer(inbox, rank).bytes.arrive(sizeof word);
 }
 
 __attribute__((noinline)) inline u32 shuffle_xor_word(u32 word, int mask) {

@@ -25,10 +25,6 @@ KL_FN bool any_in_block(bool vote) { return vote; }
 KL_FN u32 take_ticket(u32& counter) { return counter++; }
 KL_FN u32 shuffle_xor_word(u32 word, int) { return word; }
 
-// There are no clusters, but code that is never instantiated still names these.
-struct Inbox {};
-void announce_to_cluster(), await_cluster();
-
 template <class T>
 KL_FN T& shared() {
   alignas(64) static thread_local T storage;

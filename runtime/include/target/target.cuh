@@ -14,11 +14,6 @@
 //   Codec<Minifloat>       decode, encode and encode_pair
 //   Saturation<To, From>   from a float to an integer
 //   the maths of f32 and f64, and approximate_{exp2, log2, log2_of_normal, reciprocal}
-//
-// Those that have clusters of blocks also define:
-//   announce_to_cluster    says that this block runs, and has opened its inboxes
-//   await_cluster          returns once every block has said so
-//   Inbox                  in shared memory: counts the bytes that `send_word` delivers to its block
 #pragma once
 #include "types.cuh"
 
