@@ -50,7 +50,13 @@ struct Team<Config, fold::Row<Passes...>> {
 
   template <int... I, class... Each>
   static KL_FN void open(Items<Indices<I...>, Each...>& boards) {
-    (get<I>(boards).inbox.open(sizeof get<I>(boards).parts), ...);
+    (get<I>(boards).inbox.open(), ...);
+  }
+
+  template <int PASS, class Board>
+  static KL_FN void begin_exchange(Board& board) {
+    if constexpr (PASS == 0) await_cluster();
+    if (thread_index() == 0) board.inbox.expect(sizeof board.parts);
   }
 
   template <class State, class Inbox>
@@ -75,7 +81,7 @@ struct Team<Config, fold::Row<Passes...>> {
         if (lane == 0) board.parts[warp].state = state;
         sync_block();  // every warp has posted
       } else {
-        if constexpr (PASS == 0) await_cluster();
+        begin_exchange<PASS>(board);
         if (lane < CLUSTER) send(state, board.parts[rank() * WARPS + warp], board.inbox, lane);
         board.inbox.await();
       }
@@ -112,7 +118,7 @@ struct Team<Config, fold::Row<Passes...>> {
     auto* const own = board.posted[thread / Config::COLUMNS] + first;
     KL_LANES for (int j = 0; j < Config::VEC; ++j) own[j].state = states.at[j];
     sync_block();  // every lane has posted
-    if constexpr (CLUSTER > 1 && PASS == 0) await_cluster();
+    if constexpr (CLUSTER > 1) begin_exchange<PASS>(board);
     if (thread < ROWS) {
       auto state = merge_column<Fold, LANES>(&board.posted[0][thread]);
       if constexpr (CLUSTER > 1) {

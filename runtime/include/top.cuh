@@ -4,7 +4,7 @@
 // An element's value and index make one key. Keys are distinct, so the result cannot depend on the
 // order of the work. Each launch leaves lists of the best keys, sorted, and padded with zero.
 #pragma once
-#include "math_policies.cuh"
+#include "folds.cuh"
 #include "operands.cuh"
 
 namespace kl::top {
@@ -21,6 +21,9 @@ struct WideKey {
     return order != other.order ? order > other.order : position > other.position;
   }
 };
+
+KL_FN u32 upper(u64 key) { return u32(key >> 32); }
+KL_FN u64 upper(WideKey key) { return key.order; }
 
 // An unsigned integer that sorts as the value does, with NaN the greatest and both zeros equal.
 template <class T>
@@ -155,15 +158,21 @@ struct Schedule<Config, List<Inputs...>, List<Values, Positions>> {
     const bool has_chunk = list < a.lists.value;
     const Point point = a.kept.locate(row);
 
-    Key keys[UNROLL], greatest{};
-    KL_UNROLL for (int u = 0; u < UNROLL; ++u) {
-      const Index index = (has_chunk ? list : 0) * (LANES * UNROLL) + u * LANES + lane;
-      const Index nearest = lesser(index, a.length - 1);
-      if constexpr (Config::IS_FIRST) keys[u] = key_at<Body>(a, point, nearest);
-      else keys[u] = a.source.template as_pointer<Key>()[i64(row) * a.length + nearest];
-      if (index != nearest) keys[u] = {};
-    }
-    KL_UNROLL for (int u = 0; u < UNROLL; ++u) greatest = keys[u] > greatest ? keys[u] : greatest;
+    // Places past the end read the last key, and count as zero: behind a branch, each load would be awaited.
+    const Index first = (has_chunk ? list : 0) * (LANES * UNROLL) + lane;
+    const auto key_of = [&](int u) KL_LAMBDA {
+      const Index index = first + u * LANES, nearest = lesser(index, a.length - 1);
+      Key key;
+      if constexpr (Config::IS_FIRST) key = key_at<Body>(a, point, nearest);
+      else key = a.source.template as_pointer<Key>()[i64(row) * a.length + nearest];
+      return where(index == nearest, key, Key{});
+    };
+
+    // Only the keys' upper halves are held. A lane meets equal values in order, so its first is the greatest.
+    Vec<decltype(upper(Key{})), UNROLL> orders;
+    KL_UNROLL for (int u = 0; u < UNROLL; ++u) orders.at[u] = upper(key_of(u));
+    const auto highest = fold::tree(orders, [](auto x, auto y) KL_LAMBDA { return x > y ? x : y; });
+    const Key greatest = key_of(fold::first_where<UNROLL>([&](int u) KL_LAMBDA { return orders.at[u] == highest; }));
 
     Board& board = shared<Board[THREADS / LANES]>()[team];
     board.greatest[lane] = greatest;
@@ -174,8 +183,11 @@ struct Schedule<Config, List<Inputs...>, List<Values, Positions>> {
       sync_block();  // the floor is known
     }
     const Key floor = board.floor;
-    KL_UNROLL for (int u = 0; u < UNROLL; ++u)
-      if (!(floor > keys[u]) && keys[u] > Key{}) board.candidates[take_ticket(board.count)] = keys[u];
+    u32 hopeful = 0;
+    KL_UNROLL for (int u = 0; u < UNROLL; ++u) hopeful |= u32(orders.at[u] >= upper(floor)) << u;
+    KL_ROLLED for (; hopeful; hopeful &= hopeful - 1)
+      if (const Key key = key_of(lowest_bit(hopeful)); !(floor > key) && key > Key{})
+        board.candidates[take_ticket(board.count)] = key;
     sync_block();  // the candidates are all there
 
     if (!has_chunk) return;

@@ -14,7 +14,7 @@ from kernloom.runtime.patterns.operands import Operand, access
 
 _THREADS = 512  # an H100 starts smaller blocks too slowly to keep its memory busy
 _THREAD_BYTES = 24  # for the same reason; two or four times as many are up to 2% slower
-_SHORT_ROW_VECTORS = 16  # below it, nearly every warp would have a vector that straddles rows
+_SHORT_ROW_VECTORS = 16
 _LINE_PADDING_BYTES = 4
 _NARROWEST_TILE = 16  # below it, a warp's stores span several rows anyway
 _SHORT_RUN_BYTES = 2048  # DRAM is quicker to give such a run whole than a tile's width at a time
@@ -98,9 +98,10 @@ def linear(operands: Sequence[Operand], inputs: int, space: Dimensions, device: 
     # Results of one size count together: two whole vectors of stores are 1% slower than two halves.
     widest = max(1, *sizes, *(2 * size for size in sizes[inputs:] if sizes[inputs:] == [size] * 2))
     vector = max(VECTOR_BYTES // widest, least)
-    if needs_whole_rows or (
-        len(space.extents) > 1 and space.extents[0] < _SHORT_ROW_VECTORS * vector
-    ):
+    # Where most warps would have a vector that straddles rows, several operands make that dear.
+    has_short_rows = len(space.extents) > 1 and space.extents[0] < _SHORT_ROW_VECTORS * vector
+    straddlers = sum(bool(operands[slot].size) and not line.is_flat(slot) for slot in slots)
+    if needs_whole_rows or (has_short_rows and straddlers > 2):
         vector = gcd(vector, space.extents[0])
     # The cache gathers a warp's scattered loads, but not its stores.
     picky = [
@@ -129,6 +130,8 @@ def _linear_shape(
     unroll = power_of_two_above(ceil_div(_THREAD_BYTES, max(moved, 1)))
     if any(operands[slot].size for operand in operands for slot in operand.depends):
         unroll *= 2  # a thread waits for its index first
+    elif any(operand.is_indexed for operand in operands):
+        unroll = min(unroll, 2)  # working out the index hides the wait, and takes registers
     return _THREADS, min(unroll, 8)
 
 

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernloom as kl
+from tests.backends import REPEATS
 from tests.numerics import assert_close, assert_same, small_integers
 from tests.runtime.layouts import shapes, views
 
@@ -178,9 +179,8 @@ def test_a_fold_that_repeats(backend, shape, dim):
     assert_close(backend.call(kl.sparsemax, x, dim), np.maximum(x - shift, 0), 2**-21)
 
 
-def test_the_same_bits_every_time(backend):
-    on_gpu = backend.name == "gpu"
-    for shape in [(1024, 4096), (64, 65_536)] if on_gpu else [(16, 4096)]:
-        x = backend.put(np.random.default_rng(0).standard_normal(shape, np.float32))
-        first = kl.softmax(x)
-        assert all((kl.softmax(x) == first).all() for _ in range(200 if on_gpu else 2))
+@pytest.mark.parametrize(("shape", "dim"), [((16, 65_536), 1), ((2048, 256), 0)])
+def test_a_cluster_gives_the_same_bits_every_time(backend, shape, dim):
+    x = backend.put(np.random.default_rng(0).standard_normal(shape, np.float32))
+    first, repeats = kl.softmax(x, dim), REPEATS if backend.name == "gpu" else 1
+    assert all((kl.softmax(x, dim) == first).all() for _ in range(repeats))

@@ -1,7 +1,8 @@
 // What the blocks of a cluster can do together, from Hopper on. Only its users pay for parsing it.
 //   announce_to_cluster    says that this block runs, and has opened its inboxes
 //   await_cluster          returns once every block has said so
-//   Inbox                  in shared memory: counts the bytes that `send_word` delivers to its block
+//   Inbox                  in shared memory: counts the bytes that `send_word` delivers to its block. One
+//                          thread opens it and later says what to `expect`; any may `await` that.
 #pragma once
 #include "target/target.cuh"
 
@@ -18,10 +19,13 @@ KL_FN void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "m
 struct Inbox {
   u64 state;
 
-  KL_FN void open(int bytes) {
+  KL_FN void open() {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;\n"
-                 "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;\n"
-                 "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
+                 "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(this)) : "memory");
+  }
+  KL_FN void expect(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 ::"r"(shared_address(this)), "r"(bytes) : "memory");
   }
   KL_FN void await() {
     u32 is_full;
@@ -60,7 +64,10 @@ KL_FN void await_cluster() { emulator::wait_out(emulator::block[-emulator::block
 struct Inbox {
   emulator::Barrier bytes;
 
-  void open(int expected) { bytes = {expected, -1, 0}; }
+  static constexpr int UNTOLD = 1 << 20;  // bytes may come before it is told how many will
+
+  void open() { bytes = {UNTOLD, -1, 0}; }
+  void expect(int expected) { bytes.arrive(UNTOLD - expected); }
   void await() { emulator::wait_out(bytes, 0); }
 };
 

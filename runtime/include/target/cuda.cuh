@@ -22,6 +22,7 @@ KL_FN To bit_cast(const From& from) {
 }
 
 KL_FN f32 multiply_add(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
+KL_FN int lowest_bit(u32 word) { return __ffs(word) - 1; }
 KL_FN u32 mul_high(u32 a, u32 b) { return __umulhi(a, b); }
 KL_FN u64 mul_high(u64 a, u64 b) { return __umul64hi(a, b); }
 

@@ -35,6 +35,7 @@ KL_FN f32 multiply_add(f32 a, f32 b, f32 c) {
 #endif
 }
 
+KL_FN int lowest_bit(u32 word) { return __builtin_ctz(word); }
 KL_FN u64 mul_wide(u32 a, u32 b) { return u64(a) * b; }
 KL_FN u32 mul_high(u32 a, u32 b) { return u32(u64(a) * b >> 32); }
 KL_FN u64 mul_high(u64 a, u64 b) { return u64((unsigned __int128)a * b >> 64); }
