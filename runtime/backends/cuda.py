@@ -7,6 +7,7 @@ import mmap
 import struct
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from kernloom.runtime.backends import Backend, Launcher, alarms, driver, nvrtc
@@ -48,6 +49,8 @@ class CudaBackend(Backend):
 
         # Host memory, so that looking for an alarm never waits for the GPU.
         self._page = mmap.mmap(-1, mmap.PAGESIZE, access=mmap.ACCESS_COPY)
+        with suppress(AttributeError, OSError):  # after a fork, a write could move it from the GPU
+            self._page.madvise(mmap.MADV_DONTFORK)
         self.mailbox = self._words = memoryview(self._page).cast("I")
         self._mapped_address = 0
         self._lock = threading.Lock()

@@ -95,8 +95,9 @@ def linear(operands: Sequence[Operand], inputs: int, space: Dimensions, device: 
     if space.size == 1:
         return Walk(space, line.accesses(1), device.warp, 1)
 
-    # Results of one size count together: two whole vectors of stores are 1% slower than two halves.
-    widest = max(1, *sizes, *(2 * size for size in sizes[inputs:] if sizes[inputs:] == [size] * 2))
+    # Two like results stream 1% faster with less in flight: half a vector each, and fewer threads.
+    has_twins = len(sizes) == inputs + 2 and sizes[-1] == sizes[-2] != 0
+    widest = max(1, *sizes, 2 * sizes[-1] * has_twins)
     vector = max(VECTOR_BYTES // widest, least)
     # Where most warps would have a vector that straddles rows, several operands make that dear.
     has_short_rows = len(space.extents) > 1 and space.extents[0] < _SHORT_ROW_VECTORS * vector
@@ -114,6 +115,7 @@ def linear(operands: Sequence[Operand], inputs: int, space: Dimensions, device: 
         vector //= 2
         accesses = line.accesses(vector)
     threads, unroll = _linear_shape(operands, sizes, vector)
+    threads -= threads // 8 * has_twins
     ragged = line.is_ragged(vector)
     return Walk(space, accesses, threads, vector, unroll, ragged, not needs_whole_rows)
 
@@ -202,8 +204,7 @@ def _tile_shape(
         side //= 2
     # What a short dimension cannot fill goes to the other.
     short = min(power_of_two_above(min(width, height)), side)
-    long = max(
-        min(side * side // short, power_of_two_above(max(width, height)), 1024), 1024 // short
-    )
+    area = side * side // (2 if short <= 16 and vector >= 4 else 1)
+    long = max(min(area // short, power_of_two_above(max(width, height)), 1024), 1024 // short)
     threads = min(_THREADS, short * long // max(vector, 4))
     return threads, (short, long) if width < height else (long, short)

@@ -117,14 +117,19 @@ def _along(rows: Rows, variant: str, device: Device) -> Team:
     if variant == "per_unit":
         return Team(_THREADS, 1, 1, 0)
     if variant == "per_plane":
-        # Neighbouring lanes fill whole sectors before any takes a second vector.
-        fewest = max(power_of_two_below(min(work.length, 4, 64 // work.vector_bytes)), 2)
+        # A lane for each vector streams 2% faster, as long as the shuffles are few. Failing that,
+        # neighbouring lanes at least fill whole sectors before any takes a second vector.
+        shuffles = (work.length.bit_length() - 1) * _state_bytes(rows) // 4
+        is_even = not rows.peel and work.length == power_of_two_below(work.length)
+        most = work.length if is_even and shuffles <= 9 else min(4, 64 // work.vector_bytes)
+        fewest = max(power_of_two_below(min(work.length, most)), 2)
         return Team(_THREADS, min(max(power_of_two_above(lanes), fewest), device.warp), 1, 0)
 
     cluster = 1
     if variant == "per_cluster":
-        # Full hands make for fewer parts to exchange, unless multiprocessors would be left idle.
-        if work.rows * lanes > 2 * _CLUSTER_THREADS * device.multiprocessors:
+        # Full hands keep a large cluster smaller, unless multiprocessors would be left idle.
+        is_busy = work.rows * lanes > 2 * _CLUSTER_THREADS * device.multiprocessors
+        if is_busy and lanes > 4 * _CLUSTER_THREADS:
             lanes = ceil_div(work.length, _depth(rows, _MAX_HAND_BYTES))
         cluster = max(2, min(power_of_two_above(ceil_div(lanes, _CLUSTER_THREADS)), device.cluster))
     warps = max(ceil_div(lanes, cluster * device.warp), 2)
@@ -165,12 +170,16 @@ def _across(rows: Rows, variant: str, device: Device) -> Iterator[tuple[Rows, Te
         vector //= 2
 
 
+def _state_bytes(rows: Rows) -> int:
+    """An upper bound, for all passes together."""
+    folds = rows.folds
+    return (rows.is_narrow and folds.narrow_bytes) or folds.passes * folds.state_bytes
+
+
 def _shared_bytes(rows: Rows, team: Team) -> int:
     """An upper bound on the boards of row_team.cuh."""
-    folds = rows.folds
-    state_bytes = (rows.is_narrow and folds.narrow_bytes) or folds.passes * folds.state_bytes
     if not rows.across:
         states = team.cluster * team.threads // 32 + 1
     else:
         states = (team.lanes > 1) * (team.cluster + team.lanes) * team.columns * rows.vector
-    return states * state_bytes + 32 * folds.passes
+    return states * _state_bytes(rows) + 32 * rows.folds.passes
