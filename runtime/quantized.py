@@ -79,6 +79,12 @@ class Layout(NamedTuple):
                 )
 
 
+class _Arrays(tuple[Any, Any]):
+    """They know whose they are, so that a call can return its `out`."""
+
+    owner: Quantized
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Quantized:
     """An array as codes and scales: x is about code * scale. Store its six fields to keep it."""
@@ -99,7 +105,9 @@ class Quantized:
 
     @property
     def _codes_and_scales(self) -> tuple[Any, Any]:
-        return self.values, self.scales
+        arrays = _Arrays((self.values, self.scales))
+        arrays.owner = self
+        return arrays
 
     @property
     def _layout(self) -> Layout:
@@ -108,6 +116,8 @@ class Quantized:
 
 def assembled(fields: dict[str, Any], arrays: tuple[Any, Any]) -> Quantized:
     """Without the checks, for what a kernel has just made."""
+    if isinstance(arrays, _Arrays):
+        return arrays.owner
     quantized = object.__new__(Quantized)
     vars(quantized).update(fields, values=arrays[0], scales=arrays[1])
     return quantized

@@ -480,6 +480,20 @@ def test_the_largest_finite_value_comes_back_finite(backend):
     assert_same(backend.get(kl.dequantize(q, "f32")), np.float32([65536, -65536]))
 
 
+def test_out_is_filled_and_returned():
+    x = weights((4, 64))
+    values, scales = (
+        getattr(kl.quantize(x, "q4", block=32), name) for name in ("values", "scales")
+    )
+    q = kl.quantize(0 * x, "q4", block=32)
+    assert kl.quantize(x, "q4", block=32, out=q) is q
+    canvas = np.zeros((32, 4), np.uint8).T, np.zeros((4, 2), np.float32)
+    assert kl.quantize(x, "q4", block=32, out=canvas).values is canvas[0]
+    for filled in ((q.values, q.scales), canvas):
+        assert_same(filled[0], values)
+        assert_same(filled[1], scales)
+
+
 def test_out_must_have_the_same_layout():
     x = np.ones(16, np.float32)
     with pytest.raises(ValueError, match=r"out must have .*'fp4'.* but has .*'q4'"):
