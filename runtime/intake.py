@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, cast
 from kernloom.runtime.arrays import INSPECTORS, kind_of
 from kernloom.runtime.arrays.kind import Kind
 from kernloom.runtime.arrays.numpy import KIND as NUMPY
+from kernloom.runtime.checks import checked_shape
 from kernloom.runtime.device import EMULATOR, FAST_CPU, Device
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, KernloomError
-from kernloom.runtime.layout import MAX_RANK, View
+from kernloom.runtime.layout import View
 from kernloom.runtime.plan import Argument, Request
 from kernloom.runtime.records import Record
 
@@ -64,7 +65,7 @@ def arrays_of(bundle: Any, kernel: str, name: str, is_quantized: bool) -> Sequen
 
 def layout_of(bundle: Any) -> Hashable:
     """None unless it is a Quantized."""
-    return bundle._layout if hasattr(bundle, "_codes_and_scales") else None
+    return bundle._layout if hasattr(type(bundle), "_codes_and_scales") else None
 
 
 def names_of(record: Record, inputs: int, outs: int) -> list[str]:
@@ -104,10 +105,7 @@ def describe(
             continue
         with blaming(name):
             view, gpu, writable = kind.describe(operand)
-        if len(view.shape) > MAX_RANK:
-            raise ArgumentValueError(
-                f"{name} has {len(view.shape)} dimensions; the limit is {MAX_RANK}"
-            )
+        checked_shape(name, view.shape)
         if name == "out" and not writable:
             raise ArgumentValueError(f"out is a read-only {kind.name} array")
         arguments.append(view)

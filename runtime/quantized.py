@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from kernloom.runtime.checks import check_choice, integers
 from kernloom.runtime.dtypes import BF16, F8E4M3, F16, F32, UNSIGNED, DType
-from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, suggest
+from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import Shape, ceil_div
-from kernloom.runtime.rules.windows import integers
 from kernloom.runtime.signature import named_dtype
 
 # The codes in a byte.
@@ -26,10 +26,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def checked(cls, format: Any, block: Any, shape: Any, dtype: Any) -> Layout:
-        if not isinstance(format, str) or format not in PACKING:
-            raise ArgumentValueError(
-                f"format: {format!r} is not offered; {suggest(format, PACKING)}"
-            )
+        check_choice("format", format, PACKING)
         shape = integers("shape", shape, 0)
         if block is not None:
             sizes = integers("block", block, 1)

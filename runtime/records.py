@@ -148,10 +148,14 @@ class Record(NamedTuple):
         return self.ruled.arguments if self.ruled else tuple(spec.name for spec in self.inputs)
 
     @property
+    def looked_up(self) -> set[int | None]:
+        """The positions of the inputs that the body reads at an index."""
+        return {each.value for each in self.derived if each.kind == "indexed"}
+
+    @property
     def takes_dim(self) -> bool:
         """Whether `dim` is the pattern's. Otherwise the name is free for a map's options."""
-        indexes = self.scatters or any(each.kind == "indexed" for each in self.derived)
-        return self.pattern != "map" or bool(indexes)
+        return self.pattern != "map" or bool(self.scatters or self.looked_up)
 
     @property
     def result_count(self) -> int:

@@ -8,6 +8,7 @@ from math import inf
 from operator import ge, le
 from typing import Any, NamedTuple
 
+from kernloom.runtime.checks import check_choice
 from kernloom.runtime.dtypes import (
     BOOL,
     DEFAULTS,
@@ -23,7 +24,7 @@ from kernloom.runtime.dtypes import (
     common,
     promote,
 )
-from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, suggest
+from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import View
 from kernloom.runtime.plan import Argument, Fitter, Number, Request
 from kernloom.runtime.records import Input, Option, Record
@@ -181,9 +182,7 @@ def _static_arguments(
 
 def _choice(option: Option, choices: tuple[str | int | bool, ...], value: Any) -> str:
     """Words are numbered; integers and bools stand for themselves."""
-    if value not in choices:
-        hint = suggest(value, map(str, choices))
-        raise ArgumentValueError(f"{option.name}: {value!r} is not offered; {hint}")
+    check_choice(option.name, value, choices)
     index = choices.index(value)
     return str(index if isinstance(choices[index], str) else choices[index]).lower()
 

@@ -32,6 +32,10 @@ class Inputs(NamedTuple):
 
 def survey(record: Record, request: Request, dtypes: Sequence[DType]) -> Inputs:
     given = list(zip(record.inputs, request.inputs, strict=True))
+    subscripted = record.looked_up | {each.value for each in record.scatters.values()}
+    for position, (spec, argument) in enumerate(given):
+        if position in subscripted and isinstance(argument, Number):
+            raise ArgumentTypeError(f"{spec.name} is indexed, so it must be an array")
     shapes = [
         argument.shape
         for spec, argument in given
@@ -116,8 +120,6 @@ def _own_dimension(name: str, array: View, dim: int, rank: int) -> int:
 def _placed(spec: Input, argument: Argument, rank: int, dims: frozenset[int]) -> Argument:
     """An input as it takes part in broadcasting."""
     if not isinstance(argument, View):
-        if spec.only_indexed and argument is not None:
-            raise ArgumentTypeError(f"{spec.name} is indexed, so it must be an array")
         return argument
     if spec.is_param:
         return argument._replace(shape=(), strides=())
@@ -143,10 +145,7 @@ def _derived(
     kind, value, shape = derived.kind, derived.value, inputs.shape
     if kind == "indexed":
         array, dtype = request.inputs[value or 0], dtypes[value or 0]
-        if isinstance(array, Number):
-            name = record.inputs[value or 0].name
-            raise ArgumentTypeError(f"{name} is indexed, so it must be an array")
-        if array is None:
+        if not isinstance(array, View):
             return stored(dtype, None, shape, Constant(0))
         return indexed(record, derived, dtype, array, inputs, value or 0)
     if kind == "draw":

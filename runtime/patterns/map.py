@@ -90,10 +90,7 @@ def _scatter_views(
     """The input that a body assigns into, and the result that starts as a copy of it."""
     position = record.scatters[number].value or 0
     base, dim = request.inputs[position], inputs.indexed_dimension
-    if not isinstance(base, View):
-        raise ArgumentTypeError(
-            f"{record.inputs[position].name} is indexed, so it must be an array"
-        )
+    assert isinstance(base, View)  # `survey` has refused a number
     if base.dtype is not dtype:
         raise ArgumentTypeError(
             f"{record.inputs[position].name} is {base.dtype}, but would be assigned {dtype}; "
@@ -105,7 +102,7 @@ def _scatter_views(
 
 def _in_place(record: Record) -> frozenset[tuple[int, int]]:
     """A result may be an input whose elements are read only by the threads that overwrite them."""
-    looked_up = {each.value for each in record.derived if each.kind == "indexed"}
+    looked_up = record.looked_up
 
     def is_safe(position: int, number: int) -> bool:
         only_indexed = record.inputs[position].only_indexed

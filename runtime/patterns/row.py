@@ -13,7 +13,7 @@ def plan(record: Record, request: Request) -> Plan:
         return found.plan
     variant, rows, team = row_teams.choose(found.rows, found.variants, request.device)
     # An element is last read by the thread that overwrites it, unless it is read at an index.
-    looked_up = {each.value for each in record.derived if each.kind == "indexed"}
+    looked_up = record.looked_up
     # Threads without a row read the first one's, so an index must not change under them.
     looked_up.update(slot for each in record.derived for slot in each.depends)
     in_place = frozenset(

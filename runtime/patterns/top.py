@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from math import prod
-from numbers import Integral
 from typing import NamedTuple
 
 from kernloom.runtime import signature
-from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
+from kernloom.runtime.checks import check_flag, integer
+from kernloom.runtime.errors import ArgumentValueError
 from kernloom.runtime.layout import ceil_div, merge, power_of_two_above
 from kernloom.runtime.patterns.inputs import survey
 from kernloom.runtime.patterns.operands import (
@@ -48,14 +48,14 @@ def plan(record: Record, request: Request) -> Plan:
     settings, device = request.settings, request.device
     types = signature.resolve(record, request, signature.promoted_dtype(record, request))
     variants = allowed_variants(record, settings["variant"])
-    if not isinstance(settings["dim"], Integral):
-        raise ArgumentTypeError(f"dim must be an integer, not {settings['dim']!r}")
+    integer("dim", settings["dim"])
     inputs = survey(record, request, types.elements)
     shape, dims = inputs.shape, inputs.dims
     length = prod(shape[d] for d in dims)
-    k = _checked_k(settings["k"], length, least=0 if shape else 1)
-    if settings["largest"] not in (False, True):
-        raise ArgumentTypeError(f"largest must be True or False, not {settings['largest']!r}")
+    k, least = integer("k", settings["k"]), 0 if shape else 1
+    if not least <= k <= length:
+        raise ArgumentValueError(f"k must be from {least} to {length}, the size of dim, but is {k}")
+    check_flag("largest", settings["largest"])
 
     result_shape = tuple(k if d in dims else n for d, n in enumerate(shape))
     dtypes = (types.results[0], request.conventions.index_dtype)
@@ -121,14 +121,6 @@ def plan(record: Record, request: Request) -> Plan:
     written = sizes if variant == "per_unit" else sizes[:-1]
     workspaces = tuple(max(written[turn::2]) for turn in range(min(len(written), 2)))
     return Plan(variant, results, tuple(launches), workspaces, types.fitters, flops)
-
-
-def _checked_k(k: object, length: int, least: int) -> int:
-    if not isinstance(k, Integral) or isinstance(k, bool):
-        raise ArgumentTypeError(f"k must be an integer, not {k!r}")
-    if not least <= int(k) <= length:
-        raise ArgumentValueError(f"k must be from {least} to {length}, the size of dim, but is {k}")
-    return int(k)
 
 
 def _variant(variants: tuple[str, ...], k: int, is_fast_cpu: bool) -> str:

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from kernloom.runtime import rules, signature
 from kernloom.runtime.arrays import INSPECTORS
+from kernloom.runtime.checks import check_flag, checked_shape
 from kernloom.runtime.dtypes import DType
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.intake import names_of
@@ -18,7 +19,7 @@ from kernloom.runtime.patterns.map import plan_copy
 from kernloom.runtime.patterns.operands import allowed_variants, result_view
 from kernloom.runtime.plan import Argument, Constant, Fitter, Launch, Plan, Request, Slot
 from kernloom.runtime.records import Input, Record
-from kernloom.runtime.rules.windows import Bundle, Given, Scalar, Window, checked_shape
+from kernloom.runtime.rules.windows import Bundle, Given, Scalar, Window
 
 _MAX_BYTES = 1 << 48
 
@@ -34,8 +35,8 @@ def plan(record: Record, request: Request) -> Plan:
 
 
 def _check_kind(name: str, value: object, annotation: str) -> None:
-    if annotation == "bool" and value not in (False, True):
-        raise ArgumentTypeError(f"{name} must be True or False, not {value!r}")
+    if annotation == "bool":
+        check_flag(name, value)
     if annotation in ("Window", "Given") and value is None:
         raise ArgumentTypeError(f"{name} must be given, but is None")
     if "Window" in annotation and isinstance(value, Scalar):
@@ -48,6 +49,7 @@ class Call:
     def __init__(self, record: Record, request: Request) -> None:
         self._record, self._request = record, request
         self._variants = allowed_variants(record, request.settings["variant"])
+        self._names = names_of(record, len(request.inputs), 0)
         self.arguments = _by_name(record, request)
         self.assemble: Callable[[Any], Any] | None = None
         self._results: list[View] = []
@@ -154,9 +156,8 @@ class Call:
 
     def _public(self, spec: Input, value: Any) -> Input:
         """So that errors name the caller's argument."""
-        names = names_of(self._record, len(self._request.inputs), 0)
-        if isinstance(value, Given) and value.position < len(names):
-            return spec._replace(name=names[value.position])
+        if isinstance(value, Given) and value.position < len(self._names):
+            return spec._replace(name=self._names[value.position])
         return spec
 
 

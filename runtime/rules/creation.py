@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from kernloom.runtime.checks import integer, integers
 from kernloom.runtime.dtypes import BOOL, DEFAULTS, F32, I64, UNSIGNED, Category, DType, as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import Shape
 from kernloom.runtime.rules import default, rule
 from kernloom.runtime.rules.composition import Call
-from kernloom.runtime.rules.windows import Given, Scalar, Window, integer, integers
+from kernloom.runtime.rules.windows import Given, Scalar, Window
 
 
 def _shape(call: Call, shape: Any) -> Shape:

@@ -8,11 +8,6 @@ from kernloom.runtime.rules.composition import Call
 from kernloom.runtime.rules.windows import Given, Window, dimension, expect_rank, expect_shape
 
 
-def _as_line(array: Window) -> Window:
-    """As in PyTorch, a 0-d array has dimension 0."""
-    return array if array.rank else array.insert(0, 1)
-
-
 def _within(name: str, array: Window, index: Window, free: int | None) -> Window:
     """The corner of an array that an index spans, apart from dimension `free`."""
     if array.rank != index.rank or any(
@@ -48,8 +43,8 @@ def embedding(call: Call, ids: Window, table: Window) -> None:
 
 @rule()
 def gather(call: Call, x: Window, dim: int, index: Window) -> None:
-    result = _as_line(call.result(x.dtype, index.shape))
-    x, index = _as_line(x), _as_line(index)
+    result = call.result(x.dtype, index.shape).at_least_1d()
+    x, index = x.at_least_1d(), index.at_least_1d()
     dim = dimension("dim", dim, x.rank)
     call.run(result, x=_within("x", x, index, dim), index=index, dim=dim)
 
@@ -57,7 +52,7 @@ def gather(call: Call, x: Window, dim: int, index: Window) -> None:
 @rule()
 def index_select(call: Call, x: Window, dim: int, index: Window) -> None:
     expect_rank("index", index, 0, 1)
-    dim, index = dimension("dim", dim, x.rank), _as_line(index)
+    dim, index = dimension("dim", dim, x.rank), index.at_least_1d()
     result = call.result(x.dtype, (*x.shape[:dim], *index.shape, *x.shape[dim + 1 :]))
     call.run(result, index=index.along(dim, x.rank), dim=dim)
 
@@ -66,19 +61,19 @@ def index_select(call: Call, x: Window, dim: int, index: Window) -> None:
 def scatter(call: Call, x: Window, dim: int, index: Window, src: Given) -> None:
     result = call.result_over(x)
     call.copy(x, result)
-    index = _as_line(index)
+    index = index.at_least_1d()
     dim = dimension("dim", dim, max(x.rank, 1))
     if isinstance(src, Window):
         _same_dtype("src", src, x)
         src = _within("src", src, index, None) if src.rank else src
-    target = _within("x", _as_line(result), index, dim)
+    target = _within("x", result.at_least_1d(), index, dim)
     call.run(target, x=target, index=index, src=src, dim=dim, T=x.dtype)
 
 
 @rule()
 def index_copy(call: Call, x: Window, dim: int, index: Window, source: Window) -> None:
     expect_rank("index", index, 0, 1)
-    dim, index = dimension("dim", dim, x.rank), _as_line(index)
+    dim, index = dimension("dim", dim, x.rank), index.at_least_1d()
     expect_shape("source", source, (*x.shape[:dim], *index.shape, *x.shape[dim + 1 :]))
     _same_dtype("source", source, x)
     call.run(call.result_over(x), index=index.along(dim, x.rank), dim=dim)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Literal
 
-from kernloom.runtime.errors import ArgumentValueError, suggest
+from kernloom.runtime.checks import check_choice, integer
+from kernloom.runtime.errors import ArgumentValueError
 from kernloom.runtime.rules import rule
 from kernloom.runtime.rules.composition import Call
-from kernloom.runtime.rules.windows import Window, expect_rank, expect_shape, integer
+from kernloom.runtime.rules.windows import Window, expect_rank, expect_shape
 
 _REDUCTIONS = ("mean", "sum", "none")
 
@@ -94,9 +95,7 @@ def classes(
     dim = min(1, x.rank - 1)
     rows = (*x.shape[:dim], *x.shape[dim + 1 :])
     expect_shape("target", target, rows)
-    if reduction not in _REDUCTIONS:
-        hint = suggest(reduction, _REDUCTIONS)
-        raise ArgumentValueError(f"reduction: {reduction!r} is not offered; {hint}")
+    check_choice("reduction", reduction, _REDUCTIONS)
     weights = {
         name: each.along(dim, x.rank)
         for name, each in _weights(call, x.shape[dim], "weight").items()

@@ -7,10 +7,11 @@ from functools import partial
 from itertools import product
 from typing import Literal, NamedTuple
 
-from kernloom.runtime.errors import ArgumentValueError, suggest
+from kernloom.runtime.checks import check_choice, integers
+from kernloom.runtime.errors import ArgumentValueError
 from kernloom.runtime.rules import default, rule
 from kernloom.runtime.rules.composition import Call
-from kernloom.runtime.rules.windows import Given, Window, integers
+from kernloom.runtime.rules.windows import Given, Window
 
 _MODES = ("constant", "reflect", "replicate", "circular")
 
@@ -68,8 +69,7 @@ def _checked_sides(x: Window, pad: Sequence[int], mode: str) -> Sides:
         raise ArgumentValueError(
             f"pad must be pairs of amounts for at most {x.rank} dimensions, but is {pad}"
         )
-    if mode not in _MODES:
-        raise ArgumentValueError(f"mode: {mode!r} is not offered; {suggest(mode, _MODES)}")
+    check_choice("mode", mode, _MODES)
     sides = {x.rank - 1 - n // 2: amounts[n : n + 2] for n in range(0, len(amounts), 2)}
     for d, (before, after) in sides.items():
         size = x.shape[d]

@@ -110,7 +110,7 @@ def quantize(
         if block is None:  # its one scale is that of a zero
             run(call.temporary(_BYTE, (1,)), scales.insert(0, 1), x=0.0, scale=scale)
         return
-    x = x if x.rank else x.insert(0, 1)
+    x = x.at_least_1d()
     codes, is_direct = _codes(call, layout, values)
     for part in _parts(layout):
         run(
@@ -143,15 +143,14 @@ def _scale_name(scale_dtype: object) -> str:
 
 @rule("code scale exponent format saturates")
 def dequantize(call: Call, q: Bundle, dtype: object = None) -> None:
-    if not isinstance(layout := q.layout, Layout):
-        raise ArgumentTypeError("q must be a kl.Quantized")
+    layout: Layout = q.layout
     values, scales = q.arrays
     layout.check_arrays(values, scales)
     chosen = call.offered("dtype", layout.dtype if dtype is None else dtype)
     result = call.result(chosen, layout.shape)
     if 0 in layout.shape:
         return
-    result = result if result.rank else result.insert(0, 1)
+    result = result.at_least_1d()
     if PACKING[layout.format] > 1 and not _is_dense(values):
         call.copy(values, values := call.temporary(_BYTE, values.shape))
     codes, is_direct = _codes(call, layout, values)

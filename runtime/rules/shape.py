@@ -5,18 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
+from kernloom.runtime.checks import integer, integers
 from kernloom.runtime.dtypes import promote
 from kernloom.runtime.errors import ArgumentValueError
 from kernloom.runtime.rules import rule
 from kernloom.runtime.rules.composition import Call
-from kernloom.runtime.rules.windows import (
-    Bundle,
-    Window,
-    dimension,
-    expect_rank,
-    integer,
-    integers,
-)
+from kernloom.runtime.rules.windows import Bundle, Window, dimension, expect_rank
 
 
 def _materialise(call: Call, x: Window) -> None:

@@ -1,14 +1,14 @@
-"""What rules work with: parts of a call's arrays, and checks of its other arguments."""
+"""What rules work with: parts of a call's arrays, and checks of their shapes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
+from kernloom.runtime.checks import integer
 from kernloom.runtime.device import VECTOR_BYTES
 from kernloom.runtime.dtypes import DType
-from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, DimensionError
+from kernloom.runtime.errors import ArgumentValueError, DimensionError
 from kernloom.runtime.layout import MAX_RANK, Shape, View
 from kernloom.runtime.plan import Number, Shifted, Slot
 
@@ -64,6 +64,10 @@ class Window(NamedTuple):
             strides=(*strides[:dim], *[0] * len(sizes), *strides[dim:]),
         )
 
+    def at_least_1d(self) -> Window:
+        """As in PyTorch, a 0-d array has dimension 0."""
+        return self if self.rank else self.insert(0, 1)
+
     def along(self, dim: int, rank: int) -> Window:
         """These dimensions placed from `dim` on, among others of size 1."""
         return self.insert(self.rank, *[1] * (rank - dim - self.rank)).insert(0, *[1] * dim)
@@ -107,26 +111,6 @@ Given = Window | Scalar
 class Bundle(NamedTuple):
     arrays: tuple[Window, ...]
     layout: Any  # of a Quantized
-
-
-def integer(name: str, value: Any, least: int | None = None) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool):
-        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}")
-    if least is not None and int(value) < least:
-        raise ArgumentValueError(f"{name} must be at least {least}, but is {value}")
-    return int(value)
-
-
-def integers(name: str, values: Any, least: int | None = None) -> Shape:
-    """One integer, or a sequence of them."""
-    each = values if isinstance(values, tuple | list) else (values,)
-    return tuple(integer(name, value, least) for value in each)
-
-
-def checked_shape(name: str, shape: Shape) -> Shape:
-    if len(shape) > MAX_RANK:
-        raise ArgumentValueError(f"{name} has {len(shape)} dimensions; the limit is {MAX_RANK}")
-    return shape
 
 
 def dimension(name: str, value: Any, rank: int) -> int:

@@ -1,0 +1,41 @@
+"""Checks of the arguments that are not arrays. Each error names the argument."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from numbers import Integral
+from typing import Any
+
+from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, suggest
+from kernloom.runtime.layout import MAX_RANK, Shape
+
+
+def integer(name: str, value: Any, least: int | None = None) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}")
+    if least is not None and int(value) < least:
+        raise ArgumentValueError(f"{name} must be at least {least}, but is {value}")
+    return int(value)
+
+
+def integers(name: str, values: Any, least: int | None = None) -> Shape:
+    """One integer, or a sequence of them."""
+    each = values if isinstance(values, tuple | list) else (values,)
+    return tuple(integer(name, value, least) for value in each)
+
+
+def checked_shape(name: str, shape: Shape) -> Shape:
+    if len(shape) > MAX_RANK:
+        raise ArgumentValueError(f"{name} has {len(shape)} dimensions; the limit is {MAX_RANK}")
+    return shape
+
+
+def check_flag(name: str, value: object) -> None:
+    if value not in (False, True):
+        raise ArgumentTypeError(f"{name} must be True or False, not {value!r}")
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in tuple(choices):  # the value may not be hashable
+        hint = suggest(value, map(str, choices))
+        raise ArgumentValueError(f"{name}: {value!r} is not offered; {hint}")
