@@ -18,7 +18,6 @@ from benchmarks.results import OURS, Job, Race, summarise
 ROUNDS, WARM_UP_ROUNDS = 41, 3
 LEAST_CALLS = 6  # in one graph
 ROTATED_L2S = 6
-NOISE = 1e-5
 
 
 def describe() -> str:
@@ -72,17 +71,18 @@ def _verify(case: Case, results: tuple[Any, ...], inputs: Sequence[Any]) -> None
     wide = [array.double() if array.is_floating_point() else array for array in inputs]
     exact = _as_tuple((case.exact or case.formula)(*wide))
     for result, expected in zip(case.decoded(*results), exact, strict=True):
-        _check(result, expected)
+        _check(result, expected, case.units)
 
 
-def _check(result: Any, exact: Any) -> None:
-    """Every element: within a unit of its last place, and f32's noise at its or a typical size."""
+def _check(result: Any, exact: Any, units: int) -> None:
+    """Every element: within `units` of its last place, or f32's noise at a typical size."""
     if not result.is_floating_point():
         torch.testing.assert_close(result, exact)
         return
     info = torch.finfo(result.dtype)
-    noise = NOISE * exact.double().abs().mean().item() + info.smallest_normal * info.eps
-    torch.testing.assert_close(result.double(), exact.double(), rtol=info.eps + NOISE, atol=noise)
+    subnormal_rounding = info.smallest_normal * info.eps / 2  # it matters in fp8
+    noise = 1e-5 * exact.double().abs().mean().item() + subnormal_rounding
+    torch.testing.assert_close(result.double(), exact.double(), rtol=units * info.eps, atol=noise)
 
 
 def _capture(contender: Callable[..., Any], sets: Sequence[list[Any]], calls: int) -> Any:

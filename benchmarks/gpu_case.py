@@ -28,6 +28,7 @@ class Case:
     # For the check: a formula with kernloom's random numbers, or for what codes stand for.
     exact: Callable[..., Any] | None = None
     decoded: Callable[..., tuple[Any, ...]] = lambda *results: results
+    units: int = 1  # of error, in the last place
 
     def inputs(self) -> list[Any]:
         return [

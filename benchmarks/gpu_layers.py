@@ -16,8 +16,15 @@ HIDDEN = (32768, 4096)
 def cases(kl: Any) -> list[Case]:
     def softmax(shape: Shape, dim: int = -1, dtype: Any = BF16, floor: float = 0.97) -> Case:
         name = label("softmax" if dim == -1 else f"softmax over {dim} of", shape, dtype)
+        units = 16 if dtype is F32 else 1  # as docs/kernels.md states
         return Case(
-            name, (shape,), lambda x: kl.softmax(x, dim), lambda x: x.softmax(dim), dtype, floor
+            name,
+            (shape,),
+            lambda x: kl.softmax(x, dim),
+            lambda x: x.softmax(dim),
+            dtype,
+            floor,
+            units=units,
         )
 
     def rms_norm(shape: Shape) -> Case:
