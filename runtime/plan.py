@@ -41,6 +41,7 @@ class Request(NamedTuple):
     dtype: DType | None = None
     shape: Shape | None = None
     replaced: tuple[View, ...] | None = None  # outs that overlap an input, so cannot be written yet
+    tiling: str | None = None  # one of an earlier plan's `tilings`, to be used with its variant
 
 
 class Program(NamedTuple):
@@ -140,6 +141,8 @@ class Plan(NamedTuple):
     flops: int
     in_place: frozenset[tuple[int, int]] = frozenset()  # an input, and a result that may be it
     assemble: Callable[[Any], Any] | None = None  # what the caller gets, from the results
+    tiling: str = ""  # names the sizes that the variant runs with, if it has a choice
+    tilings: tuple[str, ...] = ()  # those that are worth timing, the chosen one first
 
     @property
     def positions(self) -> set[int]:
