@@ -17,7 +17,7 @@ _HOMES = {
     "KernloomError": "kernloom.runtime.errors",
     "SpecError": "kernloom.runtime.errors",
 }
-_SUBMODULES = ("generated", "generator", "runtime", "specs")
+_SUBMODULES = ("generated", "generator", "runtime", "specs", "tile")
 
 if _typing.TYPE_CHECKING:
     from kernloom._load import load as load
