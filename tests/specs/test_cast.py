@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -16,6 +18,7 @@ from tests.numerics import (
     round_to,
     sample_inputs,
 )
+from tests.sampling import sampled
 
 
 def near_ties(source, target):
@@ -36,8 +39,7 @@ def near_ties(source, target):
     return np.concatenate([ties, ties + source.type(1), ties - source.type(1)])
 
 
-@pytest.mark.parametrize("target", NUMPY)
-@pytest.mark.parametrize("source", NUMPY)
+@sampled("source, target", product(NUMPY, NUMPY))
 @np.errstate(all="ignore")
 def test_every_pair(backend, source, target):
     (x,), wanted = sample_inputs(NUMPY[source], 1), NUMPY[target]

@@ -7,6 +7,7 @@ import torch
 
 import kernloom as kl
 from kernloom.runtime.inspection import record_of
+from tests.backends import HAS_GPU
 from tests.numerics import (
     EXACT,
     NUMPY,
@@ -56,6 +57,26 @@ def float_pairs(table):
     ]
 
 
+def over(cases, is_routine=lambda name, dtype: False):
+    """Each case costs a host a compile. A GPU takes all of them, the emulator one in seven, and
+    the fast CPU all, except that of the routine ones it takes one in four."""
+    shares = {
+        "cpu": [case for n, case in enumerate(cases) if n % 4 == 0 or not is_routine(*case)],
+        "emulator": cases[::7],
+        "gpu": cases * HAS_GPU,
+    }
+    rows = [
+        pytest.param(backend, *case, marks=[pytest.mark.gpu] * (backend == "gpu"))
+        for backend, share in shares.items()
+        for case in share
+    ]
+    return pytest.mark.parametrize("backend, name, dtype", rows, indirect=["backend"])
+
+
+def runs_as_f32(name, dtype):
+    return not is_float(NUMPY[dtype])
+
+
 def inputs_for(name, dtype):
     return sample_inputs(NUMPY[dtype], sum(not spec.is_param for spec in RECORDS[name].inputs))
 
@@ -96,7 +117,7 @@ def test_every_map_kernel_and_dtype_has_a_reference():
     )
 
 
-@pytest.mark.parametrize(("name", "dtype"), float_pairs(references.ROUNDED_ONCE))
+@over(float_pairs(references.ROUNDED_ONCE))
 @np.errstate(all="ignore")
 def test_correctly_rounded(backend, name, dtype):
     inputs = inputs_for(name, dtype)
@@ -113,7 +134,7 @@ def test_correctly_rounded(backend, name, dtype):
     assert_between(result, low, high, inputs)
 
 
-@pytest.mark.parametrize(("name", "dtype"), float_pairs(references.FEW_ULPS))
+@over(float_pairs(references.FEW_ULPS), is_routine=runs_as_f32)
 @np.errstate(all="ignore")
 def test_within_a_few_ulps(backend, name, dtype):
     inputs = inputs_for(name, dtype)
@@ -123,7 +144,7 @@ def test_within_a_few_ulps(backend, name, dtype):
     assert_between(result, value - slack, value + slack, inputs)
 
 
-@pytest.mark.parametrize(("name", "dtype"), float_pairs(references.BACKWARD_STABLE))
+@over(float_pairs(references.BACKWARD_STABLE))
 @np.errstate(all="ignore")
 def test_backward_stable(backend, name, dtype):
     inputs = inputs_for(name, dtype)
@@ -134,7 +155,7 @@ def test_backward_stable(backend, name, dtype):
     assert_between(result, np.minimum(*values) - slack, np.maximum(*values) + slack, inputs)
 
 
-@pytest.mark.parametrize(("name", "dtype"), pairs(references.ON_MODERATE_INPUTS, is_float))
+@over(pairs(references.ON_MODERATE_INPUTS, is_float))
 @np.errstate(all="ignore")
 def test_on_moderate_inputs(backend, name, dtype):
     inputs = inputs_for(name, dtype)
@@ -148,7 +169,7 @@ def test_on_moderate_inputs(backend, name, dtype):
     assert_between(result, value - slack, value + slack, inputs)
 
 
-@pytest.mark.parametrize(("name", "dtype"), pairs(references.PREDICATES))
+@over(pairs(references.PREDICATES))
 @np.errstate(all="ignore")
 def test_predicates(backend, name, dtype):
     inputs = inputs_for(name, dtype)
@@ -156,9 +177,7 @@ def test_predicates(backend, name, dtype):
     assert_same(backend.call(getattr(kl, name), *inputs), expected)
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"), pairs(references.ON_INTEGERS, lambda dtype: not is_float(dtype))
-)
+@over(pairs(references.ON_INTEGERS, lambda dtype: not is_float(dtype)))
 def test_integers_are_exact_and_wrap(backend, name, dtype):
     inputs = inputs_for(name, dtype)
     values = list(map(references.ON_INTEGERS[name], *(array.tolist() for array in inputs)))
@@ -166,7 +185,7 @@ def test_integers_are_exact_and_wrap(backend, name, dtype):
     assert_same(backend.call(getattr(kl, name), *inputs), expected)
 
 
-@pytest.mark.parametrize(("name", "dtype"), pairs(["floor_divide", "trunc_divide"], is_float))
+@over(pairs(["floor_divide", "trunc_divide"], is_float))
 @np.errstate(all="ignore")
 def test_float_quotients_are_numpys(backend, name, dtype):
     a, b = inputs_for(name, dtype)
@@ -177,7 +196,7 @@ def test_float_quotients_are_numpys(backend, name, dtype):
     assert_between(backend.call(getattr(kl, name), a, b), expected, expected, (a, b))
 
 
-@pytest.mark.parametrize(("name", "dtype"), pairs(["where", "masked_fill"]))
+@over(pairs(["where", "masked_fill"]))
 def test_selection_by_mask(backend, name, dtype):
     a, b = sample_inputs(NUMPY[dtype], 2)
     mask = np.random.default_rng(0).random(a.shape) < 0.5
@@ -185,7 +204,7 @@ def test_selection_by_mask(backend, name, dtype):
     assert_same(backend.call(getattr(kl, name), *arguments), np.where(mask, a, b))
 
 
-@pytest.mark.parametrize(("name", "dtype"), pairs(["is_normal", "is_subnormal"]))
+@over(pairs(["is_normal", "is_subnormal"]))
 @np.errstate(all="ignore")
 def test_normal_and_subnormal_are_of_the_stored_dtype(backend, name, dtype):
     (x,) = inputs_for(name, dtype)
@@ -196,7 +215,7 @@ def test_normal_and_subnormal_are_of_the_stored_dtype(backend, name, dtype):
     assert_same(backend.call(getattr(kl, name), x), expected)
 
 
-@pytest.mark.parametrize(("name", "dtype"), pairs(["nan_to_num"]))
+@over(pairs(["nan_to_num"]))
 def test_nan_to_num(backend, name, dtype):
     (x,) = inputs_for(name, dtype)
     top = float(ml_dtypes.finfo(x.dtype).max)

@@ -1,5 +1,7 @@
 """Every reduction in every dtype and variant. docs/kernels.md states these bounds."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -15,6 +17,7 @@ from tests.numerics import (
     is_float,
     random_values,
 )
+from tests.sampling import sampled
 
 NAMES = [
     "sum",
@@ -86,15 +89,14 @@ def test_every_reduction_is_listed():
     assert listed - {"topk"} == {name for name, _ in PAIRS}
 
 
-@pytest.mark.parametrize(("name", "dtype"), PAIRS)
+@sampled("name, dtype", PAIRS)
 def test_every_dtype(backend, name, dtype):
     x = data(name, NUMPY[dtype], (48, 208))
     for dim in (0, 1):
         check(name, dtype, backend.call(getattr(kl, name), x, dim), x, dim)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("name", NAMES)
+@sampled("variant, name", product(VARIANTS, NAMES))
 def test_every_variant(backend, name, variant):
     if backend.name == "cpu":
         variant = None  # the fast CPU splits long rows by itself
