@@ -15,6 +15,7 @@ from benchmarks.results import Job, Wait
 
 LIMIT = 0.2
 RUNS = 5
+PRODUCT_LIMIT, PRODUCT_RUNS = 1, 2
 
 _ON_GPU = """
 import torch
@@ -46,12 +47,22 @@ def jobs(kl: Any, on_gpu: bool) -> list[Job]:
         for kernel, arguments in calls
         if hasattr(kl, kernel)
     ]
+    if on_gpu and hasattr(kl, "matmul"):
+        measure = partial(_measure, arrays, "matmul", "x", False, PRODUCT_LIMIT, PRODUCT_RUNS)
+        found.append(("first call of matmul", measure))
     if hasattr(kl, "gelu"):
         found.append(("import", partial(_measure, arrays, "gelu", "", is_cached=True)))
     return found
 
 
-def _measure(arrays: str, kernel: str, arguments: str, is_cached: bool) -> Wait:
+def _measure(
+    arrays: str,
+    kernel: str,
+    arguments: str,
+    is_cached: bool,
+    limit: float = LIMIT,
+    runs: int = RUNS,
+) -> Wait:
     script = _SCRIPT.format(arrays=arrays, kernel=kernel, arguments=arguments)
     # An installed package has its bytecode, even where this environment forbids writing it.
     environment = dict(os.environ)
@@ -60,7 +71,7 @@ def _measure(arrays: str, kernel: str, arguments: str, is_cached: bool) -> Wait:
 
     times = []
     with tempfile.TemporaryDirectory() as folder:
-        for run in range(1 + RUNS):
+        for run in range(1 + runs):
             environment["KERNLOOM_CACHE_DIR"] = os.path.join(
                 folder, "shared" if is_cached else str(run)
             )
@@ -75,4 +86,4 @@ def _measure(arrays: str, kernel: str, arguments: str, is_cached: bool) -> Wait:
         if is_cached
         else f"first {call}, empty cache"
     )
-    return Wait(case, median(times[1:]), LIMIT)
+    return Wait(case, median(times[1:]), limit)

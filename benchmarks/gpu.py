@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import torch
 
-from benchmarks import gpu_layers, gpu_maps, gpu_moves
+from benchmarks import gpu_layers, gpu_maps, gpu_moves, gpu_products, gpu_variants
 from benchmarks.gpu_case import Case
+from benchmarks.gpu_timing import ROUNDS, capture, replay, rotation
 from benchmarks.results import OURS, Job, Race, summarise
-
-ROUNDS, WARM_UP_ROUNDS = 41, 3
-LEAST_CALLS = 6  # in one graph
-ROTATED_L2S = 6
 
 
 def describe() -> str:
@@ -31,36 +26,24 @@ def cases(kl: Any) -> list[Case]:
 
 def jobs(kl: Any) -> list[Job]:
     races: list[Job] = [(case.name, partial(_race, case)) for case in cases(kl)]
+    races += [*gpu_products.jobs(kl), *gpu_variants.jobs(kl)]
     return [*races, ("host time", partial(_host_time, kl))]
 
 
 def _race(case: Case) -> Race:
     torch.manual_seed(0)
-    sets = [case.inputs()]
-    originals = [array.clone() for array in sets[0]]
-    results = _as_tuple(case.ours(*sets[0]))
+    first = case.inputs()
+    originals = [array.clone() for array in first]
+    results = _as_tuple(case.ours(*first))
     _verify(case, results, originals)
-    moved = case.moved or sum(array.nbytes for array in (*sets[0], *results))
-    cache_bytes = torch.cuda.get_device_properties().L2_cache_size
-    sets += [case.inputs() for _ in range(max(1, ROTATED_L2S * cache_bytes // moved))]
+    moved = case.moved or sum(array.nbytes for array in (*first, *results))
+    sets = rotation(first, case.inputs, moved)
 
     torch.compiler.reset()
     compiled = torch.compile(lambda *arrays: case.formula(*arrays), dynamic=False, fullgraph=True)
     contenders = {OURS: case.ours, "eager": case.formula, "torch.compile": compiled}
-    calls = max(LEAST_CALLS, len(sets))
-    graphs = [_capture(contender, sets, calls) for contender in contenders.values()]
-
-    turns = graphs * (WARM_UP_ROUNDS + ROUNDS)
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(len(turns) + 1)]
-    marks[0].record()
-    for graph, mark in zip(turns, marks[1:], strict=True):
-        graph.replay()
-        mark.record()
-    torch.cuda.synchronize()
-    seconds = [start.elapsed_time(end) / 1e3 / calls for start, end in pairwise(marks)]
-    timed = seconds[WARM_UP_ROUNDS * len(graphs) :]
-    rounds = {name: timed[turn :: len(graphs)] for turn, name in enumerate(contenders)}
-    return summarise(case.name, rounds, case.floor, moved)
+    graphs = {name: capture(contender, sets) for name, contender in contenders.items()}
+    return summarise(case.name, replay(graphs), case.floor, moved)
 
 
 def _as_tuple(results: Any) -> tuple[Any, ...]:
@@ -83,15 +66,6 @@ def _check(result: Any, exact: Any, units: int) -> None:
     subnormal_rounding = info.smallest_normal * info.eps / 2  # it matters in fp8
     noise = 1e-5 * exact.double().abs().mean().item() + subnormal_rounding
     torch.testing.assert_close(result.double(), exact.double(), rtol=units * info.eps, atol=noise)
-
-
-def _capture(contender: Callable[..., Any], sets: Sequence[list[Any]], calls: int) -> Any:
-    contender(*sets[0])
-    graph = torch.cuda.CUDAGraph()
-    recent: deque[Any] = deque(maxlen=len(sets) - 1)  # kept alive, so that results rotate too
-    with torch.cuda.graph(graph):
-        recent.extend(contender(*sets[call % len(sets)]) for call in range(calls))
-    return graph
 
 
 def _host_time(kl: Any, calls: int = 500) -> Race:

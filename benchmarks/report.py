@@ -5,21 +5,25 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from operator import attrgetter
 from pathlib import Path
 
-from benchmarks.results import OURS, Race, Wait
+from benchmarks.results import OURS, Race, Result, Sweep, Wait
 
 _MISSED = " **missed**"
 
 
-def write(folder: Path, name: str, machine: str, results: Sequence[Race | Wait]) -> str:
+def write(folder: Path, name: str, machine: str, results: Sequence[Result]) -> str:
     """Returns the table."""
     races = [result for result in results if isinstance(result, Race)]
     waits = [result for result in results if isinstance(result, Wait)]
-    table = "\n".join([f"{machine}.", *_race_lines(races), *_wait_lines(waits)])
+    sweeps = [result for result in results if isinstance(result, Sweep)]
+    lines = [*_race_lines(races), *_sweep_lines(sweeps), *_wait_lines(waits)]
+    table = "\n".join([f"{machine}.", *lines])
     data = {
         "machine": machine,
         "races": list(map(asdict, races)),
+        "sweeps": list(map(asdict, sweeps)),
         "waits": list(map(asdict, waits)),
     }
 
@@ -36,21 +40,45 @@ def _duration(seconds: float) -> str:
     return f"{seconds * 1e6:.1f} µs" if seconds < 5e-4 else f"{seconds * 1e3:.2f} ms"
 
 
+def _rate(amount: int, seconds: float) -> str:
+    rate = amount / seconds / 1e12
+    return f"{rate:.{(rate < 10) + (rate < 100)}f}" if amount else ""
+
+
 def _row(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
 def _race_lines(races: Sequence[Race]) -> list[str]:
     names = list(dict.fromkeys(name for race in races for name in race.seconds))
-    has_bytes = any(race.bytes for race in races)
-    columns = ["case", *names, *["kernloom TB/s"] * has_bytes, "ratio", "floor"]
+    amounts = {"TB/s": attrgetter("bytes"), "TFLOP/s": attrgetter("flops")}
+    amounts = {unit: amount for unit, amount in amounts.items() if any(map(amount, races))}
+    columns = ["case", *names, *(f"kernloom {unit}" for unit in amounts), "ratio", "floor"]
     lines = ["", _row(*columns), _row("---", *["--:"] * (len(columns) - 1))]
     for race in races:
         times = [_duration(race.seconds[name]) if name in race.seconds else "" for name in names]
-        rate = f"{race.bytes / race.seconds[OURS] / 1e12:.2f}" if race.bytes else ""
+        rates = [_rate(amount(race), race.seconds[OURS]) for amount in amounts.values()]
         floor = f"{race.floor:.2f}{_MISSED * (not race.meets_target)}"
-        lines.append(_row(race.case, *times, *[rate] * has_bytes, f"{race.ratio:.2f}", floor))
+        lines.append(_row(race.case, *times, *rates, f"{race.ratio:.2f}", floor))
     return lines if races else []
+
+
+def _sweep_lines(sweeps: Sequence[Sweep]) -> list[str]:
+    def cell(sweep: Sweep, name: str) -> str:
+        if seconds := sweep.seconds[name]:
+            return _rate(sweep.flops, seconds)
+        return "**failed**" if name in sweep.failures else "-"
+
+    if not sweeps:
+        return []
+    return [
+        "",
+        "The variants of bf16 matmul, in TFLOP/s. A dash means that it refuses those sizes.",
+        "",
+        _row("variant", *(sweep.case for sweep in sweeps)),
+        _row("---", *["--:"] * len(sweeps)),
+        *(_row(name, *(cell(sweep, name) for sweep in sweeps)) for name in sweeps[0].seconds),
+    ]
 
 
 def _wait_lines(waits: Sequence[Wait]) -> list[str]:

@@ -16,6 +16,7 @@ class Race:
     ratio: float  # the fastest peer's time over ours
     floor: float
     bytes: int = 0
+    flops: int = 0
 
     @property
     def meets_target(self) -> bool:
@@ -35,12 +36,24 @@ class Wait:
         return self.seconds <= self.limit
 
 
+@dataclass(frozen=True)
+class Sweep:
+    """A kernel's variants on one case."""
+
+    case: str
+    flops: int
+    seconds: dict[str, float | None]  # None if it refused, or failed
+    failures: dict[str, str]
+
+
+Result = Race | Wait | Sweep
+
 # A name for the progress bar, and what measures it.
-Job = tuple[str, Callable[[], Race | Wait]]
+Job = tuple[str, Callable[[], Result]]
 
 
 def summarise(
-    case: str, rounds: Mapping[str, Sequence[float]], floor: float, moved: int = 0
+    case: str, rounds: Mapping[str, Sequence[float]], floor: float, moved: int = 0, flops: int = 0
 ) -> Race:
     """Clocks sag under load, so the ratio is the median of each round's, not a ratio of medians."""
     ratio = min(
@@ -48,4 +61,5 @@ def summarise(
         for name, times in rounds.items()
         if name != OURS
     )
-    return Race(case, {name: median(times) for name, times in rounds.items()}, ratio, floor, moved)
+    seconds = {name: median(times) for name, times in rounds.items()}
+    return Race(case, seconds, ratio, floor, moved, flops)

@@ -1,0 +1,56 @@
+"""Times contenders on the GPU: each is captured in a CUDA graph, and they are replayed in turn."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import torch
+
+ROUNDS, WARM_UP_ROUNDS = 41, 3
+LEAST_CALLS = 6  # in one graph
+ROTATED_L2S = 6
+
+Sets = Sequence[Sequence[Any]]
+
+
+class Graph(NamedTuple):
+    replay: Callable[[], None]
+    calls: int
+
+
+def rotation(first: Sequence[Any], make: Callable[[], Sequence[Any]], moved: int) -> Sets:
+    """So many sets of inputs that none is still in L2 when its turn comes again."""
+    cache_bytes = torch.cuda.get_device_properties().L2_cache_size
+    return [first, *(make() for _ in range(max(1, ROTATED_L2S * cache_bytes // moved)))]
+
+
+def capture(contender: Callable[..., Any], sets: Sets) -> Graph:
+    contender(*sets[0])
+    calls = -(-LEAST_CALLS // len(sets)) * len(sets)  # the next graph starts with the oldest set
+    graph = torch.cuda.CUDAGraph()
+    recent: deque[Any] = deque(maxlen=len(sets) - 1)  # kept alive, so that results rotate too
+    with torch.cuda.graph(graph):
+        recent.extend(contender(*sets[call % len(sets)]) for call in range(calls))
+    return Graph(graph.replay, calls)
+
+
+def replay(
+    graphs: Mapping[str, Graph], rounds: int = ROUNDS, warm_up: int = WARM_UP_ROUNDS
+) -> dict[str, list[float]]:
+    """For each graph, the seconds of one call in each round."""
+    turns = [*graphs.values()] * (warm_up + rounds)
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(len(turns) + 1)]
+    marks[0].record()
+    for graph, mark in zip(turns, marks[1:], strict=True):
+        graph.replay()
+        mark.record()
+    torch.cuda.synchronize()
+    seconds = [
+        start.elapsed_time(end) / 1e3 / graph.calls
+        for graph, (start, end) in zip(turns, pairwise(marks), strict=True)
+    ]
+    timed = seconds[warm_up * len(graphs) :]
+    return {name: timed[turn :: len(graphs)] for turn, name in enumerate(graphs)}

@@ -1,0 +1,59 @@
+"""Every variant of matmul on the GPU, side by side."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from statistics import median
+from typing import Any
+
+import torch
+
+import kernloom
+from benchmarks.gpu_case import Shape, times
+from benchmarks.gpu_products import CUBE, bytes_of, check, in_f64, matmul
+from benchmarks.gpu_timing import Graph, capture, replay, rotation
+from benchmarks.results import Job, Sweep
+from kernloom.runtime.errors import BackendError
+
+ROUNDS = 7
+SLOW_SECONDS = 2e-3  # one call this long is timed well enough by itself, without a graph
+COMPILERS = 8
+
+
+def jobs(kl: Any) -> list[Job]:
+    return [
+        (f"variants of matmul {times(sizes)}", partial(_sweep, kl, sizes))
+        for sizes in ((2048, 2048, 2048), CUBE, (16, 4096, 4096))
+    ]
+
+
+def _sweep(kl: Any, sizes: Shape) -> Sweep:
+    case = matmul(kl, sizes, floor=0)
+    contenders = {"(default)": case.ours} | {
+        name: partial(kl.matmul, variant=name) for name in kernloom.variants(kl.matmul)
+    }
+    torch.manual_seed(0)
+    first = case.inputs()
+    expected = case.expected(*map(in_f64, first))
+    sets = rotation(first, case.inputs, bytes_of(*first, case.ours(*first)))
+    with ThreadPoolExecutor(COMPILERS) as pool:
+        results = {name: pool.submit(run, *first) for name, run in contenders.items()}
+
+    graphs = {"(cuBLAS)": capture(case.eager, sets)}
+    seconds: dict[str, float | None] = dict.fromkeys([*graphs, *contenders])
+    failures = {}
+    for name, run in contenders.items():
+        try:
+            check(results.pop(name).result(), expected)
+        except (AssertionError, BackendError) as error:
+            failures[name] = str(error)
+        except kernloom.KernloomError:
+            pass  # it cannot run these sizes
+        else:
+            (once,) = replay({name: Graph(partial(run, *sets[1]), 1)}, 1, warm_up=0)[name]
+            seconds[name] = once
+            if once < SLOW_SECONDS:
+                graphs[name] = capture(run, sets)
+    seconds |= {name: median(each) for name, each in replay(graphs, ROUNDS, warm_up=1).items()}
+    return Sweep(times(sizes), case.flops, seconds, failures)
