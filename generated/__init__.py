@@ -112,6 +112,11 @@ from .mask import (
     tril,
     triu,
 )
+from .matmul import (
+    linear,
+    matmul,
+    scaled_matmul,
+)
 from .normalization import (
     batch_norm,
     group_norm,
@@ -332,6 +337,7 @@ __all__ = [
     "le",
     "leaky_relu",
     "lerp",
+    "linear",
     "linspace",
     "log",
     "log10",
@@ -349,6 +355,7 @@ __all__ = [
     "lt",
     "masked_fill",
     "materialize",
+    "matmul",
     "max",
     "maxabs",
     "maximum",
@@ -389,6 +396,7 @@ __all__ = [
     "rsub",
     "rxlogy",
     "scale",
+    "scaled_matmul",
     "scatter",
     "selu",
     "sequence_mask",

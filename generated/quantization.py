@@ -142,7 +142,7 @@ def dequantize(
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2.
     """
-    return _dequantize_kernel.run((*_rt.arrays_of(q, "dequantize", "q", True),), (variant, _rt.layout_of(q), dtype), out)
+    return _dequantize_kernel.run((*_rt.arrays_of(q, "dequantize", "q"),), (variant, _rt.layout_of(q), dtype), out)
 
 
 _quantize_affine_kernel = _rt.Kernel(

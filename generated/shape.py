@@ -305,7 +305,7 @@ def concat(
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2, i8, i16, i32, i64, u8, u16, u32, u64, bool.
     """
-    return _concat_kernel.run((*_rt.arrays_of(arrays, "concat", "arrays", False),), (variant, _rt.layout_of(arrays), dim), out)
+    return _concat_kernel.run((*_rt.arrays_of(arrays, "concat", "arrays"),), (variant, _rt.layout_of(arrays), dim), out)
 
 
 cat = concat

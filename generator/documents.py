@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ MAX_VALUES = 100_000  # once aliases are expanded
 _CHARACTERS_PER_VALUE = 100  # long text counts as several, or aliases could multiply it freely
 
 KeyPath = tuple[str | int, ...]
+Report = Callable[[KeyPath, str, str], None]  # a problem: its place, a message and a suggestion
 
 _TOO_DEEP = (f"nested more than {MAX_DEPTH} deep", "flatten it")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

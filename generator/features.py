@@ -9,6 +9,7 @@ from kernloom.generator import tables
 from kernloom.generator.models import FamilySpec, GateSpec
 from kernloom.runtime.dtypes import DTYPES
 from kernloom.runtime.errors import FeatureError, suggest
+from kernloom.runtime.patterns.contract.pieces import LOADERS, PIPELINES
 
 # Every flag, and those that it implies directly.
 Implications = Mapping[str, Sequence[str]]
@@ -27,6 +28,7 @@ def declared(families: Iterable[FamilySpec]) -> Implications:
     table = tables.features().implies
     flags: dict[str, list[str]] = {dtype_flag(dtype): [] for dtype in DTYPES}
     flags |= {family_flag(file.stem): [] for file in sorted(tables.BUILT_IN.glob("*.yaml"))}
+    flags |= {piece.flag: [] for piece in (*PIPELINES.values(), *LOADERS.values()) if piece.flag}
     for family in families:
         for flag, implied in {
             family_flag(family.family): family.implies,
@@ -54,6 +56,9 @@ def resolve(implications: Implications, selection: str | Iterable[str] | None) -
     flags = _closure(implications, chosen or table.default)
     if not any(dtype_flag(dtype) in flags for dtype in DTYPES):
         flags |= _closure(implications, [table.default_dtype])
+    for pattern in table.all_unless_named:
+        if not matching(flags, pattern):
+            flags |= _closure(implications, matching(implications, pattern))
     return flags
 
 

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from kernloom.generator import tables
+from kernloom.generator import contractions, tables, variants
 from kernloom.generator.body import parser
 from kernloom.generator.body.builder import Builder
 from kernloom.generator.body.calls import Library, param_type
 from kernloom.generator.body.graph import Body, BodyError, Op
-from kernloom.generator.documents import Document, KeyPath
+from kernloom.generator.documents import Document, KeyPath, Report
 from kernloom.generator.models import MAX_OPERANDS, KernelSpec
 from kernloom.generator.names import DTYPE_GROUPS, RELAXED_F32
 from kernloom.generator.parameters import pattern_parameters
 from kernloom.runtime.dtypes import DTYPES, SPELLINGS
 from kernloom.runtime.errors import KernloomError, suggest
 from kernloom.runtime.layout import broadcast
-from kernloom.runtime.patterns import PATTERNS
 from kernloom.runtime.patterns.inputs import folded_dimensions
 from kernloom.runtime.records import Precision
 
 MAX_FOLDS = 8  # their states must fit in registers and shared memory
-
-Report = Callable[[KeyPath, str, str], None]
 
 
 @dataclass(frozen=True)
@@ -57,6 +54,9 @@ def check_kernel(
         report(("inputs",), "it is empty, or has only inputs per row", "name an array, as in [x]")
         return None
     before = len(document.problems)
+    contractions.check_axes(spec, report)
+    if len(document.problems) > before:
+        return None
     words = _dtype_words(spec, family_dtypes, report) if family_dtypes else []
     precision = _precision(spec, words, report) if words else {}
     accumulators = {dtype: row.accumulator for dtype, row in precision.items()}
@@ -68,7 +68,7 @@ def check_kernel(
         document.report(("kernels", name, "body"), error.message, error.suggestion, error.line)
     settings = [each.name for each in pattern_parameters(spec, body)]
     _check_arguments(spec, settings, accumulators, report)
-    _check_variants(spec, report)
+    variants.check(spec, report)
     if not spec.rule:
         _check_cases(spec, settings, report)
     if body is None or len(document.problems) > before:
@@ -138,7 +138,7 @@ def _check_arguments(
     spec: KernelSpec, settings: Sequence[str], accumulators: Mapping[str, str], report: Report
 ) -> None:
     owners = dict.fromkeys(settings, f"an argument of every {spec.pattern} kernel")
-    for section in ("inputs", "params", "options"):
+    for section in ("inputs", "params", "options", "functions"):
         for name in getattr(spec, section):
             if name in owners:
                 report((section, name), f"'{name}' is already {owners[name]}", "rename it")
@@ -152,7 +152,7 @@ def _check_arguments(
     if spec.dim is not None and "dim" not in settings:
         report(("dim",), "the kernel has no `dim`", "remove it")
     for name, each in spec.inputs.items():
-        if each.per_row and not spec.folds:
+        if each.per_row and spec.pattern not in ("reduce", "row"):
             report(("inputs", name), f"a {spec.pattern} kernel has no rows", "remove `per_row`")
     numbers = {**spec.inputs, **spec.params}
     for name, bounded in numbers.items():
@@ -174,27 +174,17 @@ def _check_arguments(
             )
 
 
-def _check_variants(spec: KernelSpec, report: Report) -> None:
-    offered = PATTERNS[spec.pattern].variants
-    for name in spec.variants:
-        if name not in offered:
-            report(
-                ("variants", name),
-                f"the {spec.pattern} pattern has no variant {name[:40]!r}",
-                suggest(name, offered),
-            )
-
-
 def _check_cases(spec: KernelSpec, settings: Sequence[str], report: Report) -> None:
-    pattern = PATTERNS[spec.pattern]
     dtypes = list(SPELLINGS)
     choices: dict[str, Sequence[object]] = {
-        "variant": list(spec.variants or pattern.variants),
+        "variant": list(variants.of(spec)),
         **(
             {"keepdim": [False, True], "acc": dtypes, "dtype": dtypes}
             if spec.pattern == "reduce"
             else {"largest": [False, True]}
             if spec.pattern == "top"
+            else {"tf32": [False, True], "dtype": dtypes}
+            if spec.pattern == "contract"
             else {}
         ),
         **{name: option.choices or dtypes for name, option in spec.options.items()},
@@ -224,7 +214,7 @@ def _check_cases(spec: KernelSpec, settings: Sequence[str], report: Report) -> N
         try:
             # What has its own size along `dim` is checked when the case is planned.
             is_plain = "[" not in spec.body and not any(
-                each.per_row for each in spec.inputs.values()
+                each.per_row or each.axes for each in spec.inputs.values()
             )
             shapes = {name: tuple(shape) for name, shape in case.shapes.items()}
             shape = broadcast(shapes) if is_plain else max(shapes.values(), key=len, default=())
@@ -256,6 +246,11 @@ def _check_body(spec: KernelSpec, body: Body) -> None:
         raise BodyError("only a map kernel can `assert`", "give NaN with `where` instead")
     if spec.pattern == "top" and len(body.results) != 1:
         raise BodyError("a top kernel gives one value, by which it ranks", "return only that")
+    if spec.pattern == "contract" and (len(body.operands) > len(body.inputs) or body.draws):
+        raise BodyError(
+            "a contract kernel has no `index`, `size`, subscripts or random numbers",
+            "pass an array that holds them",
+        )
     if not spec.folds:
         return
     folds = sum(map(len, body.passes))
@@ -267,7 +262,7 @@ def _check_body(spec: KernelSpec, body: Body) -> None:
             f"a {spec.pattern} kernel has 1 to {MAX_FOLDS} folds, and this has {folds}", hint
         )
     outside = [body.operands[slot] for slot in body.slots_under(body.results)]
-    if spec.pattern == "reduce" and (node := next((each for each in outside if each.varies), None)):
+    if spec.pattern != "row" and (node := next((each for each in outside if each.varies), None)):
         name = (
             node.value
             if node.op is Op.INPUT
@@ -277,5 +272,6 @@ def _check_body(spec: KernelSpec, body: Body) -> None:
         )
         raise BodyError(
             f"the result uses `{name}` outside a fold",
-            f"fold it, as in sum({name}), or use `pattern: row`",
+            f"fold it, as in sum({name}), or "
+            + ("use `pattern: row`" if spec.pattern == "reduce" else "add its axes to `output`"),
         )

@@ -119,12 +119,16 @@ class Bounded(Model):
     max: Annotated[int | float | str | None, BeforeValidator(_bound)] = None
 
 
+Axes = Annotated[list[ArgumentName], Field(max_length=MAX_RANK)]
+
+
 class InputSpec(Bounded):
     dtype: InputDType | None = Field(
         None, description="A dtype of its own, or any of a group: exempt from promotion."
     )
     optional: bool = False
     per_row: bool = Field(False, description="It lacks `dim`, as a label does.")
+    axes: Axes | None = Field(None, description="Of a contract kernel's input: its last ones.")
 
     @property
     def is_loose(self) -> bool:
@@ -132,7 +136,9 @@ class InputSpec(Bounded):
 
 
 def _expand_input(text: Any) -> dict[str, Any]:
-    """`optional per_row f32` is short for three keys."""
+    """`optional per_row f32` is short for three keys, and a list for the axes."""
+    if isinstance(text, list):
+        return {"axes": text}
     words = text.split() if isinstance(text, str) else [text]
     flags = {word: True for word in ("optional", "per_row") if word in words}
     rest = [word for word in words if not isinstance(word, str) or word not in flags]
@@ -193,8 +199,48 @@ class PrecisionSpec(Model):
     accumulator: DTypeName | None = None
 
 
+def _counts(least: int, most: int) -> Any:
+    return Field(min_length=least, max_length=most)
+
+
+Count = Annotated[int, Field(ge=1, le=1 << 14)]
+# One for both of the fold's inputs, or one each.
+Pair = Annotated[
+    list[str],
+    _counts(2, 2),
+    BeforeValidator(
+        lambda value: [value] * 2 if isinstance(value, str) else value, str | list[str]
+    ),
+]
+
+
+class TilingSpec(Model):
+    size: Annotated[list[Count], _counts(3, 3)] = Field(
+        description="Of a stage: rows, columns, and depth in bytes."
+    )
+    warps: Annotated[list[Count], _counts(2, 3)] = Field(
+        description="That share a stage: along the rows, the columns and the depth."
+    )
+    stages: Count = 1
+    cluster: Annotated[list[Count], _counts(2, 2)] = [1, 1]
+    teams: Count = Field(1, description="Of those warps, which take tiles in turn.")
+
+
 class VariantSpec(Model):
+    """All but `when` compose a variant of a contract kernel."""
+
     when: Gate | None = None
+    pipeline: str | None = None
+    loader: Pair | None = None
+    order: Pair = ["row", "row"]
+    instruction: str | None = None
+    scheduler: Literal["grid", "persistent"] = "grid"
+    store: Literal["direct", "staged"] = "direct"
+    tilings: Annotated[list[TilingSpec], _counts(1, 64)] | None = None
+
+    @property
+    def is_composed(self) -> bool:
+        return bool(self.model_fields_set - {"when"})
 
 
 class CaseSpec(Model):
@@ -211,11 +257,12 @@ Names = list[str | dict[str, Any]] | dict[str, Any]
 
 class KernelSpec(Model):
     doc: str = ""
-    pattern: Literal["map", "reduce", "row", "top"]
+    pattern: Literal["map", "reduce", "row", "top", "contract"]
     inputs: Annotated[
         dict[ArgumentName, Annotated[InputSpec, _short_form(_expand_input, Any)]],
         _short_form(_named, Names),
     ]
+    output: Axes | None = Field(None, description="Of a contract kernel. Other axes are folded.")
     params: dict[
         ArgumentName,
         Annotated[
@@ -230,6 +277,9 @@ class KernelSpec(Model):
             _short_form(_expand_option, list[str | int] | bool | Literal["dtype"] | OptionSpec),
         ],
     ] = Field({}, description="Compile-time choices.")
+    functions: list[ArgumentName] = Field(
+        [], max_length=4, description="Arguments that take a map kernel, for the body to call."
+    )
     results: Annotated[dict[ArgumentName, DTypeName | None], _short_form(_named, Names)] = Field(
         {}, description="Names for the results, each with a dtype of its own if need be."
     )
@@ -241,7 +291,7 @@ class KernelSpec(Model):
     variants: Annotated[
         dict[str, Annotated[VariantSpec, _short_form(lambda gate: {"when": gate}, Any)]],
         _short_form(_named, Names),
-    ] = Field({}, description="Narrows the pattern's variants, or gates them.")
+    ] = Field({}, description="Narrows the pattern's variants, gates them, or composes new ones.")
     aliases: list[PublicName] = []
     private: bool = Field(False, description="Only for other bodies to call.")
     when: Gate | None = None
@@ -254,7 +304,14 @@ class KernelSpec(Model):
 
     @property
     def folds(self) -> bool:
-        return self.pattern in ("reduce", "row")
+        return self.pattern in ("reduce", "row", "contract")
+
+    def varies(self, name: str) -> bool:
+        """Whether an input differs along what a fold runs over."""
+        each = self.inputs[name]
+        if self.pattern == "contract":
+            return not set(each.axes or ()) <= set(self.output or ())
+        return not each.per_row
 
 
 class FamilySpec(Model):
@@ -275,7 +332,12 @@ class FamilySpec(Model):
 class FeatureTable(Model):
     default: list[str]
     default_dtype: str
+    all_unless_named: list[str]
     implies: dict[str, list[str]]
+
+
+class VariantTable(Model):
+    variants: dict[str, VariantSpec]
 
 
 class PrecisionTable(Model):

@@ -12,8 +12,11 @@ from kernloom.generator.body.graph import Body
 from kernloom.generator.literals import literal
 from kernloom.generator.models import KernelSpec, OptionSpec
 from kernloom.runtime import rules
+from kernloom.runtime.intake import QUANTIZED, WEIGHTS
 
 _EITHER = "_rt.Array | _rt.Number"
+_BUNDLES = {QUANTIZED: "_rt.Quantized", WEIGHTS: "_rt.Array | _rt.Quantized"}
+_LIST = "_rt.Sequence[_rt.Array]"
 
 # How a wrapper spells a rule's annotations. A spec may shadow any built-in name.
 _SPELLINGS = {
@@ -24,6 +27,7 @@ _SPELLINGS = {
     "float": "_rt.Number",
     "bool": "_rt.Flag",
     "object": "_rt.DTypeLike",
+    "Function": "_rt.Function",
 }
 
 
@@ -35,7 +39,7 @@ class Parameter(NamedTuple):
 
     @property
     def is_bundle(self) -> bool:
-        return self.annotation in ("_rt.Quantized", "_rt.Sequence[_rt.Array]")
+        return self.annotation in (*_BUNDLES.values(), _LIST)
 
     @property
     def is_operand(self) -> bool:
@@ -86,6 +90,11 @@ def pattern_parameters(spec: KernelSpec, body: Body | None) -> list[Parameter]:
             ]
         case "row":
             return [dim._replace(annotation="_rt.Dim")]
+        case "contract":
+            return [
+                Parameter("dtype", "_rt.DTypeLike", "None", True),
+                Parameter("tf32", "_rt.Flag", "False", True),
+            ]
         case "top":
             return [
                 Parameter("k", "_rt.Integer"),
@@ -106,6 +115,7 @@ def _spec_parameters(spec: KernelSpec, body: Body) -> Iterator[Parameter]:
         yield Parameter(name, _EITHER + " | None" * (param.default is None), literal(param.default))
     for name, option in spec.options.items():
         yield _option_parameter(name, option)
+    yield from (Parameter(name, "_rt.Function", "None") for name in spec.functions)
     if body.draws:
         yield from (Parameter("seed", _EITHER), Parameter("offset", _EITHER, "0"))
 
@@ -121,6 +131,6 @@ def _rule_parameters(rule: rules.Rule) -> Iterator[Parameter]:
     for name, each in list(inspect.signature(rule.arrange).parameters.items())[1:]:
         annotation = re.sub(r"\w+", lambda word: _SPELLINGS.get(word[0], word[0]), each.annotation)
         if annotation == "Bundle":
-            annotation = "_rt.Quantized" if name == "q" else "_rt.Sequence[_rt.Array]"
+            annotation = _BUNDLES.get(name, _LIST)
         default = "" if each.default is each.empty else literal(each.default)
         yield Parameter(name, annotation.replace("'", '"'), default, each.kind is each.KEYWORD_ONLY)

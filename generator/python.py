@@ -36,15 +36,17 @@ def wrapper(selected: SelectedKernel) -> Wrapper:
         Parameter("out", f"{returns} | None", "None"),
         Parameter("variant", f"{one_of(selected.variants)} | None", "None"),
     ]
-    bundles = {each.name: each.annotation == "_rt.Quantized" for each in own if each.is_bundle}
+    bundles = [each.name for each in own if each.is_bundle]
     inputs = [
-        f"*_rt.arrays_of({name}, {literal(kernel.name)}, {literal(name)}, {bundles[name]})"
+        f"*_rt.arrays_of({name}, {literal(kernel.name)}, {literal(name)})"
         if name in bundles
         else name
         for name in (each.removeprefix("*") for each in public_operands(kernel))
     ]
+    readers = dict.fromkeys((*bundles, "out"), "layout_of")
+    readers |= dict.fromkeys(kernel.spec.functions, "function_of")
     settings = [
-        f"_rt.layout_of({name})" if name in (*bundles, "out") else name
+        f"_rt.{readers[name]}({name})" if name in readers else name
         for name in public_settings(kernel)
     ]
     return Wrapper(listed, returns, tuple_of(inputs), tuple_of(settings))

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from kernloom.generator import contractions, tables, variants
 from kernloom.generator.body.graph import Body, Node, Op, reachable
 from kernloom.generator.body.primitives import Fold, Primitive
 from kernloom.generator.kernels import Kernel
-from kernloom.generator.literals import Code
+from kernloom.generator.literals import Code, literal
 from kernloom.generator.models import Bounded
 from kernloom.generator.parameters import parameters
-from kernloom.generator.selection import SelectedKernel
+from kernloom.generator.selection import SelectedFamily, SelectedKernel
 from kernloom.runtime import rules
 from kernloom.runtime.dtypes import DTYPES, F32, F64, I64
-from kernloom.runtime.records import Case, Derived, Folds, Input, Option, Ruled
+from kernloom.runtime.records import Case, Derived, Folds, Input, Option, Recipe, Ruled
 
 _WORD_BYTES = 8
 _KINDS = {Op.COORDINATE: "coordinate", Op.SIZE: "size", Op.DRAW: "draw"}
@@ -76,6 +77,12 @@ def record(selected: SelectedKernel) -> dict[str, Any]:
         "may_widen": mixes_integers and is_map and body.ignores_integer_width,
         "precision": spec.folds and {dtype: kernel.precision[dtype] for dtype in selected.dtypes},
         "folds": spec.folds and _folds(body),
+        "contraction": spec.pattern == "contract" and contractions.describe(spec, body),
+        "recipes": spec.pattern == "contract" and _recipes(selected),
+        "functions": {
+            name: [node.type for node in body.nodes if node.op is Op.CALL and node.value == name]
+            for name in spec.functions
+        },
         "cases": [
             Case({name: tuple(shape) for name, shape in case.shapes.items()}, case.settings)
             for case in spec.cases
@@ -84,6 +91,21 @@ def record(selected: SelectedKernel) -> dict[str, Any]:
     }
     present = {name: value for name, value in fields.items() if value}
     return {"pattern": spec.pattern, "inputs": inputs, **present}
+
+
+def shared_recipes(family: SelectedFamily) -> dict[str, Recipe]:
+    """Those of the table that the family's kernels use. Its module states them once."""
+    kernels = [each for each in family.kernels if each.kernel.spec.pattern == "contract"]
+    names = {name for selected in kernels for name in selected.variants}
+    return {
+        name: variants.recipe(each) for name, each in tables.variants().items() if name in names
+    }
+
+
+def _recipes(selected: SelectedKernel) -> Code:
+    declared = selected.kernel.spec.variants.items()
+    own = {name: variants.recipe(each) for name, each in declared if each.is_composed}
+    return Code(f"_recipes | {literal(own)}" if own else "_recipes")
 
 
 def _input(kernel: Kernel, name: str) -> Input:

@@ -57,6 +57,7 @@ def _environment() -> jinja2.Environment:
         description=_description,
         headers=_headers,
         record=records.record,
+        shared_recipes=records.shared_recipes,
     )
     environment.filters.update(
         literal=literal,
@@ -72,7 +73,10 @@ def _environment() -> jinja2.Environment:
 def _headers(family: SelectedFamily) -> list[str]:
     kernels = [selected.kernel for selected in (*family.helpers, *family.kernels)]
     ops = {node.op for kernel in kernels for node in kernel.body.nodes}
-    headers = {f'"{kernel.spec.pattern}.cuh"{PATTERN_MARK}' for kernel in kernels}
+    patterns = {kernel.spec.pattern for kernel in kernels}
+    if "contract" in patterns:
+        patterns.add("reduce")  # the schedule of its `direct` variant
+    headers = {f'"{pattern}.cuh"{PATTERN_MARK}' for pattern in patterns}
     if ops & {Op.LOOKUP, Op.SCATTER} or any(kernel.body.assertions for kernel in kernels):
         headers.add('"indexing.cuh"')
     if ops & {Op.DRAW, NORMAL_QUANTILE}:
@@ -134,7 +138,7 @@ def _field(value: Any, name: str, indent: int) -> str:
             "{}",
             [f"{literal(key)}: {literal(item)}" for key, item in value.items()],
         )
-    elif isinstance(value, list):
+    elif type(value) in (list, tuple):
         brackets, items = "()", [literal(item) for item in value]
     else:
         return whole

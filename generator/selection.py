@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from kernloom.generator import features
+from kernloom.generator import features, variants
 from kernloom.generator.catalog import Catalog
 from kernloom.generator.kernels import Kernel
-from kernloom.generator.models import FamilySpec, GateSpec, VariantSpec
+from kernloom.generator.models import FamilySpec, GateSpec
 from kernloom.runtime.dtypes import DTYPES
-from kernloom.runtime.patterns import PATTERNS
 
 
 @dataclass(frozen=True)
@@ -86,11 +85,11 @@ def _flag(name: str) -> GateSpec:
 
 
 def _variant_gates(kernel: Kernel) -> dict[str, GateSpec]:
-    declared = kernel.spec.variants or dict.fromkeys(
-        PATTERNS[kernel.spec.pattern].variants, VariantSpec()
-    )
     return {
-        name: variant.when or GateSpec.model_construct(all=[]) for name, variant in declared.items()
+        name: GateSpec.model_construct(
+            all=[*map(_flag, variants.flags(variant)), *filter(None, [variant.when])]
+        )
+        for name, variant in variants.of(kernel.spec).items()
     }
 
 
@@ -110,20 +109,20 @@ def _gate(family: FamilySpec, kernel: Kernel) -> GateSpec:
 
 def _narrow(kernel: Kernel, flags: frozenset[str]) -> SelectedKernel:
     has_dtype_option = any(option.choices is None for option in kernel.spec.options.values())
-    variants = _variant_gates(kernel)
+    variant_gates = _variant_gates(kernel)
     gates = {
         name: _flag(features.dtype_flag(name))
         for name in (DTYPES if has_dtype_option else kernel.dtypes)
     }
     left_out = {
         name: _remedy(gate, flags)
-        for name, gate in (gates | variants).items()
+        for name, gate in (gates | variant_gates).items()
         if not gate.holds(flags)
     }
     return SelectedKernel(
         kernel,
         [dtype for dtype in kernel.dtypes if dtype not in left_out],
-        [variant for variant in variants if variant not in left_out],
+        [variant for variant in variant_gates if variant not in left_out],
         left_out,
     )
 

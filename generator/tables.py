@@ -7,7 +7,13 @@ from pathlib import Path
 
 from kernloom import specs
 from kernloom.generator import documents
-from kernloom.generator.models import FeatureTable, PrecisionSpec, PrecisionTable
+from kernloom.generator.models import (
+    FeatureTable,
+    PrecisionSpec,
+    PrecisionTable,
+    VariantSpec,
+    VariantTable,
+)
 from kernloom.generator.validation import M, validate
 from kernloom.runtime.errors import SpecError
 
@@ -30,6 +36,11 @@ def features() -> FeatureTable:
 @cache
 def precision() -> dict[str, PrecisionSpec]:
     return _table(PrecisionTable, "precision.yaml").reductions
+
+
+@cache
+def variants() -> dict[str, VariantSpec]:
+    return _table(VariantTable, "variants.yaml").variants
 
 
 def accumulator(dtype: str) -> str:

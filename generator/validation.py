@@ -21,6 +21,7 @@ _MODEL_OF_SECTION: dict[object, type[models.Model]] = {
     "options": models.OptionSpec,
     "precision": models.PrecisionSpec,
     "variants": models.VariantSpec,
+    "tilings": models.TilingSpec,
     "cases": models.CaseSpec,
 }
 _EXPECTED = {
@@ -58,7 +59,7 @@ def known_part(model: type[models.Model], data: Any) -> Any:
 def _keys_allowed_at(path: KeyPath) -> list[str]:
     if len(path) == 1:
         return list(models.FamilySpec.model_fields)
-    model = _MODEL_OF_SECTION.get(path[-3]) if len(path) in (3, 5) else None
+    model = _MODEL_OF_SECTION.get(path[-3]) if len(path) in (3, 5, 7) else None
     return list(model.model_fields) if model else ["all", "any", "not"]
 
 
@@ -81,7 +82,7 @@ def _reword(detail: ErrorDetails, path: KeyPath) -> tuple[str, str]:
         return f"{shown} is not offered", suggest(given if isinstance(given, str) else "", offered)
     if kind in _EXPECTED and given is not None:
         return f"expected {_EXPECTED[kind][0]}, got {shown}", _EXPECTED[kind][1]
-    if given is None or kind in ("too_short", "string_too_short"):
+    if given is None or (kind in ("too_short", "string_too_short") and not given):
         return "it is empty", "fill it in"
     if kind == "string_too_long":
         return (

@@ -14,6 +14,8 @@ class Device(NamedTuple):
     threads_per_multiprocessor: int
     cache_bytes: int  # of L2
     cluster: int = 1  # the most blocks that can share their memory
+    capability: int = 0  # 90 for sm_90
+    shared_bytes: int = 0  # the most that a block may ask for at its launch
 
     @property
     def is_fast_cpu(self) -> bool:
@@ -24,7 +26,7 @@ class Device(NamedTuple):
         return self.multiprocessors * self.threads_per_multiprocessor
 
 
-H100 = Device("NVIDIA H100", "sm_90a", 32, 132, 2048, 50 << 20, 16)
+H100 = Device("NVIDIA H100", "sm_90a", 32, 132, 2048, 50 << 20, 16, 90, 227 << 10)
 EMULATOR = H100._replace(name="emulated H100", arch="emulator")
 
 
@@ -37,11 +39,20 @@ def largest_cluster(arch: str, multiprocessors: int) -> int:
 
 def like_h100(arch: str) -> Device:
     """For planning code that another GPU can run."""
-    return H100._replace(arch=arch, cluster=largest_cluster(arch, H100.multiprocessors))
+    capability = int(re.sub(r"\D", "", arch) or 0)
+    return H100._replace(
+        arch=arch,
+        cluster=largest_cluster(arch, H100.multiprocessors),
+        capability=capability,
+        shared_bytes={75: 64, 80: 163, 90: 227, 100: 227}.get(capability, 99) << 10,
+    )
 
 
 # The number of cores is left out on purpose: plans, and so results, must not depend on it.
-FAST_CPU = Device("CPU", "cpu", 1, 1, 1, 0)
+FAST_CPU = Device("CPU", "cpu", 1, 1, 1, 0, shared_bytes=1 << 20)
+CPU_VARIANT = (
+    "blocked"  # the one variant that, when forced, does not send host arrays to the emulator
+)
 
 # The widest load or store of a GPU thread, and so the most alignment that can matter.
 VECTOR_BYTES = 16

@@ -24,6 +24,10 @@ class DimensionError(KernloomError, IndexError, ValueError):
     """A `dim` is out of range, or has no elements to pick from."""
 
 
+class TilingError(ArgumentValueError):
+    """A partitioning does not fit its space, or the device cannot run it."""
+
+
 class BadIndexError(KernloomError, IndexError):
     """An array of indices holds one that is out of range."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,13 +13,14 @@ from kernloom.runtime.binding import plan_around_overlap, plan_call
 from kernloom.runtime.device import Device
 from kernloom.runtime.dtypes import DTYPES, F32, Category, DType
 from kernloom.runtime.errors import ArgumentTypeError
-from kernloom.runtime.layout import dense_view
+from kernloom.runtime.functions import function_of
+from kernloom.runtime.intake import QUANTIZED, WEIGHTS, Intake
+from kernloom.runtime.layout import Shape, dense_view
 from kernloom.runtime.overlap import OverlapCheck
 from kernloom.runtime.plan import Argument, Launch, Number, Plan, Request, Shifted
 from kernloom.runtime.records import Case, Record
 
 _DEFAULT_SHAPE = (4096, 4096)
-_QUANTIZED = "*q"  # every other bundle is a list
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Explanation:
     kernel: str
     device: str
     variant: str
+    tiling: str  # the sizes that a contract kernel's variant runs with
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
     launches: int
@@ -40,7 +42,7 @@ class Explanation:
     def __str__(self) -> str:
         return (
             f"{self.kernel} on {self.device}\n"
-            f"  variant    {self.variant}\n"
+            f"  variant    {self.variant}{', ' * bool(self.tiling)}{self.tiling}\n"
             f"  grid       {self.grid[0]:,} blocks of {self.block[0]} threads\n"
             f"  launches   {self.launches}\n"
             f"  bytes      {self.bytes:,}\n"
@@ -62,8 +64,10 @@ def variants(kernel: Callable[..., Any]) -> list[str]:
     return list(record_of(kernel).variants)
 
 
-def explain(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
-    """The plan for `kernel(*args, **kwargs)`. Nothing is compiled or run."""
+def described(
+    kernel: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Record, Intake, list[Any]]:
+    """What a wrapper would make of its arguments. The operands are its inputs, then its outs."""
     record = record_of(kernel)
     with intake.blaming(record.name):
         try:
@@ -76,15 +80,22 @@ def explain(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explana
     for name in record.arguments:
         if name[0] == "*":
             bundle = given[name[1:]]
-            inputs += intake.arrays_of(bundle, record.name, name[1:], name == _QUANTIZED)
+            inputs += intake.arrays_of(bundle, record.name, name[1:])
             given[name[1:]] = intake.layout_of(bundle)
         else:
             inputs.append(given[name])
+    given |= {name: function_of(given[name]) for name in record.functions}
     with intake.blaming(record.name):
         operands = intake.prepare(record, inputs, intake.as_outs(record, given["out"]))
         given["out"] = intake.layout_of(given["out"])
         settings = intake.hashable_settings(record, [given[name] for name in record.settings])
-        request = intake.describe(record, operands, len(inputs), settings).request
+        return record, intake.describe(record, operands, len(inputs), settings), operands
+
+
+def explain(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
+    """The plan for `kernel(*args, **kwargs)`. Nothing is compiled or run."""
+    record, (request, _, _), operands = described(kernel, args, kwargs)
+    with intake.blaming(record.name):
         plan = plan_call(record, request)
         addresses = [INSPECTORS[type(operand)](operand)[1] for operand in operands]
         if request.outs and OverlapCheck(request.inputs, plan).needs_temporary(addresses):
@@ -100,6 +111,7 @@ def explain(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explana
         kernel=record.name,
         device=request.device.name,
         variant=plan.variant,
+        tiling=plan.tiling,
         grid=(blocks, 1, 1),
         block=(threads, 1, 1),
         launches=len(plan.launches),
@@ -125,9 +137,6 @@ def example_plans(kernel: Callable[..., Any], dtype: DType, device: Device) -> l
     """A plan for each of the spec's cases, or for square inputs if it has none."""
     record = record_of(kernel)
     parameters = inspect.signature(kernel).parameters
-    required = [
-        spec.name for spec in record.inputs if not (spec.is_param or spec.optional or spec.per_row)
-    ]
     # The only settings that may lack a default, and not be in a case, are a dtype and k.
     defaults = {
         name: (1 if name == "k" and record.pattern == "top" else dtype.name)
@@ -135,10 +144,11 @@ def example_plans(kernel: Callable[..., Any], dtype: DType, device: Device) -> l
         else parameter.default
         for name, parameter in parameters.items()
     }
-    if record.ruled and defaults.get("dtype", "") is None and "u32" not in record.results[0].bases:
+    creates = record.ruled and not record.contraction and "u32" not in record.results[0].bases
+    if creates and defaults.get("dtype", "") is None:
         defaults["dtype"] = dtype.name
     plans = []
-    for case in record.cases or [Case(dict.fromkeys(required, _DEFAULT_SHAPE))]:
+    for case in record.cases or [_square_case(record)]:
         settings = {**defaults, **case.settings}
         inputs = [
             each
@@ -150,6 +160,21 @@ def example_plans(kernel: Callable[..., Any], dtype: DType, device: Device) -> l
     return plans
 
 
+def _square_case(record: Record) -> Case:
+    shapes: list[Shape] = [_DEFAULT_SHAPE] * len(record.inputs)
+    if record.contraction:
+        axes = record.contraction.inputs
+        side = 1 << min(12, 36 // len({axis for each in axes for axis in each}))
+        shapes = [(side,) * len(each) for each in axes]
+    return Case(
+        {
+            spec.name: shape
+            for spec, shape in zip(record.inputs, shapes, strict=True)
+            if not (spec.is_param or spec.optional or spec.per_row)
+        }
+    )
+
+
 def _example(
     record: Record, name: str, case: Case, settings: dict[str, Any], dtype: DType
 ) -> list[Argument]:
@@ -157,7 +182,10 @@ def _example(
     shape = case.shapes.get(name.removeprefix("*"))
     if shape is None:
         return [None if settings[name] is None else Number(Category.BOOL)]  # fits every dtype
-    if name == _QUANTIZED:
+    if name[1:] == WEIGHTS and "format" not in settings:
+        settings[WEIGHTS] = None
+        return [dense_view(dtype, shape)]
+    if name in (f"*{QUANTIZED}", f"*{WEIGHTS}"):
         from kernloom.runtime.quantized import Layout
 
         layout = settings[name[1:]] = Layout(

@@ -11,11 +11,14 @@ from kernloom.runtime.arrays import INSPECTORS, kind_of
 from kernloom.runtime.arrays.kind import Kind
 from kernloom.runtime.arrays.numpy import KIND as NUMPY
 from kernloom.runtime.checks import checked_shape
-from kernloom.runtime.device import EMULATOR, FAST_CPU, Device
+from kernloom.runtime.device import CPU_VARIANT, EMULATOR, FAST_CPU, Device
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, KernloomError
 from kernloom.runtime.layout import View
 from kernloom.runtime.plan import Argument, Request
 from kernloom.runtime.records import Record
+
+# The names of the bundles that are not lists: a Quantized, and either that or one array.
+QUANTIZED, WEIGHTS = "q", "weight"
 
 
 class Intake(NamedTuple):
@@ -52,8 +55,11 @@ def as_outs(record: Record, out: Any) -> tuple[Any, ...]:
     return outs
 
 
-def arrays_of(bundle: Any, kernel: str, name: str, is_quantized: bool) -> Sequence[Any]:
+def arrays_of(bundle: Any, kernel: str, name: str) -> Sequence[Any]:
     """The arrays in a Quantized, or in a list."""
+    if name == WEIGHTS:
+        return getattr(bundle, "_codes_and_scales", None) or (bundle,)
+    is_quantized = name == QUANTIZED
     arrays = getattr(bundle, "_codes_and_scales", None) if is_quantized else bundle
     if not isinstance(arrays, tuple | list):
         expected = "a kl.Quantized" if is_quantized else "a list or tuple of arrays"
@@ -71,11 +77,13 @@ def layout_of(bundle: Any) -> Hashable:
 def names_of(record: Record, inputs: int, outs: int) -> list[str]:
     """What errors call each input and out."""
     bundled = range(inputs - len(record.arguments) + 1)
-    return [
-        each
-        for name in record.arguments
-        for each in ([f"{name[1:]}[{n}]" for n in bundled] if name[0] == "*" else [name])
-    ] + ["out"] * outs
+    names = []
+    for name in record.arguments:
+        if name[0] != "*":
+            names.append(name)
+        else:
+            names += [WEIGHTS if name[1:] == WEIGHTS else f"{name[1:]}[{n}]" for n in bundled]
+    return names + ["out"] * outs
 
 
 def prepare(record: Record, inputs: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
@@ -151,7 +159,8 @@ def _single_home(homes: dict[tuple[Kind, int | None], str]) -> tuple[Kind, int |
 
 def _device(gpu: int | None, variant: object) -> Device:
     if gpu is None:
-        return EMULATOR if variant is not None or is_emulating() else FAST_CPU
+        is_for_gpus = is_emulating() if variant is None else variant != CPU_VARIANT
+        return EMULATOR if is_for_gpus else FAST_CPU
     from kernloom.runtime.backends import driver
 
     return driver.describe(gpu)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from kernloom.runtime import intake
+from kernloom.runtime import functions, intake
 from kernloom.runtime.arrays import INSPECTORS, kind_of
 from kernloom.runtime.backends import Backend
 from kernloom.runtime.binding import Call, bind
@@ -29,6 +29,7 @@ class Kernel:
     def wrapped_by(self, wrapper: Wrapper) -> Wrapper:
         """Lets `explain` and `variants` find the kernel behind a function."""
         vars(wrapper)["_kernel"] = self
+        functions.by_name[self.record.name] = wrapper
         return wrapper
 
     def run(self, inputs: tuple[Any, ...], settings: tuple[Any, ...], out: Any) -> Any:

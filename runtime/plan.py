@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, cast
 
 from kernloom.runtime.device import Device
@@ -29,6 +29,14 @@ class Conventions(NamedTuple):
     row_major: bool = False  # it cannot make arrays with other strides
 
 
+class Packed(NamedTuple):
+    """An input that holds codes. Its view counts them; its scales follow the record's inputs."""
+
+    position: int
+    format: str
+    block: Shape  # the elements that share a scale, along each of the input's dimensions
+
+
 class Request(NamedTuple):
     """A call, described."""
 
@@ -41,6 +49,7 @@ class Request(NamedTuple):
     dtype: DType | None = None
     shape: Shape | None = None
     replaced: tuple[View, ...] | None = None  # outs that overlap an input, so cannot be written yet
+    packed: Packed | None = None
     tiling: str | None = None  # one of an earlier plan's `tilings`, to be used with its variant
 
 
@@ -52,6 +61,7 @@ class Program(NamedTuple):
     kernel: str
     template_arguments: str
     config: tuple[tuple[str, str], ...]  # the members of the schedule's Config: declaration, value
+    definitions: str = ""  # what the template arguments and the Config name beyond the family
 
     @property
     def entry(self) -> str:
@@ -66,9 +76,13 @@ class Program(NamedTuple):
             if self.family
             else f'#include "{self.pattern}.cuh"\n'
         )
-        members = "".join(f"  {declaration} = {value};\n" for declaration, value in self.config)
-        config = f"namespace kl {{\nstruct Config {{\n{members}}};\n}}  // namespace kl\n"
-        return f"{head}\n{config}\nKL_EXPORT({self.entry})\n"
+        config = structure("Config", self.config)
+        return f"{head}\n{self.definitions}{config}\nKL_EXPORT({self.entry})\n"
+
+
+def structure(name: str, members: Iterable[tuple[str, str]]) -> str:
+    lines = "".join(f"  {declaration} = {value};\n" for declaration, value in members)
+    return f"namespace kl {{\nstruct {name} {{\n{lines}}};\n}}  // namespace kl\n"
 
 
 class Shifted(NamedTuple):
@@ -99,8 +113,19 @@ class Alarm(NamedTuple):
 Slot = int | Shifted | Constant | Mailbox | Alarm
 
 
+class TensorMap(NamedTuple):
+    """An array as the copy engine sees it. Dimensions are innermost first."""
+
+    slot: int  # among its launch's
+    element: str  # an unsigned integer, or tf32, to which loads round
+    sizes: Shape
+    strides: Shape  # in bytes, without the innermost
+    box: Shape
+    swizzle: int  # bytes
+
+
 class Launch(NamedTuple):
-    """One kernel launch. Its argument is `slots`, then `geometry`."""
+    """One kernel launch. Its argument is `maps`, then `slots`, then `geometry`."""
 
     program: Program
     blocks: int
@@ -112,6 +137,8 @@ class Launch(NamedTuple):
     traffic: int = 0  # its part of the bytes that the call cannot avoid moving
     cluster: int = 1
     is_plain_copy: bool = False  # between equal strides, so needless if the addresses are equal too
+    shared_bytes: int = 0  # beyond those that the kernel declares
+    maps: tuple[TensorMap, ...] = ()
 
     def renumbered(self, slot_of: Callable[[int], Slot]) -> Launch:
         """The same launch in another call, whose values lie elsewhere."""

@@ -101,6 +101,39 @@ class Folds(NamedTuple):
     repeats: bool = False
 
 
+class Contraction(NamedTuple):
+    """The axes of a contract kernel. Only a simple fold over two inputs can be tiled."""
+
+    inputs: tuple[tuple[str, ...], ...]
+    output: tuple[str, ...]
+    pair: tuple[int, int] | None = None  # the positions of those two
+    monoid: str = ""
+    operator: str = ""  # the whole of the fold's term, if that is one operator on the two
+    state: TypeTerm | None = None
+
+
+class Tiling(NamedTuple):
+    """The sizes that a variant can run with."""
+
+    size: tuple[int, ...]  # of a stage: rows, columns, and depth in bytes
+    warps: tuple[int, ...]  # that share it: along the rows, the columns and the depth
+    stages: int = 1
+    cluster: tuple[int, ...] = (1, 1)  # blocks along the rows and the columns
+    teams: int = 1  # of those warps, which take tiles in turn
+
+
+class Recipe(NamedTuple):
+    """A variant of a contract kernel. A pair has an item for each of the fold's inputs."""
+
+    pipeline: str
+    loaders: tuple[str, ...]
+    instruction: str
+    tilings: tuple[Tiling, ...]
+    orders: tuple[str, ...] = ("row", "row")
+    scheduler: str = "grid"
+    store: str = "direct"
+
+
 class Ruled(NamedTuple):
     """How a kernel is called, when a rule stands between its arguments and its body."""
 
@@ -140,6 +173,9 @@ class Record(NamedTuple):
     may_widen: bool = False  # integer inputs may compute in i64, for no result would change
     precision: Mapping[str, Precision] = _NOTHING
     folds: Folds | None = None
+    contraction: Contraction | None = None
+    recipes: Mapping[str, Recipe] = _NOTHING
+    functions: Mapping[str, tuple[TypeTerm, ...]] = _NOTHING  # and the types that each is called on
     cases: tuple[Case, ...] = ()
     left_out: Mapping[str, str] = _NOTHING  # a dtype or variant, and how to get it
 

@@ -8,6 +8,7 @@ from math import inf
 from operator import ge, le
 from typing import Any, NamedTuple
 
+from kernloom.runtime import functions
 from kernloom.runtime.checks import check_choice
 from kernloom.runtime.dtypes import (
     BOOL,
@@ -40,6 +41,7 @@ class Signature(NamedTuple):
     written: tuple[DType, ...]  # the results, as the kernel writes them
     template_arguments: str
     fitters: tuple[Fitter, ...]
+    definitions: str  # of what the template arguments name
 
 
 def named_dtype(name: str, value: Any) -> DType:
@@ -150,7 +152,8 @@ def resolve(
         *_static_arguments(record, request, variables),
     )
     arguments = ", ".join(template_arguments)
-    return Signature(tuple(elements), results, written, arguments, tuple(fitters))
+    definitions = functions.definitions(record, request.settings, variables)
+    return Signature(tuple(elements), results, written, arguments, tuple(fitters), definitions)
 
 
 def dtype_options(record: Record, settings: Mapping[str, Any]) -> dict[str, DType]:
@@ -178,6 +181,7 @@ def _static_arguments(
     for spec, argument in zip(record.inputs, request.inputs, strict=True):
         if spec.optional:
             yield "false" if argument is None else "true"
+    yield from functions.template_arguments(record)
 
 
 def _choice(option: Option, choices: tuple[str | int | bool, ...], value: Any) -> str:

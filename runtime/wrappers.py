@@ -11,18 +11,22 @@ import numpy as np
 
 from kernloom.runtime.dtypes import TypeTerm
 from kernloom.runtime.errors import MissingKernelError, suggest
+from kernloom.runtime.functions import function_of
 from kernloom.runtime.intake import arrays_of, layout_of
 from kernloom.runtime.kernel import Kernel
 from kernloom.runtime.records import (
     Case,
+    Contraction,
     Derived,
     Family,
     Folds,
     Input,
     Option,
     Precision,
+    Recipe,
     Record,
     Ruled,
+    Tiling,
 )
 
 if TYPE_CHECKING:
@@ -31,12 +35,14 @@ if TYPE_CHECKING:
 __all__ = [
     "Array",
     "Case",
+    "Contraction",
     "DTypeLike",
     "Derived",
     "Dim",
     "Family",
     "Flag",
     "Folds",
+    "Function",
     "Input",
     "Integer",
     "Kernel",
@@ -44,12 +50,15 @@ __all__ = [
     "Option",
     "Precision",
     "Quantized",
+    "Recipe",
     "Record",
     "Ruled",
     "Sequence",
+    "Tiling",
     "Tuple",
     "TypeTerm",
     "arrays_of",
+    "function_of",
     "inf",
     "layout_of",
     "missing_kernel_hook",
@@ -64,6 +73,7 @@ Flag: TypeAlias = bool
 Integer: TypeAlias = int
 Dim: TypeAlias = int | Sequence[int] | None
 DTypeLike: TypeAlias = object  # "f32", "float32", torch.float32 or np.float32
+Function: TypeAlias = Callable[..., Any] | str | None  # a map kernel of one input, or its name
 
 
 def missing_kernel_hook(

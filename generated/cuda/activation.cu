@@ -18,7 +18,7 @@ struct relu_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) relu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) relu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<relu_body<D, M>>(arguments);
 }
 
@@ -34,7 +34,7 @@ struct relu6_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) relu6_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) relu6_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<relu6_body<D, M>>(arguments);
 }
 
@@ -49,7 +49,7 @@ struct leaky_relu_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) leaky_relu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) leaky_relu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<leaky_relu_body<D, M>>(arguments);
 }
 
@@ -65,7 +65,7 @@ struct hardtanh_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) hardtanh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) hardtanh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<hardtanh_body<D, M>>(arguments);
 }
 
@@ -82,7 +82,7 @@ struct hardsigmoid_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) hardsigmoid_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) hardsigmoid_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<hardsigmoid_body<D, M>>(arguments);
 }
 
@@ -99,7 +99,7 @@ struct hardswish_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) hardswish_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) hardswish_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<hardswish_body<D, M>>(arguments);
 }
 
@@ -114,7 +114,7 @@ struct hardshrink_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) hardshrink_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) hardshrink_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<hardshrink_body<D, M>>(arguments);
 }
 
@@ -131,7 +131,7 @@ struct softshrink_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) softshrink_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) softshrink_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<softshrink_body<D, M>>(arguments);
 }
 
@@ -146,7 +146,7 @@ struct threshold_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) threshold_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) threshold_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<threshold_body<D, M>>(arguments);
 }
 
@@ -162,7 +162,7 @@ struct sigmoid_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) sigmoid_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) sigmoid_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<sigmoid_body<D, M>>(arguments);
 }
 
@@ -177,7 +177,7 @@ struct logsigmoid_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) logsigmoid_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) logsigmoid_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<logsigmoid_body<D, M>>(arguments);
 }
 
@@ -193,7 +193,7 @@ struct silu_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) silu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) silu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<silu_body<D, M>>(arguments);
 }
 
@@ -210,7 +210,7 @@ struct gelu_body {
 };
 
 template <class Schedule, class D, class M, int approximate>
-KL_KERNEL(Schedule::THREADS) gelu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) gelu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<gelu_body<D, M, approximate>>(arguments);
 }
 
@@ -227,7 +227,7 @@ struct gelu_tanh_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) gelu_tanh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) gelu_tanh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<gelu_tanh_body<D, M>>(arguments);
 }
 
@@ -247,7 +247,7 @@ struct softplus_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) softplus_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) softplus_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<softplus_body<D, M>>(arguments);
 }
 
@@ -264,7 +264,7 @@ struct mish_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) mish_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) mish_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<mish_body<D, M>>(arguments);
 }
 
@@ -279,7 +279,7 @@ struct elu_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) elu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) elu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<elu_body<D, M>>(arguments);
 }
 
@@ -298,7 +298,7 @@ struct celu_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) celu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) celu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<celu_body<D, M>>(arguments);
 }
 
@@ -313,7 +313,7 @@ struct selu_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) selu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) selu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<selu_body<D, M>>(arguments);
 }
 
@@ -328,7 +328,7 @@ struct softsign_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) softsign_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) softsign_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<softsign_body<D, M>>(arguments);
 }
 
@@ -346,7 +346,7 @@ struct tanhshrink_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) tanhshrink_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) tanhshrink_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<tanhshrink_body<D, M>>(arguments);
 }
 
@@ -362,7 +362,7 @@ struct swiglu_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) swiglu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) swiglu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<swiglu_body<D, M>>(arguments);
 }
 

@@ -18,7 +18,7 @@ struct cast_body {
 };
 
 template <class Schedule, class D, class M, class dtype>
-KL_KERNEL(Schedule::THREADS) cast_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) cast_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<cast_body<D, M, dtype>>(arguments);
 }
 

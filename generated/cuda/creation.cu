@@ -18,7 +18,7 @@ struct whole_steps_body {
 };
 
 template <class Schedule, class D, class M, class dtype>
-KL_KERNEL(Schedule::THREADS) whole_steps_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) whole_steps_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<whole_steps_body<D, M, dtype>>(arguments);
 }
 
@@ -33,7 +33,7 @@ struct full_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) full_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) full_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<full_body<D, M>>(arguments);
 }
 
@@ -48,7 +48,7 @@ struct zeros_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) zeros_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) zeros_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<zeros_body<D, M>>(arguments);
 }
 
@@ -63,7 +63,7 @@ struct ones_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) ones_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) ones_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<ones_body<D, M>>(arguments);
 }
 
@@ -78,7 +78,7 @@ struct arange_body {
 };
 
 template <class Schedule, class D, class M, class dtype>
-KL_KERNEL(Schedule::THREADS) arange_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) arange_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<arange_body<D, M, dtype>>(arguments);
 }
 
@@ -96,7 +96,7 @@ struct linspace_body {
 };
 
 template <class Schedule, class D, class M, class dtype>
-KL_KERNEL(Schedule::THREADS) linspace_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) linspace_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<linspace_body<D, M, dtype>>(arguments);
 }
 

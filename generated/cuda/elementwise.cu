@@ -18,7 +18,7 @@ struct add_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) add_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) add_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<add_body<D, M>>(arguments);
 }
 
@@ -33,7 +33,7 @@ struct sub_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) sub_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) sub_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<sub_body<D, M>>(arguments);
 }
 
@@ -48,7 +48,7 @@ struct mul_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) mul_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) mul_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<mul_body<D, M>>(arguments);
 }
 
@@ -63,7 +63,7 @@ struct div_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) div_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) div_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<div_body<D, M>>(arguments);
 }
 
@@ -78,7 +78,7 @@ struct floor_divide_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) floor_divide_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) floor_divide_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<floor_divide_body<D, M>>(arguments);
 }
 
@@ -93,7 +93,7 @@ struct trunc_divide_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) trunc_divide_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) trunc_divide_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<trunc_divide_body<D, M>>(arguments);
 }
 
@@ -108,7 +108,7 @@ struct remainder_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) remainder_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) remainder_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<remainder_body<D, M>>(arguments);
 }
 
@@ -123,7 +123,7 @@ struct fmod_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) fmod_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) fmod_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<fmod_body<D, M>>(arguments);
 }
 
@@ -138,7 +138,7 @@ struct pow_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) pow_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) pow_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<pow_body<D, M>>(arguments);
 }
 
@@ -154,7 +154,7 @@ struct squared_difference_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) squared_difference_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) squared_difference_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<squared_difference_body<D, M>>(arguments);
 }
 
@@ -169,7 +169,7 @@ struct fma_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) fma_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) fma_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<fma_body<D, M>>(arguments);
 }
 
@@ -185,7 +185,7 @@ struct lerp_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) lerp_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) lerp_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<lerp_body<D, M>>(arguments);
 }
 
@@ -200,7 +200,7 @@ struct hypot_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) hypot_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) hypot_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<hypot_body<D, M>>(arguments);
 }
 
@@ -215,7 +215,7 @@ struct atan2_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) atan2_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) atan2_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<atan2_body<D, M>>(arguments);
 }
 
@@ -230,7 +230,7 @@ struct copysign_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) copysign_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) copysign_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<copysign_body<D, M>>(arguments);
 }
 
@@ -246,7 +246,7 @@ struct logaddexp_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) logaddexp_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) logaddexp_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<logaddexp_body<D, M>>(arguments);
 }
 
@@ -261,7 +261,7 @@ struct xlogy_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) xlogy_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) xlogy_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<xlogy_body<D, M>>(arguments);
 }
 
@@ -276,7 +276,7 @@ struct maximum_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) maximum_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) maximum_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<maximum_body<D, M>>(arguments);
 }
 
@@ -291,7 +291,7 @@ struct minimum_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) minimum_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) minimum_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<minimum_body<D, M>>(arguments);
 }
 
@@ -309,7 +309,7 @@ struct clamp_body {
 };
 
 template <class Schedule, class D, class M, bool has_min, bool has_max>
-KL_KERNEL(Schedule::THREADS) clamp_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) clamp_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<clamp_body<D, M, has_min, has_max>>(arguments);
 }
 
@@ -324,7 +324,7 @@ struct where_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) where_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) where_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<where_body<D, M>>(arguments);
 }
 
@@ -339,7 +339,7 @@ struct where_nonzero_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) where_nonzero_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) where_nonzero_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<where_nonzero_body<D, M>>(arguments);
 }
 
@@ -354,7 +354,7 @@ struct masked_fill_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) masked_fill_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) masked_fill_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<masked_fill_body<D, M>>(arguments);
 }
 
@@ -369,7 +369,7 @@ struct eq_body {
 };
 
 template <class Schedule, class D, class M, class dtype>
-KL_KERNEL(Schedule::THREADS) eq_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) eq_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<eq_body<D, M, dtype>>(arguments);
 }
 
@@ -384,7 +384,7 @@ struct ne_body {
 };
 
 template <class Schedule, class D, class M, class dtype>
-KL_KERNEL(Schedule::THREADS) ne_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) ne_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<ne_body<D, M, dtype>>(arguments);
 }
 
@@ -399,7 +399,7 @@ struct lt_body {
 };
 
 template <class Schedule, class D, class M, class dtype>
-KL_KERNEL(Schedule::THREADS) lt_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) lt_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<lt_body<D, M, dtype>>(arguments);
 }
 
@@ -414,7 +414,7 @@ struct le_body {
 };
 
 template <class Schedule, class D, class M, class dtype>
-KL_KERNEL(Schedule::THREADS) le_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) le_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<le_body<D, M, dtype>>(arguments);
 }
 
@@ -429,7 +429,7 @@ struct gt_body {
 };
 
 template <class Schedule, class D, class M, class dtype>
-KL_KERNEL(Schedule::THREADS) gt_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) gt_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<gt_body<D, M, dtype>>(arguments);
 }
 
@@ -444,7 +444,7 @@ struct ge_body {
 };
 
 template <class Schedule, class D, class M, class dtype>
-KL_KERNEL(Schedule::THREADS) ge_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) ge_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<ge_body<D, M, dtype>>(arguments);
 }
 
@@ -459,7 +459,7 @@ struct bitwise_and_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) bitwise_and_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) bitwise_and_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<bitwise_and_body<D, M>>(arguments);
 }
 
@@ -474,7 +474,7 @@ struct bitwise_or_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) bitwise_or_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) bitwise_or_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<bitwise_or_body<D, M>>(arguments);
 }
 
@@ -489,7 +489,7 @@ struct bitwise_xor_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) bitwise_xor_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) bitwise_xor_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<bitwise_xor_body<D, M>>(arguments);
 }
 
@@ -504,7 +504,7 @@ struct bitwise_left_shift_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) bitwise_left_shift_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) bitwise_left_shift_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<bitwise_left_shift_body<D, M>>(arguments);
 }
 
@@ -519,7 +519,7 @@ struct bitwise_right_shift_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) bitwise_right_shift_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) bitwise_right_shift_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<bitwise_right_shift_body<D, M>>(arguments);
 }
 

@@ -22,7 +22,7 @@ struct embedding_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) embedding_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) embedding_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<embedding_body<D, M>>(arguments);
 }
 

@@ -28,7 +28,7 @@ struct total_loss_body {
 };
 
 template <class Schedule, class D, class A, class M, class stored, bool has_share>
-KL_KERNEL(Schedule::THREADS) total_loss_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) total_loss_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<total_loss_body<D, A, M, stored, has_share>>(arguments);
 }
 
@@ -57,7 +57,7 @@ struct add_rms_norm_body {
 };
 
 template <class Schedule, class D, class A, class M, bool has_weight>
-KL_KERNEL(Schedule::THREADS) add_rms_norm_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) add_rms_norm_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<add_rms_norm_body<D, A, M, has_weight>>(arguments);
 }
 
@@ -75,7 +75,7 @@ struct geglu_body {
 };
 
 template <class Schedule, class D, class M, int approximate>
-KL_KERNEL(Schedule::THREADS) geglu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) geglu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<geglu_body<D, M, approximate>>(arguments);
 }
 
@@ -93,7 +93,7 @@ struct bias_gelu_body {
 };
 
 template <class Schedule, class D, class M, int approximate>
-KL_KERNEL(Schedule::THREADS) bias_gelu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) bias_gelu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<bias_gelu_body<D, M, approximate>>(arguments);
 }
 
@@ -117,7 +117,7 @@ struct dropout_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) dropout_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) dropout_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<dropout_body<D, M>>(arguments);
 }
 
@@ -157,7 +157,7 @@ struct cross_entropy_body {
 };
 
 template <class Schedule, class D, class A, class M, class stored, bool has_weight>
-KL_KERNEL(Schedule::THREADS) cross_entropy_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) cross_entropy_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<cross_entropy_body<D, A, M, stored, has_weight>>(arguments);
 }
 

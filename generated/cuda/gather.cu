@@ -22,7 +22,7 @@ struct gather_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) gather_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) gather_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<gather_body<D, M>>(arguments);
 }
 
@@ -40,7 +40,7 @@ struct index_select_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) index_select_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) index_select_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<index_select_body<D, M>>(arguments);
 }
 
@@ -58,7 +58,7 @@ struct scatter_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) scatter_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) scatter_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<scatter_body<D, M>>(arguments);
 }
 
@@ -76,7 +76,7 @@ struct index_copy_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) index_copy_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) index_copy_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<index_copy_body<D, M>>(arguments);
 }
 

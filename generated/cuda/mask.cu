@@ -19,7 +19,7 @@ struct logical_and_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) logical_and_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) logical_and_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<logical_and_body<D, M>>(arguments);
 }
 
@@ -34,7 +34,7 @@ struct logical_or_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) logical_or_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) logical_or_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<logical_or_body<D, M>>(arguments);
 }
 
@@ -49,7 +49,7 @@ struct logical_xor_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) logical_xor_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) logical_xor_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<logical_xor_body<D, M>>(arguments);
 }
 
@@ -64,7 +64,7 @@ struct logical_not_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) logical_not_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) logical_not_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<logical_not_body<D, M>>(arguments);
 }
 
@@ -84,7 +84,7 @@ struct any_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) any_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) any_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<any_body<D, A, M>>(arguments);
 }
 
@@ -104,7 +104,7 @@ struct all_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) all_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) all_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<all_body<D, A, M>>(arguments);
 }
 
@@ -124,7 +124,7 @@ struct count_nonzero_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) count_nonzero_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) count_nonzero_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<count_nonzero_body<D, A, M>>(arguments);
 }
 
@@ -140,7 +140,7 @@ struct tril_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) tril_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) tril_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<tril_body<D, M>>(arguments);
 }
 
@@ -156,7 +156,7 @@ struct triu_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) triu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) triu_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<triu_body<D, M>>(arguments);
 }
 
@@ -172,7 +172,7 @@ struct causal_mask_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) causal_mask_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) causal_mask_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<causal_mask_body<D, M>>(arguments);
 }
 
@@ -188,7 +188,7 @@ struct sequence_mask_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) sequence_mask_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) sequence_mask_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<sequence_mask_body<D, M>>(arguments);
 }
 

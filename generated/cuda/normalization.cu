@@ -26,7 +26,7 @@ struct channel_moments_body {
 };
 
 template <class Schedule, class D, class A, class M, class stored>
-KL_KERNEL(Schedule::THREADS) channel_moments_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) channel_moments_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<channel_moments_body<D, A, M, stored>>(arguments);
 }
 
@@ -55,7 +55,7 @@ struct group_moments_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) group_moments_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) group_moments_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<group_moments_body<D, A, M>>(arguments);
 }
 
@@ -70,7 +70,7 @@ struct normalised_body {
 };
 
 template <class Schedule, class D, class M, bool has_weight, bool has_bias>
-KL_KERNEL(Schedule::THREADS) normalised_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) normalised_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<normalised_body<D, M, has_weight, has_bias>>(arguments);
 }
 
@@ -107,7 +107,7 @@ struct layer_norm_body {
 };
 
 template <class Schedule, class D, class A, class M, bool has_weight, bool has_bias>
-KL_KERNEL(Schedule::THREADS) layer_norm_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) layer_norm_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<layer_norm_body<D, A, M, has_weight, has_bias>>(arguments);
 }
 
@@ -134,7 +134,7 @@ struct rms_norm_body {
 };
 
 template <class Schedule, class D, class A, class M, bool has_weight>
-KL_KERNEL(Schedule::THREADS) rms_norm_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) rms_norm_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<rms_norm_body<D, A, M, has_weight>>(arguments);
 }
 
@@ -165,7 +165,7 @@ struct group_norm_body {
 };
 
 template <class Schedule, class D, class A, class M, bool has_weight, bool has_bias>
-KL_KERNEL(Schedule::THREADS) group_norm_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) group_norm_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<group_norm_body<D, A, M, has_weight, has_bias>>(arguments);
 }
 
@@ -181,7 +181,7 @@ struct batch_norm_body {
 };
 
 template <class Schedule, class D, class M, bool has_weight, bool has_bias>
-KL_KERNEL(Schedule::THREADS) batch_norm_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) batch_norm_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<batch_norm_body<D, M, has_weight, has_bias>>(arguments);
 }
 

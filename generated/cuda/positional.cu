@@ -28,7 +28,7 @@ struct rope_body {
 };
 
 template <class Schedule, class D, class M, bool has_positions>
-KL_KERNEL(Schedule::THREADS) rope_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) rope_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<rope_body<D, M, has_positions>>(arguments);
 }
 

@@ -20,7 +20,7 @@ struct move_codes_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) move_codes_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) move_codes_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<move_codes_body<D, M>>(arguments);
 }
 
@@ -83,7 +83,7 @@ struct quantize_body {
 };
 
 template <class Schedule, class D, class A, class M, int format, int scale_dtype, bool full_range, class stored, bool has_scale>
-KL_KERNEL(Schedule::THREADS) quantize_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) quantize_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<quantize_body<D, A, M, format, scale_dtype, full_range, stored, has_scale>>(arguments);
 }
 
@@ -117,7 +117,7 @@ struct dequantize_body {
 };
 
 template <class Schedule, class D, class M, int format, bool saturates, bool has_scale, bool has_exponent>
-KL_KERNEL(Schedule::THREADS) dequantize_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) dequantize_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<dequantize_body<D, M, format, saturates, has_scale, has_exponent>>(arguments);
 }
 
@@ -132,7 +132,7 @@ struct quantize_affine_body {
 };
 
 template <class Schedule, class D, class M, class dtype>
-KL_KERNEL(Schedule::THREADS) quantize_affine_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) quantize_affine_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<quantize_affine_body<D, M, dtype>>(arguments);
 }
 
@@ -147,7 +147,7 @@ struct dequantize_affine_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) dequantize_affine_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) dequantize_affine_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<dequantize_affine_body<D, M>>(arguments);
 }
 
@@ -164,7 +164,7 @@ struct unpack_nibbles_body {
 };
 
 template <class Schedule, class D, class M, bool high_first>
-KL_KERNEL(Schedule::THREADS) unpack_nibbles_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) unpack_nibbles_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<unpack_nibbles_body<D, M, high_first>>(arguments);
 }
 

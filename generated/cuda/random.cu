@@ -22,7 +22,7 @@ struct random_bits_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) random_bits_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) random_bits_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<random_bits_body<D, M>>(arguments);
 }
 
@@ -59,7 +59,7 @@ struct uniform_body {
 };
 
 template <class Schedule, class D, class M, class dtype>
-KL_KERNEL(Schedule::THREADS) uniform_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) uniform_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<uniform_body<D, M, dtype>>(arguments);
 }
 
@@ -78,7 +78,7 @@ struct normal_body {
 };
 
 template <class Schedule, class D, class M, class dtype>
-KL_KERNEL(Schedule::THREADS) normal_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) normal_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<normal_body<D, M, dtype>>(arguments);
 }
 
@@ -97,7 +97,7 @@ struct bernoulli_body {
 };
 
 template <class Schedule, class D, class M, class dtype>
-KL_KERNEL(Schedule::THREADS) bernoulli_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) bernoulli_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<bernoulli_body<D, M, dtype>>(arguments);
 }
 

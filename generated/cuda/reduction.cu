@@ -24,7 +24,7 @@ struct sum_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) sum_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) sum_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<sum_body<D, A, M>>(arguments);
 }
 
@@ -44,7 +44,7 @@ struct prod_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) prod_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) prod_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<prod_body<D, A, M>>(arguments);
 }
 
@@ -65,7 +65,7 @@ struct mean_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) mean_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) mean_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<mean_body<D, A, M>>(arguments);
 }
 
@@ -85,7 +85,7 @@ struct max_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) max_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) max_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<max_body<D, A, M>>(arguments);
 }
 
@@ -105,7 +105,7 @@ struct min_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) min_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) min_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<min_body<D, A, M>>(arguments);
 }
 
@@ -126,7 +126,7 @@ struct maxabs_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) maxabs_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) maxabs_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<maxabs_body<D, A, M>>(arguments);
 }
 
@@ -146,7 +146,7 @@ struct argmax_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) argmax_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) argmax_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<argmax_body<D, A, M>>(arguments);
 }
 
@@ -166,7 +166,7 @@ struct argmin_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) argmin_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) argmin_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<argmin_body<D, A, M>>(arguments);
 }
 
@@ -188,7 +188,7 @@ struct var_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) var_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) var_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<var_body<D, A, M>>(arguments);
 }
 
@@ -211,7 +211,7 @@ struct std_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) std_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) std_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<std_body<D, A, M>>(arguments);
 }
 
@@ -232,7 +232,7 @@ struct logsumexp_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) logsumexp_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) logsumexp_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<logsumexp_body<D, A, M>>(arguments);
 }
 
@@ -247,7 +247,7 @@ struct topk_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) topk_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) topk_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<topk_body<D, M>>(arguments);
 }
 

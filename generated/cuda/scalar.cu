@@ -18,7 +18,7 @@ struct scale_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) scale_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) scale_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<scale_body<D, M>>(arguments);
 }
 
@@ -33,7 +33,7 @@ struct rsub_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) rsub_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) rsub_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<rsub_body<D, M>>(arguments);
 }
 
@@ -48,7 +48,7 @@ struct rdiv_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) rdiv_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) rdiv_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<rdiv_body<D, M>>(arguments);
 }
 
@@ -63,7 +63,7 @@ struct rmodulo_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) rmodulo_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) rmodulo_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<rmodulo_body<D, M>>(arguments);
 }
 
@@ -78,7 +78,7 @@ struct rpow_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) rpow_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) rpow_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<rpow_body<D, M>>(arguments);
 }
 
@@ -93,7 +93,7 @@ struct ratan2_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) ratan2_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) ratan2_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<ratan2_body<D, M>>(arguments);
 }
 
@@ -108,7 +108,7 @@ struct rxlogy_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) rxlogy_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) rxlogy_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<rxlogy_body<D, M>>(arguments);
 }
 

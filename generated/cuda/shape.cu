@@ -18,7 +18,7 @@ struct moved_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) moved_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) moved_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<moved_body<D, M>>(arguments);
 }
 
@@ -33,7 +33,7 @@ struct copy_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) copy_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) copy_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<copy_body<D, M>>(arguments);
 }
 
@@ -48,7 +48,7 @@ struct contiguous_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) contiguous_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) contiguous_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<contiguous_body<D, M>>(arguments);
 }
 
@@ -63,7 +63,7 @@ struct permute_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) permute_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) permute_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<permute_body<D, M>>(arguments);
 }
 
@@ -78,7 +78,7 @@ struct transpose_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) transpose_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) transpose_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<transpose_body<D, M>>(arguments);
 }
 
@@ -93,7 +93,7 @@ struct slice_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) slice_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) slice_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<slice_body<D, M>>(arguments);
 }
 
@@ -128,7 +128,7 @@ struct pad_body {
 };
 
 template <class Schedule, class D, class M, int mode>
-KL_KERNEL(Schedule::THREADS) pad_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) pad_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<pad_body<D, M, mode>>(arguments);
 }
 
@@ -143,7 +143,7 @@ struct concat_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) concat_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) concat_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<concat_body<D, M>>(arguments);
 }
 
@@ -158,7 +158,7 @@ struct repeat_kv_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) repeat_kv_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) repeat_kv_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<repeat_kv_body<D, M>>(arguments);
 }
 
@@ -173,7 +173,7 @@ struct pixel_unshuffle_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) pixel_unshuffle_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) pixel_unshuffle_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<pixel_unshuffle_body<D, M>>(arguments);
 }
 

@@ -32,7 +32,7 @@ struct softmax_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) softmax_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) softmax_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<softmax_body<D, A, M>>(arguments);
 }
 
@@ -61,7 +61,7 @@ struct log_softmax_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) log_softmax_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) log_softmax_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<log_softmax_body<D, A, M>>(arguments);
 }
 
@@ -91,7 +91,7 @@ struct softmin_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) softmin_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) softmin_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<softmin_body<D, A, M>>(arguments);
 }
 
@@ -121,7 +121,7 @@ struct softmax_lse_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) softmax_lse_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) softmax_lse_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<softmax_lse_body<D, A, M>>(arguments);
 }
 
@@ -156,7 +156,7 @@ struct sparsemax_body {
 };
 
 template <class Schedule, class D, class A, class M>
-KL_KERNEL(Schedule::THREADS) sparsemax_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) sparsemax_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<sparsemax_body<D, A, M>>(arguments);
 }
 

@@ -18,7 +18,7 @@ struct neg_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) neg_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) neg_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<neg_body<D, M>>(arguments);
 }
 
@@ -33,7 +33,7 @@ struct abs_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) abs_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) abs_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<abs_body<D, M>>(arguments);
 }
 
@@ -48,7 +48,7 @@ struct sign_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) sign_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) sign_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<sign_body<D, M>>(arguments);
 }
 
@@ -63,7 +63,7 @@ struct ceil_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) ceil_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) ceil_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<ceil_body<D, M>>(arguments);
 }
 
@@ -78,7 +78,7 @@ struct floor_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) floor_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) floor_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<floor_body<D, M>>(arguments);
 }
 
@@ -93,7 +93,7 @@ struct trunc_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) trunc_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) trunc_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<trunc_body<D, M>>(arguments);
 }
 
@@ -108,7 +108,7 @@ struct round_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) round_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) round_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<round_body<D, M>>(arguments);
 }
 
@@ -123,7 +123,7 @@ struct frac_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) frac_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) frac_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<frac_body<D, M>>(arguments);
 }
 
@@ -138,7 +138,7 @@ struct bitwise_not_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) bitwise_not_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) bitwise_not_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<bitwise_not_body<D, M>>(arguments);
 }
 
@@ -155,7 +155,7 @@ struct nan_to_num_body {
 };
 
 template <class Schedule, class D, class M, bool has_posinf, bool has_neginf>
-KL_KERNEL(Schedule::THREADS) nan_to_num_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) nan_to_num_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<nan_to_num_body<D, M, has_posinf, has_neginf>>(arguments);
 }
 
@@ -170,7 +170,7 @@ struct square_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) square_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) square_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<square_body<D, M>>(arguments);
 }
 
@@ -185,7 +185,7 @@ struct sqrt_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) sqrt_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) sqrt_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<sqrt_body<D, M>>(arguments);
 }
 
@@ -200,7 +200,7 @@ struct rsqrt_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) rsqrt_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) rsqrt_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<rsqrt_body<D, M>>(arguments);
 }
 
@@ -215,7 +215,7 @@ struct cbrt_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) cbrt_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) cbrt_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<cbrt_body<D, M>>(arguments);
 }
 
@@ -230,7 +230,7 @@ struct reciprocal_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) reciprocal_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) reciprocal_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<reciprocal_body<D, M>>(arguments);
 }
 
@@ -245,7 +245,7 @@ struct exp_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) exp_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) exp_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<exp_body<D, M>>(arguments);
 }
 
@@ -260,7 +260,7 @@ struct exp2_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) exp2_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) exp2_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<exp2_body<D, M>>(arguments);
 }
 
@@ -275,7 +275,7 @@ struct expm1_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) expm1_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) expm1_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<expm1_body<D, M>>(arguments);
 }
 
@@ -290,7 +290,7 @@ struct log_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) log_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) log_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<log_body<D, M>>(arguments);
 }
 
@@ -305,7 +305,7 @@ struct log2_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) log2_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) log2_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<log2_body<D, M>>(arguments);
 }
 
@@ -320,7 +320,7 @@ struct log10_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) log10_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) log10_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<log10_body<D, M>>(arguments);
 }
 
@@ -335,7 +335,7 @@ struct log1p_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) log1p_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) log1p_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<log1p_body<D, M>>(arguments);
 }
 
@@ -350,7 +350,7 @@ struct erf_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) erf_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) erf_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<erf_body<D, M>>(arguments);
 }
 
@@ -365,7 +365,7 @@ struct erfc_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) erfc_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) erfc_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<erfc_body<D, M>>(arguments);
 }
 
@@ -380,7 +380,7 @@ struct deg2rad_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) deg2rad_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) deg2rad_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<deg2rad_body<D, M>>(arguments);
 }
 
@@ -395,7 +395,7 @@ struct rad2deg_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) rad2deg_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) rad2deg_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<rad2deg_body<D, M>>(arguments);
 }
 
@@ -410,7 +410,7 @@ struct sin_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) sin_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) sin_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<sin_body<D, M>>(arguments);
 }
 
@@ -425,7 +425,7 @@ struct cos_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) cos_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) cos_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<cos_body<D, M>>(arguments);
 }
 
@@ -440,7 +440,7 @@ struct tan_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) tan_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) tan_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<tan_body<D, M>>(arguments);
 }
 
@@ -455,7 +455,7 @@ struct asin_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) asin_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) asin_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<asin_body<D, M>>(arguments);
 }
 
@@ -470,7 +470,7 @@ struct acos_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) acos_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) acos_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<acos_body<D, M>>(arguments);
 }
 
@@ -485,7 +485,7 @@ struct atan_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) atan_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) atan_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<atan_body<D, M>>(arguments);
 }
 
@@ -500,7 +500,7 @@ struct sinh_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) sinh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) sinh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<sinh_body<D, M>>(arguments);
 }
 
@@ -515,7 +515,7 @@ struct cosh_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) cosh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) cosh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<cosh_body<D, M>>(arguments);
 }
 
@@ -530,7 +530,7 @@ struct tanh_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) tanh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) tanh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<tanh_body<D, M>>(arguments);
 }
 
@@ -545,7 +545,7 @@ struct asinh_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) asinh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) asinh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<asinh_body<D, M>>(arguments);
 }
 
@@ -560,7 +560,7 @@ struct acosh_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) acosh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) acosh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<acosh_body<D, M>>(arguments);
 }
 
@@ -575,7 +575,7 @@ struct atanh_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) atanh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) atanh_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<atanh_body<D, M>>(arguments);
 }
 
@@ -590,7 +590,7 @@ struct isnan_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) isnan_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) isnan_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<isnan_body<D, M>>(arguments);
 }
 
@@ -605,7 +605,7 @@ struct isinf_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) isinf_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) isinf_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<isinf_body<D, M>>(arguments);
 }
 
@@ -620,7 +620,7 @@ struct isposinf_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) isposinf_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) isposinf_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<isposinf_body<D, M>>(arguments);
 }
 
@@ -635,7 +635,7 @@ struct isneginf_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) isneginf_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) isneginf_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<isneginf_body<D, M>>(arguments);
 }
 
@@ -650,7 +650,7 @@ struct isfinite_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) isfinite_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) isfinite_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<isfinite_body<D, M>>(arguments);
 }
 
@@ -666,7 +666,7 @@ struct is_normal_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) is_normal_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) is_normal_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<is_normal_body<D, M>>(arguments);
 }
 
@@ -682,7 +682,7 @@ struct is_subnormal_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) is_subnormal_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) is_subnormal_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<is_subnormal_body<D, M>>(arguments);
 }
 
@@ -697,7 +697,7 @@ struct is_zero_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) is_zero_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) is_zero_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<is_zero_body<D, M>>(arguments);
 }
 
@@ -712,7 +712,7 @@ struct is_nonzero_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) is_nonzero_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) is_nonzero_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<is_nonzero_body<D, M>>(arguments);
 }
 
@@ -727,7 +727,7 @@ struct is_positive_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) is_positive_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) is_positive_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<is_positive_body<D, M>>(arguments);
 }
 
@@ -742,7 +742,7 @@ struct is_negative_body {
 };
 
 template <class Schedule, class D, class M>
-KL_KERNEL(Schedule::THREADS) is_negative_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) is_negative_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<is_negative_body<D, M>>(arguments);
 }
 

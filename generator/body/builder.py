@@ -36,6 +36,7 @@ from kernloom.runtime.dtypes import (
 TRUTH = TypeTerm(("bool",))
 INDEX = TypeTerm(("I",))
 KERNEL_TYPE = TypeTerm(("T",))
+ACCUMULATOR = TypeTerm(("A",))
 
 _LARGEST_MULTIPLIED_POWER = 4
 
@@ -45,14 +46,15 @@ def category_of(number: float) -> Category:
 
 
 class Builder:
-    def __init__(self, accumulators: Mapping[str, str]) -> None:
+    def __init__(self, accumulators: Mapping[str, str], takes_acc: bool = True) -> None:
         """`accumulators` has an entry for each of the kernel's dtypes."""
         self._accumulators = accumulators
         self._nodes: dict[tuple[Any, ...], Node] = {}
         # The lowest category that each variable may have. `acc=` may name any number type.
+        floats_only = not takes_acc and all(DTYPES[name].is_float for name in accumulators.values())
         self._floors = {
             "T": min((DTYPES[name].category for name in accumulators), default=Category.FLOAT),
-            "A": Category.INTEGER,
+            "A": Category.FLOAT if floats_only else Category.INTEGER,
             "I": Category.INTEGER,
             **{name: dtype.category for name, dtype in DTYPES.items()},
         }

@@ -5,10 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from kernloom.generator.body.builder import INDEX, KERNEL_TYPE, TRUTH, Builder, category_of
+from kernloom.generator.body.builder import (
+    ACCUMULATOR,
+    INDEX,
+    KERNEL_TYPE,
+    TRUTH,
+    Builder,
+    category_of,
+)
 from kernloom.generator.body.graph import BodyError, Node, Op
 from kernloom.generator.body.values import (
     DTypeValue,
+    FunctionValue,
     Maybe,
     Scope,
     Value,
@@ -95,7 +103,11 @@ def outermost_scope(build: Builder, kernel: KernelSpec) -> tuple[dict[str, Node]
         scope[name] = Maybe(node, build.node(Op.PRESENT, TRUTH, value=name)) if optional else node
 
     for name, spec in kernel.inputs.items():
-        declare(name, input_type(build, spec), spec.optional, varies=not spec.per_row)
+        # A contraction's products would overflow in the inputs' own dtype.
+        is_widened = kernel.pattern == "contract" and not spec.dtype
+        term = ACCUMULATOR if is_widened else input_type(build, spec)
+        declare(name, term, spec.optional, kernel.varies(name))
+    scope |= {name: FunctionValue(name) for name in kernel.functions}
     for name, param in kernel.params.items():
         declare(name, param_type(build, param), param.default is None, varies=False)
     for name, option in kernel.options.items():
@@ -115,7 +127,7 @@ def inner_scope(
 ) -> Scope:
     """The scope that a called body starts in."""
     kernel, positional = callee.kernel, positional_names(callee.kernel)
-    if kernel.pattern == "top" or (
+    if kernel.pattern in ("top", "contract") or (
         kernel.rule and not getattr(rules.find(kernel.rule), "is_transparent", 0)
     ):
         raise BodyError(
@@ -152,6 +164,7 @@ def inner_scope(
         scope[name] = number(name, given.get(name, default), param.dtype, param.default is None)
     for name, option in kernel.options.items():
         scope[name] = _option(build, name, option, given.get(name))
+    scope |= dict.fromkeys(kernel.functions, FunctionValue(None))
     return scope
 
 

@@ -103,7 +103,9 @@ class _Printer:
     def __init__(self, kernel: KernelSpec, body: Body) -> None:
         self._kernel, self._body, self._passes = kernel, body, body.passes
         names = _Names()
-        self._identifiers = {name: names.fresh(name) for name in (*body.inputs, *kernel.options)}
+        self._identifiers = {
+            name: names.fresh(name) for name in (*body.inputs, *kernel.options, *kernel.functions)
+        }
         optional = [name for name, spec in kernel.inputs.items() if spec.optional]
         optional += [name for name, param in kernel.params.items() if param.default is None]
         self._presence = {name: names.fresh(f"has_{name}") for name in optional}
@@ -125,6 +127,7 @@ class _Printer:
                 for name, option in self._kernel.options.items()
             ),
             *(("bool", flag) for flag in self._presence.values()),
+            *(("class", self._identifiers[name]) for name in self._kernel.functions),
         ]
         body, keys = self._body, self._keys()
         # The store rounds to the result's dtype, which makes a last cast redundant. A reduction
@@ -234,6 +237,8 @@ class _Printer:
                 return self._primitive(node.op, args, self._body.is_float(node.type))
             case Op.CONVERT:
                 return _Text(f"{node.value[0]}<{self._stored(node.value[1])}>({args[0].code})")
+            case Op.CALL:
+                return _Text(f"{self._identifiers[node.value]}::template of<M>({args[0].code})")
             case Op.SAME_DTYPE:
                 return _Text(f"IS_SAME<{', '.join(map(self._stored, node.value))}>")
             case Op.OPTION:

@@ -25,6 +25,7 @@ class Op(Enum):
     PROMOTE = "nothing: it converts to the node's type without loss of range"
     CAST = "nothing: it rounds to the node's type, as a store would"
     CONVERT = "the name of a function of a value and a dtype, and that dtype"
+    CALL = "the name of one of the kernel's `functions`"
     SAME_DTYPE = "two dtypes"
     # Operands that the schedule derives, and passes in after the inputs.
     COORDINATE = "a dimension, or None for the position along `dim`"

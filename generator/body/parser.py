@@ -10,12 +10,13 @@ from functools import lru_cache, reduce
 from itertools import pairwise
 
 from kernloom.generator.body import calls, intrinsics
-from kernloom.generator.body.builder import TRUTH, Builder
+from kernloom.generator.body.builder import ACCUMULATOR, KERNEL_TYPE, TRUTH, Builder
 from kernloom.generator.body.graph import Body, BodyError, Node, Op
 from kernloom.generator.body.intrinsics import Intrinsics
 from kernloom.generator.body.primitives import CONSTANTS, OPERATORS
 from kernloom.generator.body.values import (
     DTypeValue,
+    FunctionValue,
     Maybe,
     Scope,
     Unusable,
@@ -64,7 +65,7 @@ def parse(
     name: str, kernel: KernelSpec, accumulators: Mapping[str, str], library: calls.Library
 ) -> Body:
     """Raises BodyError. `accumulators` has an entry for each of the kernel's dtypes."""
-    build = Builder(accumulators)
+    build = Builder(accumulators, takes_acc=kernel.pattern != "contract")
     inputs, scope = calls.outermost_scope(build, kernel)
     parser = _Parser(Intrinsics(build, kernel, inputs))
     results = tuple(map(build.settle, parser.run(calls.Callee(name, kernel, library), scope)))
@@ -283,7 +284,9 @@ class _Parser:
                 case ast.Tuple(elts=[_, *_] as elements):
                     return tuple(self._value(element, scope) for element in elements)
                 case ast.Attribute(value=owner, attr="dtype"):
-                    term = self.build.settle(self._node(owner, scope)).type
+                    node = self.build.settle(self._node(owner, scope))
+                    is_widened = node.op is Op.INPUT and node.type == ACCUMULATOR
+                    term = KERNEL_TYPE if is_widened else node.type
                     if len(term.bases) > 1 or term.at_least:
                         raise BodyError(
                             f"`{shown(owner)}` has no single dtype", "take an input's, or name one"
@@ -428,7 +431,14 @@ class _Parser:
     # Calls
 
     def _call(self, name: str, call: ast.Call, scope: Scope) -> Value:
-        """A name is a neighbouring kernel, else a primitive, else a built-in kernel."""
+        """A name is one of `functions`, a neighbouring kernel, a primitive or a built-in kernel."""
+        if isinstance(function := scope.get(name), FunctionValue):
+            if len(call.args) != 1 or call.keywords:
+                raise BodyError(f"`{name}` takes 1 argument", "pass it by position")
+            value = self.build.settle(self._node(call.args[0], scope))
+            if function.name is None:
+                return value
+            return self.build.node(Op.CALL, value.type, value, value=function.name)
         caller = self._callers[-1]
         callee = caller.library.own(name)
         is_callers_name = callee is not None and callee.kernel is caller.kernel

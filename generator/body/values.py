@@ -24,6 +24,11 @@ class WordOption:
 
 
 @dataclass(frozen=True)
+class FunctionValue:
+    name: str | None  # among the outermost kernel's `functions`; None leaves a value as it is
+
+
+@dataclass(frozen=True)
 class Maybe:
     """An optional input, in a place where it may be absent."""
 
@@ -37,7 +42,15 @@ class Unusable:
 
 
 Value: TypeAlias = (
-    Node | DTypeValue | WordOption | Maybe | Unusable | str | tuple["Value", ...] | None
+    Node
+    | DTypeValue
+    | WordOption
+    | FunctionValue
+    | Maybe
+    | Unusable
+    | str
+    | tuple["Value", ...]
+    | None
 )
 Scope: TypeAlias = Mapping[str, Value]
 
@@ -62,6 +75,8 @@ def as_node(value: Value, text: str) -> Node:
         )
     if isinstance(value, tuple):
         raise BodyError(f"`{text}` gives {len(value)} values", "unpack them: `a, b = ...`")
+    if isinstance(value, FunctionValue):
+        raise BodyError(f"`{text}` is a function, not a number", f"call it: `{text}(value)`")
     if isinstance(value, DTypeValue):
         raise BodyError(f"`{text}` is a dtype, not a number", "use it in `cast(value, dtype)`")
     raise BodyError(

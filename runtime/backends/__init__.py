@@ -4,15 +4,28 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
 from kernloom.runtime.backends import alarms
 from kernloom.runtime.device import Device
-from kernloom.runtime.plan import Alarm, Constant, Launch, Mailbox, Program, Shifted, Slot
+from kernloom.runtime.plan import (
+    Alarm,
+    Constant,
+    Launch,
+    Mailbox,
+    Program,
+    Shifted,
+    Slot,
+    TensorMap,
+)
 
 # Starts one launch, given the values of a call's slots and a stream.
 Launcher = Callable[[Sequence[Any], int], None]
+
+TENSOR_MAP_BYTES = 128
+_STORED_MAPS = 256  # addresses for each operand: a model's layers share one plan
 
 
 class Backend(ABC):
@@ -43,6 +56,23 @@ class Backend(ABC):
             for position, number in recipes
         ]
 
+    def argument_selector(
+        self, launch: Launch
+    ) -> tuple[str, Callable[[Sequence[Any]], Sequence[Any]]]:
+        """The format of a launch's tensor maps and slots, and what gives them from a call's values."""
+        select = self.selector(launch.slots)
+        if not launch.maps:
+            return launch.slot_format, select
+        encoders = [
+            (lru_cache(_STORED_MAPS)(self._encoder(each)), each.slot) for each in launch.maps
+        ]
+
+        def with_maps(values: Sequence[Any]) -> Sequence[Any]:
+            slots = select(values)
+            return [*[encode(slots[slot]) for encode, slot in encoders], *slots]
+
+        return f"{TENSOR_MAP_BYTES}s" * len(encoders) + launch.slot_format, with_maps
+
     def raise_alarm(self, stream: int) -> None:  # noqa: B027
         """Empties the mailbox, and raises what was in it."""
 
@@ -62,6 +92,10 @@ class Backend(ABC):
     @abstractmethod
     def _mailbox_address(self) -> int:
         """As a kernel sees it."""
+
+    @abstractmethod
+    def _encoder(self, tensor_map: TensorMap) -> Callable[[int], bytes]:
+        """What encodes the map for an address."""
 
     @abstractmethod
     def _load(self, program: Program) -> Any:

@@ -6,13 +6,13 @@ import ctypes
 import mmap
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from kernloom.runtime.backends import Backend, Launcher, alarms, driver, nvrtc
+from kernloom.runtime.backends import TENSOR_MAP_BYTES, Backend, Launcher, alarms, driver, nvrtc
 from kernloom.runtime.errors import BackendError
-from kernloom.runtime.plan import Launch, Program
+from kernloom.runtime.plan import Launch, Program, TensorMap
 
 # A CUlaunchConfig is: grid, block and shared bytes; the stream; attributes and their number.
 _GRID = struct.Struct("<7I4x")
@@ -22,6 +22,13 @@ _MAX_ARGUMENT_BYTES = 4096
 # A CUlaunchAttribute is an id and a union of 64 bytes.
 _ATTRIBUTE = struct.Struct("<I4x3I52x")
 _PORTABLE_CLUSTER = 8
+_MAP_ELEMENTS = {
+    "u8": "UINT8",
+    "u16": "UINT16",
+    "u32": "UINT32",
+    "u64": "UINT64",
+    "tf32": "TFLOAT32",
+}
 
 
 class _Scratch(threading.local):
@@ -87,6 +94,36 @@ class CudaBackend(Backend):
             module = driver.call("cuModuleLoadData", cubin.image)
             return driver.call("cuModuleGetFunction", module, cubin.symbol)
 
+    def _set(self, function: Any, attribute: str, value: int) -> None:
+        code = getattr(driver.library().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{attribute}")
+        with driver.on_device(self._ordinal):
+            driver.call("cuFuncSetAttribute", function, code, value)
+
+    def _encoder(self, tensor_map: TensorMap) -> Callable[[int], bytes]:
+        cu, rank = driver.library(), len(tensor_map.sizes)
+        name = _MAP_ELEMENTS[tensor_map.element]
+        element = getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}")
+        swizzle = f"{tensor_map.swizzle}B" if tensor_map.swizzle > 16 else "NONE"
+        layout = (
+            [*map(cu.cuuint64_t, tensor_map.sizes)],
+            [*map(cu.cuuint64_t, tensor_map.strides)],
+            [*map(cu.cuuint32_t, tensor_map.box)],
+            [cu.cuuint32_t(1)] * rank,
+            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,  # which fills with zeros
+        )
+
+        def encode(address: int) -> bytes:
+            status, encoded = cu.cuTensorMapEncodeTiled(element, rank, address, *layout)
+            if status:  # as with a launch, the thread may lack the context
+                with driver.on_device(self._ordinal):
+                    encoded = driver.call("cuTensorMapEncodeTiled", element, rank, address, *layout)
+            return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
+
+        return encode
+
     def _attributes(self, cluster: int) -> bytes:
         """The address and length of a launch's attributes, which live as long as the back end."""
         cu = driver.library()
@@ -96,21 +133,20 @@ class CudaBackend(Backend):
         ) + _ATTRIBUTE.pack(names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, cluster, 1, 1)
         memory = self._attribute_lists.setdefault(cluster, ctypes.create_string_buffer(packed))
         # Kernels for Hopper and later wait for their predecessor themselves.
-        waits = int(self.device.arch.removeprefix("sm_").rstrip("a")) >= 90
+        waits = self.device.capability >= 90
         return _ATTRIBUTES.pack(ctypes.addressof(memory), waits + (cluster > 1))
 
     def launcher(self, launch: Launch) -> Launcher:
         function, ordinal = self.function(launch.program), self._ordinal
         launch_kernel = driver.library().cuLaunchKernelEx
-        grid = _GRID.pack(launch.blocks, 1, 1, launch.threads, 1, 1, 0)
+        grid = _GRID.pack(launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
         attributes, geometry = self._attributes(launch.cluster), launch.geometry
-        pack_into = struct.Struct(f"{_CONFIG_FORMAT}{launch.slot_format}{len(geometry)}s").pack_into
-        select, scratch = self.selector(launch.slots), self._scratch
+        (formats, select), scratch = self.argument_selector(launch), self._scratch
+        pack_into = struct.Struct(f"{_CONFIG_FORMAT}{formats}{len(geometry)}s").pack_into
         if launch.cluster > _PORTABLE_CLUSTER:
-            names = driver.library().CUfunction_attribute
-            allowed = names.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
-            with driver.on_device(ordinal):
-                driver.call("cuFuncSetAttribute", function, allowed, 1)
+            self._set(function, "NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+        if launch.shared_bytes:
+            self._set(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", launch.shared_bytes)
 
         def start(values: Sequence[Any], stream: int) -> None:
             buffer, config, arguments = scratch.parts

@@ -85,6 +85,8 @@ def describe(ordinal: int) -> Device:
         attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
         attribute("L2_CACHE_SIZE"),
         largest_cluster(arch, multiprocessors),
+        capability,
+        attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
     )
 
 

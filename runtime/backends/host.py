@@ -12,10 +12,10 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from kernloom.runtime.backends import Backend, Launcher, alarms, cxx
+from kernloom.runtime.backends import TENSOR_MAP_BYTES, Backend, Launcher, alarms, cxx
 from kernloom.runtime.backends import cache as disk_cache
 from kernloom.runtime.errors import BackendError
-from kernloom.runtime.plan import Launch, Mailbox, Program
+from kernloom.runtime.plan import Launch, Mailbox, Program, TensorMap
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # Waking a thread takes about as long as this many elements.
 _ELEMENTS_PER_THREAD = 1 << 18
 _EMULATED_BLOCK_BYTES = 64 << 20
+_TENSOR_MAP = struct.Struct("<Q3q3q3i?")
 
 # The values of Fault in target/host.cuh.
 _FAULTS = {
@@ -30,6 +31,8 @@ _FAULTS = {
     2: "a vector access that is not aligned",
     3: "a thread that overran its stack",
     4: "a write to a block of the cluster that is not running",
+    5: "an access outside the block's shared memory",
+    6: "an asynchronous copy or product that was never waited for",
 }
 
 
@@ -75,10 +78,29 @@ class HostBackend(Backend):
     def _mailbox_address(self) -> int:
         return 0  # each launch has its own, so that the error reaches the thread that caused it
 
+    def _encoder(self, tensor_map: TensorMap) -> Callable[[int], bytes]:
+        """As target/emulator_copies.cuh reads it, after the checks that the driver would make."""
+        _, element, sizes, strides, box, swizzle = tensor_map
+        size = 4 if element == "tf32" else int(element[1:]) // 8
+
+        def encode(address: int) -> bytes:
+            if (
+                any(offset % 16 for offset in (address, *strides, box[0] * size))
+                or not all(0 <= stride < 1 << 40 for stride in strides)
+                or not all(0 < n <= 1 << 32 for n in sizes)
+                or not all(0 < n <= 256 for n in box)
+                or box[0] * size != swizzle
+            ):
+                raise BackendError(f"the emulator found a {tensor_map} that is not valid")
+            return _TENSOR_MAP.pack(address, *sizes, size, *strides, *box, element == "tf32")
+
+        return encode
+
     def launcher(self, launch: Launch) -> Launcher:
         function, is_emulated = self.function(launch.program), not self.device.is_fast_cpu
-        pack = struct.Struct(f"<{launch.slot_format}{len(launch.geometry)}s").pack
-        select = self.selector(launch.slots)
+        formats, select = self.argument_selector(launch)
+        # The padding is for the size of arguments that hold tensor maps, which are aligned.
+        pack = struct.Struct(f"<{formats}{len(launch.geometry)}s{TENSOR_MAP_BYTES}x").pack
         mailboxes = [n for n, slot in enumerate(launch.slots) if isinstance(slot, Mailbox)]
         cluster, clusters = launch.cluster, launch.blocks // launch.cluster
         most_parts = min(clusters, launch.elements // _ELEMENTS_PER_THREAD)

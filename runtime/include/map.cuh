@@ -258,14 +258,14 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   }
 };
 
-// Moves a result out of the temporary that stood in for an overlapping `out`.
+// Moves an array into or out of a temporary.
 template <class D>
 struct Copy {
   static KL_FN Compute<D> apply(Compute<D> x) { return x; }
 };
 
 template <class Schedule, class D>
-KL_KERNEL(Schedule::THREADS) copy_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+KL_KERNEL(Schedule) copy_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
   Schedule::template run<Copy<D>>(arguments);
 }
 

@@ -19,9 +19,16 @@ class Pattern(NamedTuple):
     variants: tuple[str, ...]
 
 
+def _plan_contraction(record: Record, request: Request) -> Plan:
+    from kernloom.runtime.patterns import contract  # other kernels' first calls do not wait for it
+
+    return contract.plan(record, request)
+
+
 PATTERNS = {
     "map": Pattern(map_pattern.plan, map_pattern.VARIANTS),
     "reduce": Pattern(reduce_pattern.plan, reduce_teams.VARIANTS),
     "row": Pattern(row_pattern.plan, row_teams.VARIANTS),
     "top": Pattern(top_pattern.plan, top_pattern.VARIANTS),
+    "contract": Pattern(_plan_contraction, ("direct",)),  # the rest are in specs/tables
 }

@@ -62,6 +62,7 @@ def plan(record: Record, request: Request) -> Plan:
             record.name,
             types.template_arguments,
             constants(HOISTS=record.hoists),
+            types.definitions,
         )
         variant, launch = _launch(
             program, operands, len(inputs.operands), shape, variants, request.device
@@ -74,14 +75,17 @@ def plan(record: Record, request: Request) -> Plan:
 
 
 def plan_copy(source: View, target: View, slots: tuple[Slot, Slot], device: Device) -> Launch:
-    """Copies the bits of one array to another."""
-    bits, shape = UNSIGNED[source.dtype.size], target.shape
+    """Copies the bits of one array to another, or its values if their dtypes differ."""
+    converts, shape = source.dtype is not target.dtype, target.shape
     operands = [
-        stored(bits, view, shape, slot) for view, slot in zip((source, target), slots, strict=True)
+        stored(view.dtype if converts else UNSIGNED[view.dtype.size], view, shape, slot)
+        for view, slot in zip((source, target), slots, strict=True)
     ]
-    program = Program("map", None, "copy", f"kl::{bits.cpp}", constants(HOISTS=False))
+    element = source.dtype if converts else UNSIGNED[source.dtype.size]
+    program = Program("map", None, "copy", f"kl::{element.cpp}", constants(HOISTS=False))
     launch = _launch(program, operands, 1, shape, VARIANTS, device)[1]
-    return launch._replace(is_plain_copy=operands[0].strides == operands[1].strides)
+    is_plain = not converts and operands[0].strides == operands[1].strides
+    return launch._replace(is_plain_copy=is_plain)
 
 
 def _scatter_views(

@@ -52,7 +52,7 @@ def draft(record: Record, request: Request, keepdim: bool) -> Draft:
     folds = record.folds
     assert folds is not None
     dtype = signature.promoted_dtype(record, request)
-    accumulator, result_dtypes = _precision(record, request, dtype)
+    accumulator, result_dtypes = precision(record, request, dtype)
     types = signature.resolve(record, request, dtype, accumulator, result_dtypes)
     variants = allowed_variants(record, request.settings["variant"])
     inputs = survey(record, request, types.elements)
@@ -76,7 +76,9 @@ def draft(record: Record, request: Request, keepdim: bool) -> Draft:
 
     flops = prod(shape) * record.operations
     empty = Plan(variants[0], tuple(results), (), (), types.fitters, flops)
-    program = Program(record.pattern, record.family, record.name, types.template_arguments, ())
+    program = Program(
+        record.pattern, record.family, record.name, types.template_arguments, (), types.definitions
+    )
     _check_length(record, folds, prod(shape[d] for d in folded), types.results)
     if not any(result.size for result in results):
         return Draft(empty, program, variants, None)
@@ -124,7 +126,7 @@ def completed(found: Draft, rows: Rows, team: Team, variant: str, request: Reque
     return found.plan._replace(variant=variant, launches=tuple(launches), workspaces=workspaces)
 
 
-def _precision(record: Record, request: Request, dtype: DType) -> tuple[DType, tuple[DType, ...]]:
+def precision(record: Record, request: Request, dtype: DType) -> tuple[DType, tuple[DType, ...]]:
     """The accumulator and the results' dtypes."""
     settings = request.settings
     acc, result = (

@@ -108,7 +108,14 @@ def plan(record: Record, request: Request) -> Plan:
         spare = number == len(stages) - 1 and stage.phase != "heap"
         launches.append(
             Launch(
-                Program("top", record.family, record.name, types.template_arguments, members),
+                Program(
+                    "top",
+                    record.family,
+                    record.name,
+                    types.template_arguments,
+                    members,
+                    types.definitions,
+                ),
                 blocks if device.is_fast_cpu else checked_blocks(blocks, variant),
                 threads,
                 *slots_of(operands, source if number else first, first if spare else target),

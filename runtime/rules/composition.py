@@ -73,6 +73,13 @@ class Call:
         """The dtype that an argument names or has, if the kernel has it."""
         return signature.offered(self._record, name, signature.named_dtype(name, dtype))
 
+    def result_dtype(self, **given: Any) -> DType:
+        """What a contraction would give if it were `run` with these."""
+        from kernloom.runtime.patterns import contract
+
+        record, request, _ = self._part(self._record, (), {**self.arguments, **given})
+        return contract.typed(record, request).signature.results[0]
+
     def result(self, dtype: DType, shape: Shape, like: Window | None = None) -> Window:
         """The next result: row-major, or laid out `like` an input."""
         order = memory_order(shape, [like.view]) if like and like.shape == shape else None
@@ -105,7 +112,8 @@ class Call:
     def run(self, *results: Window, **given: Any) -> None:
         """Runs the kernel's body. An input or setting that is not `given` is the caller's.
 
-        `T` settles the dtype that the inputs would promote to.
+        `T` settles the dtype that the inputs would promote to. `packed` says which input of a
+        contraction holds codes, and `scales` goes with it.
         """
         self._add(self._record, results, {**self.arguments, **given})
 
@@ -116,8 +124,9 @@ class Call:
     def plan(self) -> Plan:
         """Its variant is that of the largest run."""
         runs = [run for run in self._runs if run.variant in self._variants]
+        largest = max(runs, key=lambda run: run.flops, default=None)
         return Plan(
-            max(runs, key=lambda run: run.flops).variant if runs else self._variants[0],
+            largest.variant if largest else self._variants[0],
             tuple(self._results),
             tuple(self._launches),
             tuple(self._workspaces),
@@ -125,19 +134,31 @@ class Call:
             sum(run.flops for run in self._runs),
             frozenset(self._in_place),
             self.assemble,
+            largest.tiling if largest else "",
+            largest.tilings if largest else (),
         )
 
-    def _add(self, record: Record, results: Sequence[Window], arguments: dict[str, Any]) -> None:
+    def _part(
+        self, record: Record, results: Sequence[Window], arguments: dict[str, Any]
+    ) -> tuple[Record, Request, list[Any]]:
+        """One run as its pattern sees it, and its inputs."""
         inputs = [arguments.get(spec.name) for spec in record.inputs]
-        is_whole = record.pattern != "reduce" and not record.scatters
+        named = record._replace(inputs=tuple(map(self._public, record.inputs, inputs)))
+        if packed := arguments.get("packed"):
+            inputs.append(arguments["scales"])
+        is_whole = record.pattern not in ("reduce", "contract") and not record.scatters
         request = self._request._replace(
             inputs=tuple(map(_argument, inputs, [*inputs[1:], None])),
             settings={"dim": None, "keepdim": False, "acc": None, "dtype": None, **arguments},
             outs=tuple(map(_view, results, [*results[1:], None])),
             dtype=arguments.get("T"),
             shape=results[0].shape if is_whole else None,
+            packed=packed,
         )
-        named = record._replace(inputs=tuple(map(self._public, record.inputs, inputs)))
+        return named, request, inputs
+
+    def _add(self, record: Record, results: Sequence[Window], arguments: dict[str, Any]) -> None:
+        named, request, inputs = self._part(record, results, arguments)
         part = PATTERNS[record.pattern].plan(named, request)
 
         slots = [*map(_slot, (*inputs, *results)), *map(self._workspace, part.workspaces)]

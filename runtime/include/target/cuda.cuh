@@ -7,7 +7,7 @@
 #define KL_ROLLED _Pragma("unroll 1")
 #define KL_STEPS KL_UNROLL
 #define KL_LANES KL_UNROLL
-#define KL_KERNEL(threads) __global__ void __launch_bounds__(threads)
+#define KL_KERNEL(Schedule) __global__ void __launch_bounds__(Schedule::THREADS, RESIDENT_BLOCKS<Schedule>)
 #define KL_ARGUMENTS const __grid_constant__
 #define KL_EXPORT(...)  // NVRTC is given the entry point's name instead
 
@@ -22,6 +22,7 @@ KL_FN To bit_cast(const From& from) {
 }
 
 KL_FN f32 multiply_add(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
+KL_FN f64 wide_multiply_add(f64 a, f64 b, f64 c) { return ::fma(a, b, c); }
 KL_FN int lowest_bit(u32 word) { return __ffs(word) - 1; }
 KL_FN u32 mul_high(u32 a, u32 b) { return __umulhi(a, b); }
 KL_FN u64 mul_high(u64 a, u64 b) { return __umul64hi(a, b); }
@@ -39,8 +40,10 @@ constexpr bool ENCODES_PAIRS = true;  // one instruction rounds two floats
 KL_FN int thread_index() { return threadIdx.x; }
 KL_FN i64 block_index() { return i32(blockIdx.x); }
 KL_FN void sync_block() { __syncthreads(); }
+KL_FN void sync_warp() { __syncwarp(); }
 KL_FN bool any_in_block(bool vote) { return __syncthreads_or(vote); }
 KL_FN u32 take_ticket(u32& shared_counter) { return atomicAdd(&shared_counter, 1u); }
+KL_FN u32 shuffle_word(u32 word, int lane) { return __shfl_sync(~0u, word, lane); }
 KL_FN u32 shuffle_xor_word(u32 word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
 
 template <class T>

@@ -18,7 +18,7 @@ constexpr bool ENCODES_PAIRS = true;
 namespace emulator {
 
 constexpr int MAX_THREADS = 1024;
-constexpr int SHARED_BYTES = 48 << 10;
+constexpr int STATIC_SHARED_BYTES = 48 << 10, SHARED_BYTES = 227 << 10;
 constexpr int STACK_BYTES = (60 << 10) + 64;  // the odd size spreads stacks over the cache's sets
 constexpr u64 CANARY = 0x6d6f6f6c6e72656b;
 
@@ -43,13 +43,15 @@ struct Fiber {
 // A cluster's blocks lie side by side, in scratch memory that backends/host.py gives each OS thread.
 struct Block {
   alignas(128) u8 shared[SHARED_BYTES];
+  alignas(128) u8 units[3][1 << 20];  // the states of the copy engine and of both kinds of tensor core
   Fiber fibers[MAX_THREADS];
   Barrier whole, warps[MAX_THREADS / WARP], exit;
   Barrier cluster;  // the first block's serves them all
   i64 index;
   int rank, threads, running;
   int last_yes[2];  // the number of the last vote that a thread was for; alternating, as `offered` is
-  bool shared_poisoned;
+  int unfinished;   // asynchronous operations
+  bool shared_poisoned, is_reset[3];
   Fault fault;
   void* host_stack_pointer;
   void (*kernel)(const void*);
@@ -107,7 +109,8 @@ inline void prepare(Block& b) {
   b.whole = {b.threads, b.threads, 0};
   b.exit = {-1, -1, 0};
   b.last_yes[0] = b.last_yes[1] = -1;
-  b.shared_poisoned = false, b.fault = NO_FAULT;
+  b.shared_poisoned = b.is_reset[0] = b.is_reset[1] = b.is_reset[2] = false;
+  b.unfinished = 0, b.fault = NO_FAULT;
   for (int thread = 0; thread < b.threads; ++thread) {
     b.warps[thread / WARP] = {WARP, WARP, 0};
     b.stacks[thread].canary = CANARY;
@@ -135,7 +138,18 @@ inline Fault run_cluster(Block* blocks, int count) {
   }
   for (int rank = 0; rank < count; ++rank)
     if (blocks[rank].whole.members) return DEADLOCK;
+  for (int rank = 0; rank < count; ++rank)
+    if (blocks[rank].unfinished) return UNFINISHED;
   return NO_FAULT;
+}
+
+// A hardware unit's state, which is `reset` when the block first uses it.
+template <class Unit>
+KL_FN Unit& state_of(Block& b = *block) {
+  static_assert(sizeof(Unit) <= sizeof b.units[0], "a unit's state is too large");
+  Unit& unit = *reinterpret_cast<Unit*>(b.units[Unit::NUMBER]);
+  if (!b.is_reset[Unit::NUMBER]) unit.reset(b.threads), b.is_reset[Unit::NUMBER] = true;
+  return unit;
 }
 
 template <int BYTES>
@@ -148,6 +162,7 @@ KL_FN void check_alignment(const void* address) {
 KL_FN int thread_index() { return emulator::block->running; }
 KL_FN i64 block_index() { return emulator::block->index; }
 KL_FN void sync_block() { emulator::wait_at(emulator::block->whole); }
+KL_FN void sync_warp() { emulator::wait_at(emulator::block->warps[thread_index() / WARP]); }
 
 KL_FN u32 take_ticket(u32& counter) { return counter++; }
 
@@ -159,19 +174,21 @@ inline bool any_in_block(bool vote) {
   return b.last_yes[number % 2] == number;
 }
 
-__attribute__((noinline)) inline u32 shuffle_xor_word(u32 word, int mask) {
+__attribute__((noinline)) inline u32 shuffle_word(u32 word, int lane) {
   emulator::Block& b = *emulator::block;
   const int me = b.running, turn = b.fibers[me].shuffles++ % 2;
   b.fibers[me].offered[turn] = word;
   emulator::wait_at(b.warps[me / WARP]);
-  return b.fibers[me ^ mask].offered[turn];
+  return b.fibers[me - me % WARP + lane].offered[turn];
 }
+
+KL_FN u32 shuffle_xor_word(u32 word, int mask) { return shuffle_word(word, thread_index() % WARP ^ mask); }
 
 template <class T>
 KL_FN T& shared() {
-  static_assert(sizeof(T) <= emulator::SHARED_BYTES, "a block has 48 KiB of static shared memory");
+  static_assert(sizeof(T) <= emulator::STATIC_SHARED_BYTES, "a block has 48 KiB of static shared memory");
   emulator::Block& b = *emulator::block;
-  if (!b.shared_poisoned) __builtin_memset(b.shared, 0xff, sizeof b.shared), b.shared_poisoned = true;
+  if (!b.shared_poisoned) __builtin_memset(b.shared, 0xff, emulator::STATIC_SHARED_BYTES), b.shared_poisoned = true;
   return *reinterpret_cast<T*>(b.shared);
 }
 

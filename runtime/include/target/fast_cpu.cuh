@@ -16,6 +16,14 @@ namespace kl {
 constexpr int WARP = 1;
 constexpr bool ENCODES_PAIRS = false;
 
+#if defined(__AVX512F__)
+constexpr int REGISTER_BYTES = 64, VECTOR_REGISTERS = 32;
+#elif defined(__aarch64__)
+constexpr int REGISTER_BYTES = 16, VECTOR_REGISTERS = 32;
+#else
+constexpr int REGISTER_BYTES = 32, VECTOR_REGISTERS = 16;
+#endif
+
 static thread_local i64 running_block;
 
 KL_FN int thread_index() { return 0; }

@@ -3,7 +3,7 @@
 
 #define KL_FN inline __attribute__((always_inline))
 #define KL_LAMBDA __attribute__((always_inline))
-#define KL_KERNEL(threads) static KL_FN void
+#define KL_KERNEL(Schedule) static KL_FN void
 #define KL_ARGUMENTS const
 #define KL_ROLLED
 
@@ -21,19 +21,19 @@ namespace kl {
 template <class Arguments> Arguments arguments_of(void (*entry)(Arguments));
 
 // backends/host.py words these.
-enum Fault { NO_FAULT, DEADLOCK, MISALIGNED_VECTOR, STACK_OVERFLOW, ABSENT_PEER };
+enum Fault { NO_FAULT, DEADLOCK, MISALIGNED_VECTOR, STACK_OVERFLOW, ABSENT_PEER, OUTSIDE_SHARED, UNFINISHED };
 
 template <class To, class From>
 KL_FN To bit_cast(const From& from) { return __builtin_bit_cast(To, from); }
 
 // Without the instruction, a fused multiply-add would be a slow call.
-KL_FN f32 multiply_add(f32 a, f32 b, f32 c) {
 #if defined(__FMA__) || defined(__aarch64__)
-  return __builtin_fmaf(a, b, c);
+KL_FN f32 multiply_add(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
+KL_FN f64 wide_multiply_add(f64 a, f64 b, f64 c) { return __builtin_fma(a, b, c); }
 #else
-  return a * b + c;
+KL_FN f32 multiply_add(f32 a, f32 b, f32 c) { return a * b + c; }
+KL_FN f64 wide_multiply_add(f64 a, f64 b, f64 c) { return a * b + c; }
 #endif
-}
 
 KL_FN int lowest_bit(u32 word) { return __builtin_ctz(word); }
 KL_FN u64 mul_wide(u32 a, u32 b) { return u64(a) * b; }

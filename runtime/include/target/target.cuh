@@ -6,7 +6,7 @@
 //   KL_ROLLED              before a long loop whose body already has its loads in flight
 //   KL_STEPS               before a loop that must be unrolled only where arrays live in registers
 //   KL_LANES               before a loop over a vector's independent elements
-//   KL_KERNEL(threads)     before an entry point, and KL_ARGUMENTS before its one parameter
+//   KL_KERNEL(Schedule)    before an entry point, and KL_ARGUMENTS before its one parameter
 //   KL_EXPORT(entry)       makes an entry point launchable
 //   WARP, thread_index, block_index, sync_block, any_in_block, shuffle_xor_word, shared<T>, take_ticket
 //   await_previous_kernel  before a kernel's first access to memory
@@ -14,6 +14,7 @@
 //   Codec<Minifloat>       decode, encode and encode_pair
 //   Saturation<To, From>   from a float to an integer
 //   the maths of f32 and f64, and approximate_{exp2, log2, log2_of_normal, reciprocal}
+// The GPU and the emulator also have cluster.cuh, copies.cuh, mma.cuh and wgmma.cuh.
 #pragma once
 #include "types.cuh"
 

@@ -1,0 +1,145 @@
+// copies.cuh on the GPU.
+#pragma once
+
+namespace kl {
+
+template <int BYTES>
+KL_FN Address dynamic_shared() {
+  extern __shared__ __align__(1024) u8 dynamic_bytes[];  // where every swizzle repeats
+  return shared_address(dynamic_bytes);
+}
+
+template <class T, int N>
+KL_FN void load_shared(Vec<T, N>& to, Address from) {
+  load_vector(to, static_cast<const T*>(__cvta_shared_to_generic(from)));
+}
+
+template <class T, int N>
+KL_FN void store_shared(Address to, const Vec<T, N>& from) {
+  store_vector(static_cast<T*>(__cvta_shared_to_generic(to)), from);
+}
+
+// The shuffle tells the compiler that it is the same in every lane, so it can live in a uniform register.
+KL_FN u32 uniform_warp() { return shuffle_word(threadIdx.x / WARP, 0); }
+
+// True in one lane, and the same one each time. A branch on the lane's index would count as divergent.
+KL_FN bool elect_lane() {
+#if __CUDA_ARCH__ >= 900
+  u32 is_elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(is_elected));
+  return is_elected;
+#else
+  return threadIdx.x % WARP == 0;
+#endif
+}
+
+// Reads `bytes` of the 16, and writes zeros for the rest.
+KL_FN void copy_async(Address to, const void* from, int bytes) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+#else
+  Vec<u8, 16> line{};
+  if (bytes == 16) load_vector(line, static_cast<const u8*>(from));
+  store_shared(to, line);
+  if (bytes < 16)
+    KL_ROLLED for (int i = 0; i < bytes; ++i) store_shared(to + i, Vec<u8, 1>{static_cast<const u8*>(from)[i]});
+#endif
+}
+
+KL_FN void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+template <int PENDING>
+KL_FN void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+}
+
+// Harmless even while the previous kernel still writes there, since every write passes through L2.
+KL_FN void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+struct Mbarrier {
+  Address address;
+
+  KL_FN void open(int arrivals) const {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  static KL_FN void publish_opened() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+#endif
+  }
+  KL_FN void arrive() const {
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address) : "memory");
+  }
+  // It says only that reads have ended. Releasing at the cluster's scope would cost a third of a product's speed.
+  KL_FN void arrive_in(u32 rank) const {
+    asm volatile("{ .reg .u32 peer; mapa.shared::cluster.u32 peer, %0, %1;\n"
+                 "  mbarrier.arrive.shared::cluster.b64 _, [peer]; }" ::"r"(address), "r"(rank) : "memory");
+  }
+  KL_FN void arrive_expecting(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+  KL_FN void arrive_after_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address) : "memory");
+  }
+  // Returns once the current phase's parity differs.
+  KL_FN void await(u32 parity) const {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }"
+                 ::"r"(address), "r"(parity) : "memory");
+#else
+    asm volatile("{ .reg .pred p; again: mbarrier.test_wait.parity.shared.b64 p, [%0], %1; @!p bra again; }"
+                 ::"r"(address), "r"(parity) : "memory");
+#endif
+  }
+};
+
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+
+  KL_FN void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this)); }
+};
+
+// With several BLOCKS, it lands in each block of the cluster and counts on each one's barrier.
+template <int BLOCKS>
+KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarrier barrier) {
+  const auto [x, y, z] = corner.at;
+  if constexpr (BLOCKS == 1)
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%3, %4, %5}], [%2];"
+                 ::"r"(to), "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z) : "memory");
+  else
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+                 " [%0], [%1, {%3, %4, %5}], [%2], %6;"
+                 ::"r"(to), "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "h"(u16((1 << BLOCKS) - 1))
+                 : "memory");
+}
+
+KL_FN void store_box(const TensorMap& map, Vec<i32, 3> corner, Address from) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];\n"
+               "cp.async.bulk.commit_group;"
+               ::"l"(&map), "r"(from), "r"(corner.at[0]), "r"(corner.at[1]), "r"(corner.at[2]) : "memory");
+}
+
+// Returns once all but the thread's last PENDING stores have read their shared memory.
+template <int PENDING>
+KL_FN void await_box_reads() { asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory"); }
+
+KL_FN void publish_shared() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+template <int COUNT, bool IS_MORE>
+KL_FN void limit_registers() {
+  if constexpr (IS_MORE) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+  else asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+}  // namespace kl

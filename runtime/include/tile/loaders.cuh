@@ -1,0 +1,241 @@
+// Loaders fill one input's part of a stage, with zeros past its edges. Each is made for one piece of work, and has
+//   fetch(step)                      reads what must pass through registers
+//   start(fetched, stage, barrier)   writes the stage, or starts the copies that will
+//   signal(barrier)                  counts on the barrier, ARRIVALS times in all, once the stage is full.
+// Those whose threads take lines also `put` each of their JOBS by itself.
+#pragma once
+#include "tile/codes.cuh"
+#include "tile/storage.cuh"
+
+namespace kl::contract {
+
+enum class Delivery { sync, async, tma };
+
+// Who takes which of a stage's lines, as its storage numbers them. `line` is LINES or more for no line.
+
+// Threads take runs of RUN lines in turn.
+template <int LINES, int THREADS, int RUN>
+struct InTurn {
+  static constexpr int JOBS = (LINES / RUN + THREADS - 1) / THREADS * RUN;
+  static constexpr bool IS_EVEN = JOBS * THREADS == LINES;
+  static KL_FN u32 line(u32 thread, int job) { return (thread + job / RUN * THREADS) * RUN + job % RUN; }
+};
+
+// Each warp takes one run of whole tiles.
+template <int LINES, int THREADS>
+struct Tilewise {
+  static constexpr int JOBS = LINES / THREADS;
+  static constexpr bool IS_EVEN = true;
+  static KL_FN u32 line(u32 thread, int job) { return (thread / WARP * JOBS + job) * WARP + thread % WARP; }
+};
+
+// The whole block joins in one slice after another.
+template <int LINES, int THREADS, int PER_SLICE>
+struct Cooperative {
+  static constexpr int ROUNDS = (PER_SLICE + THREADS - 1) / THREADS, JOBS = LINES / PER_SLICE * ROUNDS;
+  static constexpr bool IS_EVEN = false;
+  static KL_FN u32 line(u32 thread, int job) {
+    const u32 along = job % ROUNDS * THREADS + thread;
+    return along < PER_SLICE ? job / ROUNDS * PER_SLICE + along : LINES;
+  }
+};
+
+// An input in global memory, from where a piece of work begins.
+template <class Config, class Side>
+struct Window {
+  using Source = typename Side::Source;
+  using Stored = typename Source::Element;
+  static constexpr Role SLICED = Side::ALONG_DEPTH ? Side::ROLE : DEPTH, ALONG = Side::ALONG_DEPTH ? DEPTH : Side::ROLE;
+
+  const Arguments<Config>& a;
+  const Stored* array;
+  i64 start;
+  i32 outer, depth;
+
+  KL_FN Window(const Arguments<Config>& a, const typename Arguments<Config>::Work& work)
+      : a(a), array(a.slots[Source::SLOT].template as_pointer<Stored>()),
+        outer(work.origin[Side::ROLE]), depth(work.origin[DEPTH]) {
+    start = a.batch_offset(Source::SLOT, work) + outer * stride(Side::ROLE) + depth * stride(DEPTH);
+  }
+
+  KL_FN i64 stride(Role role) const { return role == ALONG && Source::IS_CONTIGUOUS ? 1 : a.stride[Source::SLOT][role]; }
+
+  KL_FN i64 offset(i32 step, u32 slice, u32 along) const {
+    return start + slice * stride(SLICED) + along * stride(ALONG) + step * Config::DEPTH * stride(DEPTH);
+  }
+
+  // How many elements of a slice are inside from there on. It may be negative.
+  KL_FN i32 inside(i32 step, i32 slice, i32 along) const {
+    const i32 across = a.extent[Side::ROLE] - outer, deep = a.extent[DEPTH] - depth - step * Config::DEPTH;
+    return slice < (Side::ALONG_DEPTH ? across : deep) ? (Side::ALONG_DEPTH ? deep : across) - along : 0;
+  }
+};
+
+// What the loaders share whose threads take lines, of Side::LINE elements.
+template <class Self, class Config, class Side, class Share>
+struct ByLines {
+  using Element = typename Side::Element;
+  static constexpr int JOBS = Share::JOBS, ARRIVALS = Config::LOADING_THREADS, LINE = Side::LINE;
+  static constexpr int LENGTH = Side::ALONG_DEPTH ? Config::DEPTH : Side::EXTENT;
+
+  Window<Config, Side> window;
+
+  KL_FN ByLines(const Arguments<Config>& a, const typename Arguments<Config>::Work& work) : window(a, work) {}
+
+  static KL_FN u32 line(int job) { return Share::line(u32(thread_index()) % Config::LOADING_THREADS, job); }
+  static KL_FN bool has(int job) { return Share::IS_EVEN || line(job) < Side::EXTENT * Config::DEPTH / LINE; }
+
+  // Lines of codes are longer than the storage's, and go slice by slice.
+  static KL_FN Spot spot(int job) {
+    if constexpr (LINE * sizeof(Element) == LINE_BYTES) return Side::Storage::of_line(line(job));
+    else return {line(job) / (LENGTH / LINE), u32(line(job) % (LENGTH / LINE) * LINE * sizeof(Element))};
+  }
+
+  template <class Fetched>
+  KL_FN void start(const Fetched& fetched, Address stage, Mbarrier = {}) const {
+    const Self& self = *static_cast<const Self*>(this);
+    if constexpr (Self::DELIVERY == Delivery::async && JOBS > 16)  // or every address would keep its registers
+      KL_ROLLED for (int job = 0; job < JOBS; ++job) self.put(fetched, stage, job);
+    else
+      KL_UNROLL for (int job = 0; job < JOBS; ++job) self.put(fetched, stage, job);
+  }
+};
+
+// Through registers, so it can take any strides, convert, and decode.
+template <class Config, class Side, class Share>
+struct Sync : ByLines<Sync<Config, Side, Share>, Config, Side, Share> {
+  using Base = ByLines<Sync, Config, Side, Share>;
+  using Base::Base, Base::JOBS, Base::LINE, Base::has, Base::spot, Base::window;
+  using Element = typename Side::Element;
+  using Stored = typename Side::Source::Element;
+  using Codes = typename Side::Codes;
+  static constexpr Delivery DELIVERY = Delivery::sync;
+  static constexpr bool IS_PACKED = !IS_SAME<Codes, Unpacked>, IS_WHOLE = Side::Source::IS_CONTIGUOUS;
+
+  // A line that is whole, aligned and of one scale is held as it is stored, so that nothing waits for it yet.
+  struct Line {
+    If<IS_WHOLE, Vec<Stored, LINE / PACKING<Stored>>, Vec<Element, LINE>> elements;
+    typename Side::Scale scale;
+  };
+  using Fetched = Vec<Line, JOBS>;
+
+  KL_FN Fetched fetch(i32 step) const {
+    Fetched fetched{};
+    KL_UNROLL for (int job = 0; job < JOBS; ++job) {
+      const u32 slice = spot(job).slice, along = spot(job).byte / sizeof(Element);
+      const i32 inside = has(job) ? window.inside(step, slice, along) : 0;
+      auto& [elements, scale] = fetched.at[job];
+      if constexpr (IS_WHOLE) {
+        if (inside <= 0) continue;
+        load_vector(elements, window.array + (window.offset(step, slice, along) >> PACKING<Stored> / 2));
+        if constexpr (IS_PACKED) scale = scale_at(step, slice, along);
+      } else {
+        KL_UNROLL for (int j = 0; j < LINE; ++j)
+          if (j < inside) elements.at[j] = element(step, slice, along + j);
+      }
+    }
+    return fetched;
+  }
+
+  KL_FN void put(const Fetched& fetched, Address stage, int job) const {
+    constexpr int PIECE = LINE_BYTES / sizeof(Element);
+    const auto pieces = bit_cast<Vec<Vec<Element, PIECE>, LINE / PIECE>>(staged(fetched.at[job]));
+    if (!has(job)) return;
+    KL_UNROLL for (int i = 0; i < LINE / PIECE; ++i)
+      store_shared(stage + Side::Storage::offset({spot(job).slice, spot(job).byte + i * LINE_BYTES}), pieces.at[i]);
+  }
+
+  KL_FN void signal(Mbarrier barrier) const { publish_shared(), barrier.arrive(); }
+
+ private:
+  KL_FN auto scale_at(i32 step, u32 slice, u32 along) const {
+    return stored_scale<Side>(window.a, window.outer + slice, window.depth + step * Config::DEPTH + along);
+  }
+
+  KL_FN Element element(i32 step, u32 slice, u32 along) const {
+    const i64 offset = window.offset(step, slice, along);
+    if constexpr (IS_PACKED) {
+      const u32 byte = bit_cast<u8>(window.array[offset >> PACKING<Stored> / 2]);
+      const f32 value = Codes::value(byte >> (offset & (PACKING<Stored> - 1)) * Codes::BITS);
+      return convert<Element>(scaled<Element>(value, scale_value(scale_at(step, slice, along))));
+    } else if constexpr (IS_SAME<Stored, Element>) {
+      return window.array[offset];
+    } else {
+      return convert<Element>(widen(window.array[offset]));
+    }
+  }
+
+  static KL_FN Vec<Element, LINE> staged(const Line& line) {
+    if constexpr (!IS_WHOLE || (IS_SAME<Stored, Element> && !IS_PACKED)) {
+      return line.elements;
+    } else {
+      Vec<If<IS_PACKED, f32, Compute<Stored>>, LINE> values;
+      KL_UNROLL for (int j = 0; j < LINE; ++j) {
+        if constexpr (IS_PACKED) {
+          const u32 word = bit_cast<Vec<u32, sizeof line.elements / 4>>(line.elements).at[j * Codes::BITS / 32];
+          values.at[j] = scaled<Element>(Codes::value(word >> j * Codes::BITS % 32), scale_value(line.scale));
+        } else {
+          values.at[j] = widen(line.elements.at[j]);
+        }
+      }
+      Vec<Element, LINE> elements;
+      convert_vector(elements, values);
+      return elements;
+    }
+  }
+};
+
+// Each thread's copies go straight to shared memory.
+template <class Config, class Side, class Share>
+struct Async : ByLines<Async<Config, Side, Share>, Config, Side, Share> {
+  using Base = ByLines<Async, Config, Side, Share>;
+  using Base::Base, Base::LINE, Base::has, Base::spot, Base::window;
+  static constexpr Delivery DELIVERY = Delivery::async;
+  static constexpr int SIZE = LINE_BYTES / LINE;
+
+  KL_FN i32 fetch(i32 step) const { return step; }
+
+  KL_FN void put(i32 step, Address stage, int job) const {
+    if (!has(job)) return;
+    const u32 slice = spot(job).slice, along = spot(job).byte / SIZE;
+    const i32 inside = window.inside(step, slice, along), count = inside < 0 ? 0 : lesser(inside, LINE);
+    copy_async(stage + Side::Storage::offset(spot(job)), window.array + window.offset(step, slice, along), count * SIZE);
+  }
+
+  KL_FN void signal(Mbarrier barrier) const { barrier.arrive_after_copies(); }
+};
+
+template <int COUNT> struct Maps { TensorMap maps[COUNT]; };
+
+// One thread asks the copy engine for boxes, each cut into PARTS. The SHARERS of a cluster each fetch some for all.
+template <class Config, class Side, int MAP, int PARTS, int SHARERS>
+struct Tma {
+  using Storage = typename Side::Storage;
+  static constexpr Delivery DELIVERY = Delivery::tma;
+  static constexpr int ARRIVALS = 1, SIZE = sizeof(typename Side::Element), BYTES = Side::EXTENT * Config::DEPTH * SIZE;
+  static constexpr int PIECE_BYTES = Storage::BOX_BYTES / PARTS, PIECES = BYTES / PIECE_BYTES / SHARERS;
+
+  const TensorMap& map;
+  i32 outer, depth, batch;
+
+  KL_FN Tma(const Arguments<Config>& a, const typename Arguments<Config>::Work& work)
+      : map(a.maps[MAP]), outer(work.origin[Side::ROLE]), depth(work.origin[DEPTH]),
+        batch(i32(a.batch_offset(Side::Source::SLOT, work))) {}
+
+  KL_FN i32 fetch(i32 step) const { return depth + step * Config::DEPTH; }
+
+  KL_FN void start(i32 deep, Address stage, Mbarrier barrier) const {
+    if (Config::LOADING_THREADS > 1 && thread_index() % Config::LOADING_THREADS) return;
+    barrier.arrive_expecting(BYTES);
+    KL_UNROLL for (int i = 0; i < PIECES; ++i) {
+      const u32 piece = u32(block_index()) % SHARERS * PIECES + i;
+      const i32 along = (Side::ALONG_DEPTH ? deep : outer) + piece / PARTS * (Storage::WIDTH / SIZE);
+      const i32 slice = (Side::ALONG_DEPTH ? outer : deep) + piece % PARTS * (PIECE_BYTES / Storage::WIDTH);
+      load_box<SHARERS>(stage + piece * PIECE_BYTES, map, {along, slice, batch}, barrier);
+    }
+  }
+
+  KL_FN void signal(Mbarrier) const {}
+};
+
+}  // namespace kl::contract

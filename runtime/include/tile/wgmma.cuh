@@ -1,0 +1,76 @@
+// The instruction of four warps' tensor cores, which hold SLABS of 64 rows by COLUMNS. A product runs on while the
+// next stage is waited for. registers.cuh describes an instruction.
+#pragma once
+#include "target/wgmma.cuh"
+#include "tile/storage.cuh"
+
+namespace kl::contract {
+
+template <class Config, class Body, int SLABS, int COLUMNS>
+struct Wgmma {
+  using Left = typename Config::Left;
+  using Right = typename Config::Right;
+  using State = typename Folding<Body>::State;
+  using Sums = Vec<u32, COLUMNS / 2>;
+  static constexpr int STEP = 32 / sizeof(typename Left::Element);
+  static constexpr int ROWS = 2 * SLABS, RUNS = COLUMNS / 8, RUN = 2;
+  // Tensor cores keep only about 13 bits of a sum of fp8 products, so each stage's is added in f32.
+  static constexpr bool PROMOTES = IS_ONE_OF<typename Left::Element, f8e4m3, f8e5m2>;
+
+  u32 lane, group_row, warp_row, first_column;
+  bool adds;
+  Sums sums[SLABS], partial;
+
+  KL_FN Wgmma(const Arguments<Config>&, u32 warp)
+      : lane(thread_index() % WARP), group_row(warp % Config::WARP_ROWS / 4 * SLABS * 64), warp_row(warp % 4 * 16),
+        first_column(warp / Config::WARP_ROWS * COLUMNS) {}
+
+  KL_FN u32 slab_row(int slab) const { return group_row + 64 * slab + warp_row; }
+  KL_FN u32 row(int i) const { return slab_row(i / 2) + i % 2 * 8 + lane / 4; }
+  KL_FN u32 column(int j) const { return first_column + 8 * j + lane % 4 * 2; }
+  KL_FN State at(int i, int j, int e) const { return bit_cast<State>(sums[i / 2].at[4 * j + i % 2 * 2 + e]); }
+
+  KL_FN void clear() {
+    adds = false;
+    if constexpr (PROMOTES) KL_UNROLL for (Sums& slab : sums) slab = {};
+  }
+
+  template <class Between>
+  KL_FN void multiply(Stage<Config> stage, i32, Between) {
+    const Descriptor left = matrix<Left>(stage.left, group_row), right = matrix<Right>(stage.right, first_column);
+    const auto product = [&](Sums& into, int slab, int depth, bool goes_on) KL_LAMBDA {
+      multiply_matrices<typename Left::Element, typename Right::Element, !Left::ALONG_DEPTH, !Right::ALONG_DEPTH>(
+          into, left + distance<Left>(64 * slab, depth), right + distance<Right>(0, depth), goes_on || depth);
+    };
+    if constexpr (PROMOTES) {
+      KL_UNROLL for (int slab = 0; slab < SLABS; ++slab) {
+        pin(partial), begin_products();
+        KL_UNROLL for (int depth = 0; depth < Config::DEPTH; depth += STEP) product(partial, slab, depth, false);
+        commit_products(), await_products<0>(), pin(partial);
+        KL_UNROLL for (int i = 0; i < COLUMNS / 2; ++i)
+          sums[slab].at[i] = bit_cast<u32>(bit_cast<f32>(sums[slab].at[i]) + bit_cast<f32>(partial.at[i]));
+      }
+    } else {
+      begin_products();
+      KL_UNROLL for (int depth = 0; depth < Config::DEPTH; depth += STEP)
+        KL_UNROLL for (int slab = 0; slab < SLABS; ++slab) product(sums[slab], slab, depth, adds);
+      commit_products();
+      adds = true;
+    }
+  }
+
+  template <int PENDING> KL_FN void await() { if constexpr (!PROMOTES) await_products<PENDING>(); }
+  KL_FN void finish() { if constexpr (!PROMOTES) KL_UNROLL for (Sums& slab : sums) pin(slab); }
+
+ private:
+  template <class Side>
+  static KL_FN int distance(u32 outer, u32 depth) { return Side::Storage::plain_offset(spot_of<Side>(outer, depth)); }
+
+  template <class Side>
+  static KL_FN Descriptor matrix(Address stage, u32 outer) {
+    using Storage = typename Side::Storage;
+    return Descriptor::of<Storage::WIDTH, Side::ALONG_DEPTH ? 0 : Storage::BOX_BYTES>(stage + distance<Side>(outer, 0));
+  }
+};
+
+}  // namespace kl::contract

@@ -1,0 +1,63 @@
+# The variants of every contract kernel, composed from the pieces in runtime/include/tile. docs/tiles.md
+# describes the pieces. A size is a stage's rows, columns, and depth in bytes; a call picks one of the tilings.
+variants:
+  blocked: {pipeline: blocked, loader: packing, instruction: registers, tilings: [
+    {size: [256, 256, 512], warps: [1, 1]}, {size: [64, 16, 1024], warps: [1, 1]}]}
+
+  # Without tensor cores.
+  unit: {pipeline: simple, loader: strided, instruction: registers, tilings: [
+    {size: [64, 64, 64], warps: [4, 2]}, {size: [16, 64, 128], warps: [2, 2]}]}
+  unit_multi_stage: {pipeline: multi_stage, loader: async, instruction: registers, tilings: [
+    {size: [128, 256, 64], warps: [4, 2], stages: 3},
+    {size: [128, 128, 64], warps: [4, 2], stages: 3},
+    {size: [64, 64, 64], warps: [2, 2], stages: 3},
+    {size: [32, 32, 128], warps: [2, 2], stages: 3},
+    {size: [16, 64, 128], warps: [2, 2], stages: 4}]}
+
+  # One stage.
+  mma:        {pipeline: simple, loader: strided, instruction: mma, tilings: [{size: [64, 64, 128], warps: [4, 4]}]}
+  multi_rows: {pipeline: simple, loader: cyclic, order: [column, row], instruction: mma, tilings: [
+    {size: [128, 128, 64], warps: [2, 2]}, &small {size: [64, 64, 64], warps: [2, 2]}]}
+  tma:        {pipeline: simple, loader: tma, instruction: mma, tilings: [{size: [128, 128, 128], warps: [2, 4]}, *small]}
+  simple_cyclic:   {pipeline: simple, loader: cyclic, order: [column, row], instruction: mma, tilings: &one_row [
+    {size: [128, 128, 64], warps: [8, 1]}, {size: [64, 64, 64], warps: [4, 1]}]}
+  simple_strided:  {pipeline: simple, loader: strided, instruction: mma, tilings: *one_row}
+  simple_tilewise: {pipeline: simple, loader: tilewise, order: [row, column], instruction: mma, tilings: *one_row}
+  simple_barrier_cooperative: {pipeline: simple, loader: barrier_cooperative, instruction: mma, tilings: [*small]}
+  simple_barrier_cyclic:      {pipeline: simple, loader: barrier_cyclic, order: column, instruction: mma, tilings: *one_row}
+  simple_barrier_maximize_slice_length: {pipeline: simple, loader: barrier_slices, instruction: mma, tilings: *one_row}
+  simple_barrier_maximize_unit_count:   {pipeline: simple, loader: barrier_segments, instruction: mma, tilings: *one_row}
+
+  # Two stages.
+  double_buffering_cyclic:   {pipeline: double_buffering, loader: cyclic, instruction: mma, tilings: &halves [
+    {size: [128, 128, 64], warps: [4, 2], stages: 2}, {size: [64, 64, 64], warps: [2, 2], stages: 2}]}
+  double_buffering_tilewise: {pipeline: double_buffering, loader: tilewise, order: [row, column], instruction: mma, tilings: *halves}
+  double_buffering_hybrid:   {pipeline: double_buffering, loader: [tilewise, cyclic], instruction: mma, tilings: *halves}
+  ordered_double_buffering:  {pipeline: ordered, loader: [tilewise, cyclic], instruction: mma, tilings: [
+    {size: [128, 128, 64], warps: [4, 1], stages: 2}, {size: [64, 64, 64], warps: [4, 1], stages: 2}]}
+
+  # A ring of stages.
+  multi_stage: {pipeline: multi_stage, loader: async, instruction: mma, tilings: [
+    {size: [128, 256, 64], warps: [2, 4], stages: 4},
+    {size: [128, 128, 64], warps: [2, 2], stages: 4},
+    {size: [128, 64, 128], warps: [4, 2], stages: 3},
+    {size: [64, 64, 128], warps: [2, 2], stages: 3},
+    {size: [32, 32, 128], warps: [2, 2], stages: 4},
+    {size: [16, 64, 128], warps: [1, 4], stages: 4}]}
+  specialized: {pipeline: specialized, loader: tma, instruction: wgmma, scheduler: persistent, store: staged, tilings: [
+    {size: [128, 256, 128], warps: [8, 1], stages: 4, cluster: [2, 1]},
+    {size: [256, 128, 128], warps: [8, 1], stages: 4, cluster: [1, 2]},
+    {size: [256, 128, 128], warps: [8, 1], stages: 4},
+    {size: [128, 128, 128], warps: [8, 1], stages: 6},
+    {size: [128, 64, 128], warps: [8, 1], stages: 8},
+    {size: [64, 128, 128], warps: [4, 1], stages: 8},
+    {size: [64, 64, 128], warps: [4, 1], stages: 6},
+    {size: [64, 16, 256], warps: [4, 1], stages: 4}]}
+  ping_pong: {pipeline: specialized, loader: tma, instruction: wgmma, scheduler: persistent, store: staged, tilings: [
+    {size: [128, 192, 128], warps: [4, 1], stages: 5, cluster: [2, 1], teams: 2},
+    {size: [128, 128, 128], warps: [4, 1], stages: 6, cluster: [2, 1], teams: 2}]}
+  streaming: {pipeline: streaming, loader: async, instruction: mma, tilings: [
+    {size: [32, 8, 128], warps: [1, 1, 16], stages: 2},
+    {size: [112, 8, 128], warps: [1, 1, 16], stages: 1},
+    {size: [32, 16, 128], warps: [1, 1, 8], stages: 2},
+    {size: [112, 16, 128], warps: [1, 1, 8], stages: 2}]}
