@@ -15,6 +15,7 @@ from kernloom.runtime.overlap import OverlapCheck, through_temporaries
 from kernloom.runtime.patterns import PATTERNS
 from kernloom.runtime.plan import Launch, Plan, Program, Request
 from kernloom.runtime.records import Record
+from kernloom.runtime.tuning import winner_of
 
 # Takes a call's inputs, the values of their slots (and of `out`'s), and `out`; gives the result.
 Call = Callable[[Sequence[Any], list[Any], Any], Any]
@@ -24,6 +25,16 @@ _HEAD_START_SECONDS = 0.01
 
 
 def plan_call(record: Record, request: Request) -> Plan:
+    """With the winner of an earlier tuning, if that still exists and suits `out`."""
+    if winner := winner_of(record, request):
+        with suppress(KernloomError):
+            plan = plan_untuned(record, winner.forced_on(request))
+            if winner.tiling in ("", plan.tiling):
+                return plan
+    return plan_untuned(record, request)
+
+
+def plan_untuned(record: Record, request: Request) -> Plan:
     if record.ruled:
         from kernloom.runtime.rules import composition
 
@@ -41,7 +52,7 @@ def bind(record: Record, request: Request, kind: Kind, gpu: int | None, backend:
     plan = plan_call(record, request)
     if request.outs is None:
         allocators = [kind.allocator(view, gpu) for view in plan.results]
-        call = _allocating(allocators, _runner(plan, kind, gpu, backend))
+        call = _allocating(allocators, runner(plan, kind, gpu, backend))
     else:
         call = _filling(record, request, plan, kind, gpu, backend)
     if not (assemble := plan.assemble):
@@ -53,8 +64,8 @@ def _filling(
     record: Record, request: Request, plan: Plan, kind: Kind, gpu: int | None, backend: Backend
 ) -> Call:
     needs_temporary = OverlapCheck(request.inputs, plan).needs_temporary
-    run = _runner(plan, kind, gpu, backend)
-    detour = cache(lambda: _runner(plan_around_overlap(record, request), kind, gpu, backend))
+    run = runner(plan, kind, gpu, backend)
+    detour = cache(lambda: runner(plan_around_overlap(record, request), kind, gpu, backend))
     mark_written, is_single = kind.mark_written, len(plan.results) == 1
 
     def fill(inputs: Sequence[Any], values: list[Any], outs: Sequence[Any]) -> Any:
@@ -89,7 +100,7 @@ def _allocating(
     return one_result if len(allocators) == 1 else several_results
 
 
-def _runner(plan: Plan, kind: Kind, gpu: int | None, backend: Backend) -> Runner:
+def runner(plan: Plan, kind: Kind, gpu: int | None, backend: Backend) -> Runner:
     _load_side_by_side([launch.program for launch in plan.launches], backend)
     launchers = [_launcher(launch, backend) for launch in plan.launches]
     workspaces = [kind.workspace_allocator(size, gpu) for size in plan.workspaces]

@@ -68,7 +68,7 @@ class Kernel:
         found = intake.describe(
             self.record, operands, inputs, intake.hashable_settings(self.record, settings)
         )
-        call = bind(self.record, found.request, found.kind, found.gpu, _backend(found))
+        call = bind(self.record, found.request, found.kind, found.gpu, backend_of(found))
         if len(self._calls) >= MAX_STORED_CALLS:
             self.forget_calls()
         self._calls[(layout, is_emulating()) if found.gpu is None else layout] = call
@@ -98,7 +98,7 @@ class Kernel:
         return outs[0] if len(outs) == 1 else outs
 
 
-def _backend(found: Intake) -> Backend:
+def backend_of(found: Intake) -> Backend:
     if found.gpu is None:
         from kernloom.runtime.backends import host
 
@@ -111,11 +111,11 @@ def _backend(found: Intake) -> Backend:
 _kernels: WeakSet[Kernel] = WeakSet()
 
 
-def _forget_all_calls() -> None:
-    """A forked child must not launch through its parent's CUDA context."""
-    for kernel in _kernels:
+def forget_all_calls() -> None:
+    """After tuning; and a forked child must not launch through its parent's CUDA context."""
+    for kernel in [*_kernels]:
         kernel.forget_calls()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_all_calls)
+    os.register_at_fork(after_in_child=forget_all_calls)

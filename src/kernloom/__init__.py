@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "load": "kernloom._load",
+    "tune": "kernloom._tune",
     "explain": "kernloom.runtime.inspection",
     "variants": "kernloom.runtime.inspection",
     "synchronize": "kernloom.runtime.backends.cuda",
@@ -21,6 +22,7 @@ _SUBMODULES = ("generated", "generator", "runtime", "specs", "tile")
 
 if _typing.TYPE_CHECKING:
     from kernloom._load import load as load
+    from kernloom._tune import tune as tune
     from kernloom.generated import *  # noqa: F403
     from kernloom.runtime.backends.cuda import synchronize as synchronize
     from kernloom.runtime.errors import KernloomError as KernloomError

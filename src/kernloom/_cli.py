@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from kernloom.runtime.errors import KernloomError, SpecError
 
 if TYPE_CHECKING:
     from kernloom.generator.selection import Selection
+    from kernloom.runtime.dtypes import DType
 
 _specs = click.option(
     "--specs",
@@ -22,6 +24,7 @@ _specs = click.option(
     help="A spec file or a folder of them. Default: the built-in specs.",
 )
 _features = click.option("--features", metavar='"FLAG ..."', help="Feature flags. Default: full.")
+_dtype = click.option("--dtype", help="Default: f32, or else the kernel's first.")
 
 
 class _Commands(click.Group):
@@ -49,6 +52,19 @@ def _select(specs: Path | None, features: str | None) -> Selection:
     from kernloom.generator.selection import select
 
     return select(catalog.load([specs or tables.BUILT_IN]), features)
+
+
+def _kernel_and_dtype(
+    name: str, specs: Path | None, dtype: str | None
+) -> tuple[Callable[..., Any], DType]:
+    from kernloom.runtime.dtypes import as_dtype
+    from kernloom.runtime.inspection import record_of
+
+    kernels = kernloom.load(specs) if specs else kernloom.generated
+    # A module has other attributes too; its hook words the error for a name that is no kernel.
+    function = getattr(kernels, name) if name in kernels.__all__ else kernels.__getattr__(name)
+    offered = record_of(function).dtypes
+    return function, as_dtype(dtype or ("f32" if "f32" in offered else offered[0]))
 
 
 def _count(number: int, noun: str) -> str:
@@ -143,7 +159,7 @@ def schema() -> None:
 @main.command()
 @click.argument("kernel")
 @_specs
-@click.option("--dtype", help="Default: f32, or else the kernel's first.")
+@_dtype
 @click.option("--arch", default="sm_90a", show_default=True, help="The GPU to compile PTX for.")
 @click.option("--emit", type=click.Choice(["cuda", "ptx"]), default="cuda", show_default=True)
 def show(kernel: str, specs: Path | None, dtype: str | None, arch: str, emit: str) -> None:
@@ -151,15 +167,8 @@ def show(kernel: str, specs: Path | None, dtype: str | None, arch: str, emit: st
     from kernloom.runtime import inspection
     from kernloom.runtime.backends import nvrtc
     from kernloom.runtime.device import like_h100
-    from kernloom.runtime.dtypes import as_dtype
 
-    kernels = kernloom.load(specs) if specs else kernloom.generated
-    # A module has other attributes too; its hook words the error for a name that is no kernel.
-    function = (
-        getattr(kernels, kernel) if kernel in kernels.__all__ else kernels.__getattr__(kernel)
-    )
-    offered = inspection.record_of(function).dtypes
-    chosen = as_dtype(dtype or ("f32" if "f32" in offered else offered[0]))
+    function, chosen = _kernel_and_dtype(kernel, specs, dtype)
     for launch in inspection.example_plans(function, chosen, like_h100(arch))[0].launches:
         click.echo(
             launch.program.source
@@ -169,9 +178,47 @@ def show(kernel: str, specs: Path | None, dtype: str | None, arch: str, emit: st
 
 
 @main.command()
+@click.argument("kernel")
+@click.argument("shapes", nargs=-1, required=True, metavar="SHAPE...")
+@_specs
+@_dtype
+@click.option(
+    "--set", "settings", multiple=True, metavar="NAME=VALUE", help="Another argument. Repeatable."
+)
+@click.option("--cpu", is_flag=True, help="Tune for the CPU even if there is a GPU.")
+def tune(
+    kernel: str,
+    shapes: tuple[str, ...],
+    specs: Path | None,
+    dtype: str | None,
+    settings: tuple[str, ...],
+    cpu: bool,
+) -> None:
+    """Time a kernel's variants on random arrays, and store the fastest for later calls.
+
+    There is a SHAPE for each array, in order. Exits with 1 if no winner was stored.
+
+    \b
+      16x4096            row-major, of --dtype
+      4096x1024.T        the transpose of that array
+      4096:f32           with a dtype of its own; scalar:f32 is 0-d
+      14336x4096:q4/128  quantized, in blocks of 128
+      residual=16x4096   for the argument of that name
+    """
+    from kernloom._tune_arguments import arguments, has_gpu
+    from kernloom.runtime.inspection import record_of
+
+    function, chosen = _kernel_and_dtype(kernel, specs, dtype)
+    given = arguments(record_of(function), shapes, settings, chosen, not cpu and has_gpu())
+    click.echo(tuning := kernloom.tune(function, **given))
+    if not tuning.path:
+        sys.exit(1)
+
+
+@main.command()
 @click.argument("action", type=click.Choice(["info", "clear"]), default="info")
 def cache(action: str) -> None:
-    """Show the cache of compiled kernels, or clear it."""
+    """Show the cache of compiled kernels, or clear it. Tuning files are kept."""
     from kernloom.runtime.backends import cache as disk_cache
 
     try:

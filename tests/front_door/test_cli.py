@@ -1,10 +1,13 @@
 import json
 import re
 
+import numpy as np
 import pytest
 import yaml
 
+import kernloom as kl
 from kernloom.generator import tables
+from kernloom.runtime.backends import cache
 from tests.backends import ROOT, run_python
 from tests.generator.support import BLOCKS, command, kernel, skip_without_nvrtc, snapshot
 
@@ -52,10 +55,11 @@ def test_commands_report_a_broken_spec(write_spec, words):
 
 def test_features_marks_what_a_selection_implies():
     printed = command("features", "--features", "kernel-scalar dtype-f8")
-    assert {*re.findall(r"\[x\] (\S+)", printed)} == {
+    assert {*re.findall(r"\[x\] (?!pipeline-|loader-)(\S+)", printed)} == {
         *("kernel-scalar", "kernel-elementwise", "dtype-f8", "dtype-f8e4m3", "dtype-f8e5m2")
     }
     assert "[ ] dtype-f32\n" in printed
+    assert "[x] loader-cyclic" in printed  # as they all are, unless one is named
 
 
 def test_list(write_spec):
@@ -142,6 +146,75 @@ def test_show_escapes_what_the_terminal_cannot_print(write_spec):
     path = write_spec(kernel("x", doc="∑ of x"))
     script = f"from kernloom._cli import main; main(['show', 'f', '--specs', {str(path)!r}])"
     assert "/// \\u2211 of x" in run_python(script, PYTHONIOENCODING="cp1252")
+
+
+@pytest.fixture
+def tuned(tmp_path, monkeypatch):
+    """Runs `kernloom tune`, and gives the entry that it stored."""
+    monkeypatch.setenv("KERNLOOM_CACHE_DIR", str(tmp_path / "cache"))
+
+    def tune(*arguments):
+        printed = command("tune", *arguments)
+        (path,) = tmp_path.glob("cache/tuning/*.json")
+        assert "winner" in printed
+        assert f"stored in {path}\n" in printed
+        (entry,) = json.loads(path.read_text())["entries"]
+        return entry
+
+    return tune
+
+
+def test_tune_stores_what_a_call_finds_and_clear_keeps_it(tuned, backend):
+    where = ["--cpu"] * (backend.name == "cpu")
+    entry = tuned("sum", "300x40.T", "--set", "dim=1", "--set", "keepdim=true", *where)
+    assert entry["inputs"] == ["f32[40,300] strides[1,40]"]
+    assert entry["settings"] == {"dim": 1, "keepdim": True}
+    x = backend.put(np.ones((300, 40), np.float32).T)
+    assert kl.explain(kl.sum, x, 1, keepdim=True).variant == entry["variant"]
+    command("cache", "clear")
+    assert [*cache.directory().glob("tuning/*.json")]
+
+
+@pytest.mark.parametrize(
+    ("words", "inputs"),
+    [
+        ("rms_norm weight=64:f32 8x64 --dtype bf16", ["bf16[8,64]", "f32[64]", "number", "number"]),
+        ("embedding 50:i32 7x16", ["i32[50]", "f32[7,16]"]),
+        ("concat 4x8 2x8", ["f32[4,8]", "f32[2,8]"]),
+        ("add 8 scalar", ["f32[8]", "f32[]"]),
+        ("dequantize 24x256:q4/128", ["u8[24,128]", "f32[24,2]"]),
+        (
+            "linear 2x64 24x64:q8 residual=2x24 --cpu",
+            ["f32[2,64]", "u8[24,64]", "f32[]", None, "f32[2,24]"],
+        ),
+    ],
+)
+def test_tune_makes_the_arrays_that_its_words_describe(tuned, words, inputs):
+    assert tuned(*words.split())["inputs"] == inputs
+
+
+def test_tune_takes_a_users_kernel(tuned):
+    assert tuned("l2_norm", "8x64", "--specs", BLOCKS)["kernel"].startswith("l2_norm@")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("sun 8", "did you mean 'sum'?"),
+        ("sum 8,8", "'8,8' is not a shape"),
+        ("sum 8.T", "too few dimensions"),
+        ("sum 8:f33", "did you mean 'f32'?"),
+        ("sum 8 8", "too many shapes; sum takes x"),
+        ("sum y=8", "sum has no array 'y'"),
+        ("sum 8 --set dim", "NAME=VALUE"),
+        ("sum 8 --set dims=0", "sum: got an unexpected keyword argument 'dims'"),
+        ("sum 8 --set dim=3", "sum: dim"),
+        ("sum 99999999999x99999999999", "too large"),
+        ("add 8", "add: missing a required argument"),
+    ],
+)
+def test_tune_refuses(words, message):
+    assert message in command("tune", *words.split(), exit_code=1)
 
 
 def test_doctor_compiles_into_the_cache_and_clear_spares_other_files(tmp_path, monkeypatch):
