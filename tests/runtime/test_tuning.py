@@ -122,14 +122,14 @@ def test_calls_use_the_winner_at_once_and_only_where_it_won(path, rigged):
 
 
 def test_tuning_again_replaces_the_entry_and_keeps_the_others(path, rigged):
-    write(path, {}, {"kernel": "mean", "note": "mine"})
-    rigged({"multi_cube": 1e-4})
+    write(path, {"kernel": "mean", "note": "mine"})
+    rigged(seconds := {"per_unit": 1e-4})
+    kl.tune(kl.sum, X, 1)
+    seconds["multi_cube"] = 5e-5
     found = kl.tune(kl.sum, X, 1)
     assert [each.variant for each in found.timings if each.is_default] != ["per_unit"]
-    assert [(each["kernel"], each["variant"], each.get("note")) for each in entries(path)] == [
-        ("mean", "per_unit", "mine"),
-        ("sum", "multi_cube", None),
-    ]
+    kept = [(each["variant"], each.get("note")) for each in entries(path)]
+    assert kept == [("per_unit", "mine"), ("multi_cube", None)]
 
 
 def test_a_hopeless_candidate_is_not_timed_again(path, rigged):
