@@ -1,0 +1,188 @@
+"""Each variant of matmul that the flags enable, forced. Sizes are small, for the sanitizer."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+import kernloom as kl
+from tests.backends import REPEATS, Gpu, assert_refused
+from tests.numerics import assert_close, exact
+from tests.products import (
+    GENERAL,
+    ORDERS,
+    VARIANTS,
+    amid,
+    arbitrary,
+    assert_only_the_middle_is_written,
+    assert_product,
+    check_matmul,
+    check_quantized,
+    check_special_values,
+    dtype_and_options,
+    integers,
+    operands,
+    shared_out,
+    takes,
+)
+
+NAMED = [
+    *("unit", "mma", "tma", "multi_stage", "specialized", "multi_rows"),
+    *(f"simple_{loader}" for loader in ("cyclic", "strided", "tilewise")),
+    *(f"simple_barrier_{loader}" for loader in ("cooperative", "cyclic")),
+    *(f"simple_barrier_maximize_{aim}" for aim in ("slice_length", "unit_count")),
+    *(f"double_buffering_{loader}" for loader in ("cyclic", "tilewise", "hybrid")),
+    "ordered_double_buffering",
+]
+PRECISIONS = ["bf16", "f16", "tf32", "f64", "f32", "f8e4m3", "i8"]
+TENSOR_CORES = [variant for variant in VARIANTS if variant not in GENERAL]
+
+# Rows, columns and depth. These are whole vectors: under one tile, and ragged over several.
+# The depths give a pipeline one step, an odd and an even number, and more than it has stages.
+ALIGNED = [(16, 16, 16), (272, 144, 80), (48, 272, 208), (144, 48, 592)]
+ODD = [(1, 1, 1), (131, 67, 77), (5, 259, 203)]
+
+
+def forcing(names, cases, step=1):
+    """A GPU takes every case, and the emulator one in `step`. The CPU has a variant of its own."""
+    cases = [case if "," in names else (case,) for case in cases]
+    own, others = ([c for c in cases if (c[0] == "blocked") == is_own] for is_own in (True, False))
+    shares = [
+        [case if "," in names else case[0] for case in share]
+        for share in (others, own[::step], others[::step])
+    ]
+    return shared_out(names, *shares)
+
+
+def matrix(variant):
+    """bf16 in all four orders. The others take turns at having the depth contiguous, or not."""
+    turn = VARIANTS.index(variant)
+    return [
+        (variant, precision, order)
+        for n, precision in enumerate(PRECISIONS)
+        if takes(variant, precision)
+        for order in (ORDERS if precision == "bf16" else ["cr" if (turn + n) % 2 else "rc"])
+    ]
+
+
+def share_of(variant):
+    """Two cases for a host, one in bf16. The variants take turns at the rest."""
+    cases, turn = matrix(variant), VARIANTS.index(variant)
+    return [cases[turn % 4], cases[4 + turn % (len(cases) - 4)]]
+
+
+def test_the_documented_variants_exist(request):
+    if request.config.getoption("--features"):
+        pytest.skip("the flags may leave variants out")
+    assert {*NAMED, *GENERAL, "streaming", "ping_pong"} <= {*VARIANTS}
+    assert len({*VARIANTS}) == len(VARIANTS)
+
+
+def test_variants_are_different_code():
+    a, b = operands((256, 256, 256), "bf16", "rc")
+    plans = [kl.explain(kl.matmul, a, b, variant=variant) for variant in VARIANTS]
+    assert [plan.variant for plan in plans] == VARIANTS
+    sources = [plan.source for plan in plans]
+    assert [plan.variant for plan in plans if sources.count(plan.source) > 1] == []
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_every_precision_and_order_is_planned_or_refused(variant):
+    """Planning compiles nothing, so a host can afford the whole matrix."""
+    for precision, order in product([*PRECISIONS, "f8e5m2", "i32", "i64"], ORDERS):
+        dtype, options = dtype_and_options(precision)
+        for size in (ALIGNED[1], ODD[1]):
+            arrays, forced = operands(size, dtype, order), {**options, "variant": variant}
+            if takes(variant, precision) or (variant in GENERAL and precision == "tf32"):
+                assert kl.explain(kl.matmul, *arrays, **forced).variant == variant
+            else:
+                assert_refused("matmul", arrays, forced, ValueError, variant)
+
+
+@pytest.mark.parametrize("variant", [name for name in TENSOR_CORES if takes(name, "tf32")])
+def test_tensor_cores_take_f32_only_as_tf32(variant):
+    arrays = operands((64, 64, 64), "f32")
+    assert_refused("matmul", arrays, {"variant": variant}, ValueError, "tf32=True")
+
+
+@pytest.mark.gpu
+def test_a_gpu_refuses_the_cpus_variant():
+    arrays = map(Gpu().put, operands((64, 64, 64), "f32"))
+    assert_refused("matmul", arrays, {"variant": "blocked"}, ValueError, "blocked")
+
+
+@shared_out(
+    "variant, precision, order",
+    [case for variant in VARIANTS if variant != "blocked" for case in matrix(variant)],
+    cpu=share_of("blocked") if VARIANTS else [],
+    emulator=[case for name in VARIANTS if name != "blocked" for case in share_of(name)],
+)
+def test_every_precision_and_order(backend, variant, precision, order):
+    for size in ALIGNED if precision == "bf16" else ALIGNED[1:]:
+        check_matmul(backend, size, precision, order, variant=variant)
+
+
+@forcing("variant, order", [(name, ORDERS[n % 4]) for n, name in enumerate(VARIANTS)], 3)
+def test_odd_sizes(backend, variant, order):
+    for size in ODD:
+        check_matmul(backend, size, "bf16", order, variant=variant)
+
+
+@forcing("variant, dtype", product([v for v in VARIANTS if v in GENERAL], ["u8", "i32", "i64"]), 5)
+def test_the_general_variants_take_integers(backend, variant, dtype):
+    check_matmul(backend, ODD[1], dtype, variant=variant)
+
+
+@forcing("variant", VARIANTS, 3)
+def test_nothing_beside_the_operands_is_used_or_written(backend, variant):
+    """Every edge is ragged, and past it lies NaN that a whole vector or box would reach."""
+    check_special_values(backend, (72, 88, 104), "bf16", 8, variant=variant)
+    a, b = operands((72, 88, 104), "bf16", "rc")
+    out, memory = amid(backend, integers((72, 88), "bf16"), 99, 8)
+    kl.matmul(backend.put(a), backend.put(b), out=out, variant=variant)
+    assert_only_the_middle_is_written(backend.get(memory), np.float32(a) @ np.float32(b), 99, 8)
+
+
+@forcing("variant", VARIANTS, 8)
+def test_a_depth_that_ends_within_a_vector_of_aligned_rows(backend, variant):
+    a, b = operands((72, 88, 104), "bf16", "rc")
+    a[:, 99:], b[99:] = np.nan, np.nan
+    result = kl.matmul(backend.put(a)[:, :99], backend.put(b)[:99], variant=variant)
+    assert_product(backend.get(result), a[:, :99], b[:99])
+
+
+@forcing("variant", VARIANTS, 7)
+def test_batches_with_an_epilogue(backend, variant):
+    x, weight = integers((3, 48, 80), "bf16")[:, :40], integers((88, 80), "bf16", 1)
+    bias, residual = integers(88, "bf16", 2), integers((3, 40, 88), "bf16", 3)
+    options = {"residual": residual, "activation": "relu", "variant": variant}
+    expected = exact(x) @ exact(weight).T + exact(bias) + exact(residual)
+    assert_close(backend.call(kl.linear, x, weight, bias, **options), np.maximum(expected, 0))
+
+
+@forcing("variant", VARIANTS, 11)
+def test_an_inner_size_of_0(backend, variant):
+    a, b = operands((16, 16, 0), "bf16", "rc")
+    out = integers((16, 16), "bf16")
+    assert_product(backend.call(kl.matmul, a, b, out=out, variant=variant), a, b)
+
+
+@forcing("variant", [name for name in VARIANTS if name != "direct"], 5)
+def test_a_quantized_weight(backend, variant):
+    format = ["q4", "q8", "fp4", "f8e4m3", "q2", "f8e5m2"][VARIANTS.index(variant) % 6]
+    check_quantized(backend, (40, 88, 320), "bf16", format, 32, "f16", variant=variant)
+
+
+def test_direct_refuses_a_quantized_weight():
+    fields = {"format": "q8", "block": None, "shape": (3, 8), "dtype": "f32"}
+    weight = kl.Quantized(values=np.zeros((3, 8), "u1"), scales=np.ones((), "f4"), **fields)
+    args = (np.zeros((2, 8), np.float32), weight)
+    assert_refused("linear", args, {"variant": "direct"}, ValueError, "direct")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("variant", [name for name in VARIANTS if name != "blocked"])
+def test_the_same_bits_every_time(variant):
+    a, b = map(Gpu().put, operands(ALIGNED[-1], "bf16", "rc", arbitrary))
+    first = kl.matmul(a, b, variant=variant)
+    assert all(kl.matmul(a, b, variant=variant).equal(first) for _ in range(REPEATS))
