@@ -401,7 +401,7 @@ _gelu_kernel = _rt.Kernel(
         results=(_rt.TypeTerm(("T",)),),
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
         variants=("linear", "tiled"),
-        operations=18,
+        operations=16,
         settings=("variant", "approximate"),
         options=(_rt.Option("approximate", ("none", "tanh")),),
     )
@@ -420,7 +420,7 @@ def gelu(
 
         if approximate == "tanh":
             return gelu_tanh(x)
-        return 0.5 * x * erfc(x * -sqrt(0.5))  # 1 + erf would cancel in the lower tail
+        return x * normal_cdf(x)
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2.
     """

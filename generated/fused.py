@@ -87,7 +87,7 @@ _geglu_kernel = _rt.Kernel(
         results=(_rt.TypeTerm(("T",)),),
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
         variants=("linear", "tiled"),
-        operations=19,
+        operations=17,
         settings=("variant", "approximate"),
         options=(_rt.Option("approximate", ("none", "tanh")),),
     )
@@ -121,7 +121,7 @@ _bias_gelu_kernel = _rt.Kernel(
         results=(_rt.TypeTerm(("T",)),),
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
         variants=("linear", "tiled"),
-        operations=19,
+        operations=17,
         settings=("variant", "approximate"),
         options=(_rt.Option("approximate", ("none", "tanh")),),
     )

@@ -10,8 +10,10 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from kernloom.runtime.dtypes import DTYPES, DType, as_dtype
-from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, suggest
+from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, MissingKernelError
 from kernloom.runtime.records import Record
+
+_BUILT_IN = "kernloom.generated"  # imported only to look a name up
 
 # The kernel of each name that was loaded last.
 by_name: WeakValueDictionary[str, Callable[..., Any]] = WeakValueDictionary()
@@ -24,7 +26,7 @@ def function_of(value: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _built_in(name: str) -> Any:
-    kernels = import_module("kernloom.generated")
+    kernels = import_module(_BUILT_IN)
     return getattr(kernels, name) if name in kernels.__all__ else None
 
 
@@ -55,9 +57,10 @@ def definitions(record: Record, settings: Mapping[str, Any], variables: dict[str
 
 def _checked(name: str, kernel: Any, dtypes: list[DType]) -> Record:
     if isinstance(kernel, str):
-        raise ArgumentValueError(
-            f"{name}: there is no kernel {kernel!r}; {suggest(kernel, by_name)}"
-        )
+        try:  # its hook says whether the flags left the kernel out
+            import_module(_BUILT_IN).__getattr__(kernel)
+        except MissingKernelError as error:
+            raise ArgumentValueError(f"{name}: {error}") from None
     expected = f"{name} must be a map kernel of one input, such as kl.gelu, or its name"
     if not (found := getattr(kernel, "__dict__", {}).get("_kernel")):
         raise ArgumentTypeError(f"{expected}, not {kernel!r}")

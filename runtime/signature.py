@@ -69,13 +69,16 @@ def promoted_dtype(record: Record, request: Request) -> DType:
         else:
             (arrays if argument.shape else scalars).append(argument.dtype)
 
+    subject = ", ".join(dict.fromkeys(names)) or "dtype"
+    if request.dtype:
+        return offered(record, subject, request.dtype)
     dtype, *lesser = [reduce(promote, tier) for tier in (arrays, scalars, numbers) if tier] or [
         DTYPES[record.dtypes[0]]  # every input has a dtype of its own
     ]
     for other in lesser:
         if other.category > dtype.category:
             dtype = promote(dtype, other)
-    return offered(record, ", ".join(dict.fromkeys(names)) or "dtype", request.dtype or dtype)
+    return offered(record, subject, dtype)
 
 
 def offered(record: Record, name: str, dtype: DType) -> DType:

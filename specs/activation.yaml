@@ -83,7 +83,7 @@ kernels:
     body: |
       if approximate == "tanh":
           return gelu_tanh(x)
-      return 0.5 * x * erfc(x * -sqrt(0.5))  # 1 + erf would cancel in the lower tail
+      return x * normal_cdf(x)
   gelu_tanh:
     doc: The approximation of gelu by tanh.
     pattern: map

@@ -205,7 +205,7 @@ struct gelu_body {
   static KL_FN auto apply(T x) {
     const T t = x * (T(1.5957691216057308) + T(0.07135481627260025) * (x * x));
     const T small = M::exp(-absolute(t));
-    return where(approximate == 1 /* tanh */, x * (where(t < T(0), small, T(1)) * M::reciprocal(T(1) + small)), T(0.5) * x * M::erfc(x * T(-0.7071067811865476)));
+    return where(approximate == 1 /* tanh */, x * (where(t < T(0), small, T(1)) * M::reciprocal(T(1) + small)), x * M::normal_cdf(x));
   }
 };
 

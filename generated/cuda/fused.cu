@@ -69,7 +69,7 @@ struct geglu_body {
   static KL_FN auto apply(T gate, T up) {
     const T t = gate * (T(1.5957691216057308) + T(0.07135481627260025) * (gate * gate));
     const T small = M::exp(-absolute(t));
-    const T t_2 = where(approximate == 1 /* tanh */, gate * (where(t < T(0), small, T(1)) * M::reciprocal(T(1) + small)), T(0.5) * gate * M::erfc(gate * T(-0.7071067811865476)));
+    const T t_2 = where(approximate == 1 /* tanh */, gate * (where(t < T(0), small, T(1)) * M::reciprocal(T(1) + small)), gate * M::normal_cdf(gate));
     return t_2 * up;
   }
 };
@@ -88,7 +88,7 @@ struct bias_gelu_body {
     const T t = x + bias;
     const T t_2 = t * (T(1.5957691216057308) + T(0.07135481627260025) * (t * t));
     const T small = M::exp(-absolute(t_2));
-    return where(approximate == 1 /* tanh */, t * (where(t_2 < T(0), small, T(1)) * M::reciprocal(T(1) + small)), T(0.5) * t * M::erfc(t * T(-0.7071067811865476)));
+    return where(approximate == 1 /* tanh */, t * (where(t_2 < T(0), small, T(1)) * M::reciprocal(T(1) + small)), t * M::normal_cdf(t));
   }
 };
 

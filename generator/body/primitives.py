@@ -103,7 +103,8 @@ _EXACT = [
     "acosh",
     "atanh",
 ]
-_CHEAP = ("reciprocal", "exp", "expm1", "log", "log1p", "tanh", "erfc")  # see math_policies.cuh
+# See math_policies.cuh.
+_CHEAP = ("reciprocal", "exp", "expm1", "log", "log1p", "tanh", "erfc", "normal_cdf")
 
 FUNCTIONS: dict[str, Primitive] = _table(
     *(

@@ -13,12 +13,14 @@ struct Exact {
   template <class T> static KL_FN T log1p(T x) { return kl::log1p(x); }
   template <class T> static KL_FN T tanh(T x) { return kl::tanh(x); }
   template <class T> static KL_FN T erfc(T x) { return kl::erfc(x); }
+  template <class T> static KL_FN T normal_cdf(T x) { return T(0.5) * kl::erfc(x * T(-0.7071067811865476)); }
 };
 
 // Each form has a relative error under 5e-5 over the whole range, a tenth of f16's rounding, and
 // keeps subnormals, which bf16 can hold. f64 arguments get the exact forms.
 struct Cheap : Exact {
-  using Exact::erfc, Exact::exp, Exact::expm1, Exact::log, Exact::log1p, Exact::reciprocal, Exact::tanh;
+  using Exact::erfc, Exact::exp, Exact::expm1, Exact::log, Exact::log1p;
+  using Exact::normal_cdf, Exact::reciprocal, Exact::tanh;
 
   static constexpr f32 LN2 = 0.693147181f, LOG2_E = 1.44269504f;
 
@@ -49,14 +51,19 @@ struct Cheap : Exact {
     return where(fabs(x) < SMALL, x * polynomial(x * x, 1, -1 / 3.f), far);
   }
 
+  static KL_FN f32 erfc(f32 x) { return 2 * half_erfc(x, 1, x < 0); }
+  static KL_FN f32 normal_cdf(f32 x) { return half_erfc(x, 0.707106781f, x > 0); }
+
+ private:
+  // erfc(z) / 2 for z = |x| * factor, or 1 less that. In a product's epilogue every instruction counts.
   // erfc(z) = exp(-z^2) t P(t), with t = 1 / (1 + 0.4 z) and P a minimax fit for z in [0, 10].
-  static KL_FN f32 erfc(f32 x) {
-    constexpr f32 DOWN = 0x1p-24f;  // undoes the 24 that keeps the exponential normal
-    const f32 t = approximate_reciprocal(multiply_add(fabs(x), 0.4f, 1));
+  static KL_FN f32 half_erfc(f32 x, f32 factor, bool is_complement) {
+    constexpr f32 DOWN = 0x1p-25f;  // halves, and undoes the 24 that keeps the exponential normal
+    const f32 t = approximate_reciprocal(multiply_add(fabs(x), 0.4f * factor, 1));
     const f32 scaled = t * polynomial(t, 0.22717182f * DOWN, 0.20464595f * DOWN, 0.3217819f * DOWN,
                                       -0.13114189f * DOWN, 0.5202979f * DOWN, -0.14273418f * DOWN);
-    const f32 tail = scaled * approximate_exp2(multiply_add(x * -LOG2_E, x, 24));
-    return where(x < 0, 2 - tail, tail);
+    const f32 exponential = approximate_exp2(multiply_add(x * (-LOG2_E * factor * factor), x, 24));
+    return fabs(multiply_add(scaled, exponential, -f32(is_complement)));
   }
 };
 

@@ -80,9 +80,45 @@ KL_FN void load_streamed(Vec<T, N>& to, const T* from) {
   to = bit_cast<Vec<T, N>>(words);
 }
 
+// Hides how a pointer was made, or the compiler would make each of its neighbours afresh.
+template <class T>
+KL_FN T* settled(T* pointer) {
+  asm("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
+// Or zeros. Choosing between whole words keeps them whole.
+template <int N, class T>
+KL_FN void load_if(bool is_there, Vec<T, N>& to, const T* from) {
+  Words<sizeof to> words{};
+  if (is_there) words = *reinterpret_cast<const Words<sizeof to>*>(from);
+  to = bit_cast<Vec<T, N>>(words);
+}
+
 template <int N, class T>
 KL_FN void store_vector(T* to, const Vec<T, N>& from) {
   *reinterpret_cast<Words<sizeof from>*>(to) = bit_cast<Words<sizeof from>>(from);
+}
+
+// As a branch it would take its address's arithmetic along, which neighbouring stores could have shared.
+template <int N, class T>
+KL_FN void store_if(bool is_there, T* to, const Vec<T, N>& from) {
+  constexpr int BYTES = sizeof from;
+  const auto words = bit_cast<Words<BYTES>>(from);
+#define KL_STORE(type, values, at, ...)                                                          \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." type " [%1], " values "; }" \
+               ::"r"(u32(is_there)), "l"(reinterpret_cast<u8*>(to) + at), __VA_ARGS__ : "memory")
+  if constexpr (BYTES == 1) KL_STORE("u8", "%2", 0, "r"(u32(words.word[0])));
+  else if constexpr (BYTES == 2) KL_STORE("u16", "%2", 0, "h"(words.word[0]));
+  else if constexpr (BYTES == 4) KL_STORE("u32", "%2", 0, "r"(words.word[0]));
+  else if constexpr (BYTES == 8) KL_STORE("v2.u32", "{%2, %3}", 0, "r"(words.word[0]), "r"(words.word[1]));
+  else
+    KL_UNROLL for (int i = 0; i < BYTES / 4; i += 4) {
+      const u32* const four = words.word + i;
+      KL_STORE("v4.u32", "{%2, %3, %4, %5}", 4 * i, "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3]));
+    }
+#undef KL_STORE
 }
 
 }  // namespace kl

@@ -115,10 +115,11 @@ KL_FN void store_shared(Address to, const Vec<T, N>& from) {
 KL_FN u32 uniform_warp() { return thread_index() / WARP; }
 KL_FN bool elect_lane() { return thread_index() % WARP == 0; }
 KL_FN void prefetch_to_l2(const void*) {}
+KL_FN void prefetch_box(const TensorMap&, Vec<i32, 3>) {}
 KL_FN void publish_shared() {}
 template <int COUNT, bool IS_MORE> KL_FN void limit_registers() {}
 
-__attribute__((noinline)) inline void copy_async(Address to, const void* from, int bytes) {
+template <int X = 0> void copy_async(Address to, const void* from, int bytes) {
   auto& own = emulator::own_copies();
   if (bytes) emulator::check_alignment<16>(from);
   __builtin_memset(emulator::shared_bytes(to, 16, 16), 0xff, 16);
@@ -176,7 +177,7 @@ struct Mbarrier {
   }
 };
 
-template <int BLOCKS>
+template <int BLOCKS, bool ONCE = false>
 __attribute__((noinline)) void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarrier barrier) {
   for (int rank = 0; rank < BLOCKS; ++rank) {
     emulator::Block& b = BLOCKS == 1 ? *emulator::block : Mbarrier::peer(rank);

@@ -58,7 +58,18 @@ KL_FN void load_vector(Vec<T, N>& to, const T* from) {
 
 template <int N, class T> KL_FN void load_streamed(Vec<T, N>& to, const T* from) { load_vector(to, from); }
 
+template <int N, class T>
+KL_FN void load_if(bool is_there, Vec<T, N>& to, const T* from) {
+  if (is_there) load_vector(to, from);
+  else to = {};
+}
+
 template <int N, class T> KL_FN void store_vector(T* to, const Vec<T, N>& from) { copy_bytes<sizeof from>(to, &from); }
+
+template <int N, class T>
+KL_FN void store_if(bool is_there, T* to, const Vec<T, N>& from) {
+  if (is_there) store_vector(to, from);
+}
 
 template <class Kernel>
 KL_FN Fault run_blocks(Kernel kernel, i64 first, i64 last, int, int, void*) {

@@ -40,6 +40,8 @@ KL_FN u64 mul_wide(u32 a, u32 b) { return u64(a) * b; }
 KL_FN u32 mul_high(u32 a, u32 b) { return u32(u64(a) * b >> 32); }
 KL_FN u64 mul_high(u64 a, u64 b) { return u64((unsigned __int128)a * b >> 64); }
 
+template <class T> KL_FN T* settled(T* pointer) { return pointer; }
+
 KL_FN void await_previous_kernel() {}
 
 }  // namespace kl

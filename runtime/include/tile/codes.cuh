@@ -43,10 +43,10 @@ KL_FN f32 scale_value(Stored scale) {
 
 // The scale of an element, or of the nearest one inside the input.
 template <class Side, class Config>
-KL_FN auto stored_scale(const Arguments<Config>& a, i32 outer, i32 depth) {
+KL_FN const auto& stored_scale(const Arguments<Config>& a, i32 outer, i32 depth) {
   const i32 across = a.scale_block[0].divide(lesser(outer, a.extent[Side::ROLE] - 1));
   const i32 along = a.scale_block[1].divide(lesser(depth, a.extent[DEPTH] - 1));
-  const i64 offset = across * a.stride[a.SCALES][Side::ROLE] + along * a.stride[a.SCALES][DEPTH];
+  const i32 offset = across * i32(a.stride[a.SCALES][Side::ROLE]) + along * i32(a.stride[a.SCALES][DEPTH]);
   return a.slots[a.SCALES].template as_pointer<typename Side::Scale>()[offset];
 }
 

@@ -64,10 +64,10 @@ struct Window {
     return start + slice * stride(SLICED) + along * stride(ALONG) + step * Config::DEPTH * stride(DEPTH);
   }
 
-  // How many elements of a slice are inside from there on. It may be negative.
-  KL_FN i32 inside(i32 step, i32 slice, i32 along) const {
+  // How many elements are inside from there on, in a slice or one that is `further` on. It may be negative.
+  KL_FN i32 inside(i32 step, i32 slice, i32 along, i32 further = 0) const {
     const i32 across = a.extent[Side::ROLE] - outer, deep = a.extent[DEPTH] - depth - step * Config::DEPTH;
-    return slice < (Side::ALONG_DEPTH ? across : deep) ? (Side::ALONG_DEPTH ? deep : across) - along : 0;
+    return further < (Side::ALONG_DEPTH ? across : deep) - slice ? (Side::ALONG_DEPTH ? deep : across) - along : 0;
   }
 };
 
@@ -86,9 +86,25 @@ struct ByLines {
   static KL_FN bool has(int job) { return Share::IS_EVEN || line(job) < Side::EXTENT * Config::DEPTH / LINE; }
 
   // Lines of codes are longer than the storage's, and go slice by slice.
-  static KL_FN Spot spot(int job) {
-    if constexpr (LINE * sizeof(Element) == LINE_BYTES) return Side::Storage::of_line(line(job));
-    else return {line(job) / (LENGTH / LINE), u32(line(job) % (LENGTH / LINE) * LINE * sizeof(Element))};
+  static KL_FN Spot of_line(u32 line) {
+    if constexpr (LINE * sizeof(Element) == LINE_BYTES) return Side::Storage::of_line(line);
+    else return {line / (LENGTH / LINE), u32(line % (LENGTH / LINE) * LINE * sizeof(Element))};
+  }
+
+  // Where all sizes are powers of two, a job's line is a constant away from the thread's first.
+  struct Place {
+    Spot spot;
+    i64 offset;
+    i32 inside;  // elements of its slice, from there on
+  };
+  KL_FN Place place(i32 step, int job) const {
+    constexpr u32 SIZE = sizeof(Element);
+    const Spot own = of_line(line(Side::IS_REGULAR ? 0 : job));
+    const Spot on = Side::IS_REGULAR ? of_line(Share::line(0, job)) : Spot{};
+    const i64 further = on.slice * window.stride(window.SLICED) + on.byte / SIZE * window.stride(window.ALONG);
+    return {{own.slice | on.slice, own.byte | on.byte},
+            window.offset(step, own.slice, own.byte / SIZE) + further,
+            window.inside(step, own.slice, own.byte / SIZE, on.slice) - i32(on.byte / SIZE)};
   }
 
   template <class Fetched>
@@ -105,7 +121,7 @@ struct ByLines {
 template <class Config, class Side, class Share>
 struct Sync : ByLines<Sync<Config, Side, Share>, Config, Side, Share> {
   using Base = ByLines<Sync, Config, Side, Share>;
-  using Base::Base, Base::JOBS, Base::LINE, Base::has, Base::spot, Base::window;
+  using Base::Base, Base::JOBS, Base::LINE, Base::has, Base::place, Base::window;
   using Element = typename Side::Element;
   using Stored = typename Side::Source::Element;
   using Codes = typename Side::Codes;
@@ -113,8 +129,10 @@ struct Sync : ByLines<Sync<Config, Side, Share>, Config, Side, Share> {
   static constexpr bool IS_PACKED = !IS_SAME<Codes, Unpacked>, IS_WHOLE = Side::Source::IS_CONTIGUOUS;
 
   // A line that is whole, aligned and of one scale is held as it is stored, so that nothing waits for it yet.
+  static constexpr int BYTES = IS_WHOLE ? LINE * sizeof(Stored) / PACKING<Stored> : LINE_BYTES;
+  using Word = Unsigned<(BYTES < 4 ? BYTES : 4)>;
   struct Line {
-    If<IS_WHOLE, Vec<Stored, LINE / PACKING<Stored>>, Vec<Element, LINE>> elements;
+    Vec<Word, BYTES / sizeof(Word)> words;
     typename Side::Scale scale;
   };
   using Fetched = Vec<Line, JOBS>;
@@ -122,27 +140,30 @@ struct Sync : ByLines<Sync<Config, Side, Share>, Config, Side, Share> {
   KL_FN Fetched fetch(i32 step) const {
     Fetched fetched{};
     KL_UNROLL for (int job = 0; job < JOBS; ++job) {
-      const u32 slice = spot(job).slice, along = spot(job).byte / sizeof(Element);
-      const i32 inside = has(job) ? window.inside(step, slice, along) : 0;
-      auto& [elements, scale] = fetched.at[job];
+      const auto [spot, offset, in_slice] = place(step, job);
+      const u32 slice = spot.slice, along = spot.byte / sizeof(Element);
+      const i32 inside = has(job) ? in_slice : 0;
+      auto& [words, scale] = fetched.at[job];
       if constexpr (IS_WHOLE) {
-        if (inside <= 0) continue;
-        load_vector(elements, window.array + (window.offset(step, slice, along) >> PACKING<Stored> / 2));
+        load_if(inside > 0, words, reinterpret_cast<const Word*>(window.array + (offset >> PACKING<Stored> / 2)));
         if constexpr (IS_PACKED) scale = scale_at(step, slice, along);
       } else {
+        Vec<Element, LINE> elements{};
         KL_UNROLL for (int j = 0; j < LINE; ++j)
           if (j < inside) elements.at[j] = element(step, slice, along + j);
+        words = bit_cast<decltype(Line::words)>(elements);
       }
     }
     return fetched;
   }
 
   KL_FN void put(const Fetched& fetched, Address stage, int job) const {
-    constexpr int PIECE = LINE_BYTES / sizeof(Element);
-    const auto pieces = bit_cast<Vec<Vec<Element, PIECE>, LINE / PIECE>>(staged(fetched.at[job]));
+    constexpr int PIECES = LINE * sizeof(Element) / LINE_BYTES;
+    const auto pieces = bit_cast<Vec<Vec<u32, 4>, PIECES>>(staged(fetched.at[job]));
+    const Spot spot = place(0, job).spot;
     if (!has(job)) return;
-    KL_UNROLL for (int i = 0; i < LINE / PIECE; ++i)
-      store_shared(stage + Side::Storage::offset({spot(job).slice, spot(job).byte + i * LINE_BYTES}), pieces.at[i]);
+    KL_UNROLL for (int i = 0; i < PIECES; ++i)
+      store_shared(stage + Side::Storage::offset({spot.slice, spot.byte + i * LINE_BYTES}), pieces.at[i]);
   }
 
   KL_FN void signal(Mbarrier barrier) const { publish_shared(), barrier.arrive(); }
@@ -165,17 +186,17 @@ struct Sync : ByLines<Sync<Config, Side, Share>, Config, Side, Share> {
     }
   }
 
-  static KL_FN Vec<Element, LINE> staged(const Line& line) {
+  static KL_FN auto staged(const Line& line) {
     if constexpr (!IS_WHOLE || (IS_SAME<Stored, Element> && !IS_PACKED)) {
-      return line.elements;
+      return line.words;
     } else {
       Vec<If<IS_PACKED, f32, Compute<Stored>>, LINE> values;
       KL_UNROLL for (int j = 0; j < LINE; ++j) {
         if constexpr (IS_PACKED) {
-          const u32 word = bit_cast<Vec<u32, sizeof line.elements / 4>>(line.elements).at[j * Codes::BITS / 32];
+          const u32 word = line.words.at[j * Codes::BITS / 32];
           values.at[j] = scaled<Element>(Codes::value(word >> j * Codes::BITS % 32), scale_value(line.scale));
         } else {
-          values.at[j] = widen(line.elements.at[j]);
+          values.at[j] = widen(bit_cast<Vec<Stored, LINE>>(line.words).at[j]);
         }
       }
       Vec<Element, LINE> elements;
@@ -189,7 +210,7 @@ struct Sync : ByLines<Sync<Config, Side, Share>, Config, Side, Share> {
 template <class Config, class Side, class Share>
 struct Async : ByLines<Async<Config, Side, Share>, Config, Side, Share> {
   using Base = ByLines<Async, Config, Side, Share>;
-  using Base::Base, Base::LINE, Base::has, Base::spot, Base::window;
+  using Base::Base, Base::LINE, Base::has, Base::place, Base::window;
   static constexpr Delivery DELIVERY = Delivery::async;
   static constexpr int SIZE = LINE_BYTES / LINE;
 
@@ -197,9 +218,9 @@ struct Async : ByLines<Async<Config, Side, Share>, Config, Side, Share> {
 
   KL_FN void put(i32 step, Address stage, int job) const {
     if (!has(job)) return;
-    const u32 slice = spot(job).slice, along = spot(job).byte / SIZE;
-    const i32 inside = window.inside(step, slice, along), count = inside < 0 ? 0 : lesser(inside, LINE);
-    copy_async(stage + Side::Storage::offset(spot(job)), window.array + window.offset(step, slice, along), count * SIZE);
+    const auto [spot, offset, inside] = place(step, job);
+    const i32 count = inside <= 0 ? 0 : Side::ENDS_ON_LINE ? LINE : lesser(inside, LINE);
+    copy_async(stage + Side::Storage::offset(spot), window.array + offset, count * SIZE);
   }
 
   KL_FN void signal(Mbarrier barrier) const { barrier.arrive_after_copies(); }
@@ -227,15 +248,22 @@ struct Tma {
   KL_FN void start(i32 deep, Address stage, Mbarrier barrier) const {
     if (Config::LOADING_THREADS > 1 && thread_index() % Config::LOADING_THREADS) return;
     barrier.arrive_expecting(BYTES);
-    KL_UNROLL for (int i = 0; i < PIECES; ++i) {
-      const u32 piece = u32(block_index()) % SHARERS * PIECES + i;
-      const i32 along = (Side::ALONG_DEPTH ? deep : outer) + piece / PARTS * (Storage::WIDTH / SIZE);
-      const i32 slice = (Side::ALONG_DEPTH ? outer : deep) + piece % PARTS * (PIECE_BYTES / Storage::WIDTH);
-      load_box<SHARERS>(stage + piece * PIECE_BYTES, map, {along, slice, batch}, barrier);
-    }
+    KL_UNROLL for (int i = 0; i < PIECES; ++i) load_box<SHARERS, Config::X1 == 1 + Side::ROLE>(stage + piece(i) * PIECE_BYTES, map, corner(deep, i), barrier);
   }
 
   KL_FN void signal(Mbarrier) const {}
+
+  KL_FN void prefetch(i32 step) const {
+    KL_UNROLL for (int i = 0; i < PIECES; ++i) prefetch_box(map, corner(fetch(step), i));
+  }
+
+ private:
+  static KL_FN u32 piece(int i) { return u32(block_index()) % SHARERS * PIECES + i; }
+
+  KL_FN Vec<i32, 3> corner(i32 deep, int i) const {
+    const i32 along = (Side::ALONG_DEPTH ? deep : outer) + piece(i) / PARTS * (Storage::WIDTH / SIZE);
+    return {along, (Side::ALONG_DEPTH ? outer : deep) + i32(piece(i) % PARTS * (PIECE_BYTES / Storage::WIDTH)), batch};
+  }
 };
 
 }  // namespace kl::contract

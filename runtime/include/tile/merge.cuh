@@ -9,25 +9,24 @@ struct Merge {
   static constexpr int VEC = Config::VEC, LANES = Config::COLUMNS / VEC, IN_FLIGHT = Config::DEPTH;
 
   static KL_FN void run(const Arguments<Config>& a) {
-    using States = Lanes<typename Epilogue<Config, Body>::Partials, VEC>;
-    const auto work = a.work(i32(block_index()));
-    const Epilogue<Config, Body> epilogue{a, work};
-    const i32 row = thread_index() / LANES, column = thread_index() % LANES * VEC;
+    using Partials = typename Epilogue<Config, Body>::Partials;
+    using State = typename Partials::Element;
+    const Epilogue<Config, Body> tile{a, a.work(i32(block_index()))};
+    const auto own = tile.from(thread_index() / LANES, thread_index() % LANES * VEC);
+    const State* from = own.template address<Partials>(0, 0);
     await_previous_kernel();
-    if (!epilogue.is_inside(row, column)) return;
+    if (!own.is_inside(0, 0)) return;
 
-    const auto operands = epilogue.template read<VEC>(row, column);
-    decltype(States::stored) total;
-    KL_UNROLL for (auto& state : total.at) state = Folding<Body>::identity();
-    KL_ROLLED for (i32 first = 0; first < a.splits; first += IN_FLIGHT) {
-      States parts[IN_FLIGHT];
+    const auto operands = own.template read<VEC>(0, 0);
+    Vec<State, VEC> total, parts[IN_FLIGHT];
+    KL_UNROLL for (State& state : total.at) state = Folding<Body>::identity();
+    KL_ROLLED for (i32 left = a.splits; left > 0; left -= IN_FLIGHT) {
+      KL_UNROLL for (int s = 0; s < IN_FLIGHT; ++s, from += a.stride[a.PARTIALS][DEPTH]) load_if(s < left, parts[s], from);
       KL_UNROLL for (int s = 0; s < IN_FLIGHT; ++s)
-        if (first + s < a.splits) parts[s].load(a.slots[a.PARTIALS], epilogue.partial_offset(row, column, first + s), 1ll);
-      KL_UNROLL for (int s = 0; s < IN_FLIGHT; ++s)
-        if (first + s < a.splits)
-          KL_UNROLL for (int j = 0; j < VEC; ++j) total.at[j] = Folding<Body>::merge(total.at[j], parts[s].stored.at[j]);
+        KL_UNROLL for (int j = 0; j < VEC; ++j)
+          total.at[j] = where(s < left, Folding<Body>::merge(total.at[j], parts[s].at[j]), total.at[j]);
     }
-    epilogue.write(row, column, operands, total);
+    own.write(0, 0, operands, total);
   }
 };
 

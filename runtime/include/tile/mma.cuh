@@ -14,16 +14,15 @@ struct Mma {
   static constexpr int SIZE = sizeof(typename Left::Element), STEP = 32 / SIZE, STEPS = Config::DEPTH / STEP;
   static constexpr int ROWS = 2 * DOWN, RUNS = 2 * ACROSS, RUN = 2, LAST = DOWN * ACROSS, MULTIPLIES = STEPS * LAST;
 
-  u32 lane, first_row, first_column;
+  u32 lane, warp_row, warp_column, first_row = warp_row + lane / 4, first_column = warp_column + lane % 4 * 2;
   Vec<State, 4> sums[DOWN][RUNS];
 
   KL_FN Mma(const Arguments<Config>&, u32 warp)
-      : lane(thread_index() % WARP), first_row(warp % Config::WARP_ROWS * DOWN * 16),
-        first_column(warp / Config::WARP_ROWS * ACROSS * 16) {}
+      : lane(thread_index() % WARP), warp_row(warp % Config::WARP_ROWS * DOWN * 16),
+        warp_column(warp / Config::WARP_ROWS * ACROSS * 16) {}
 
-  KL_FN u32 slab_row(int slab) const { return first_row + 16 * slab; }
-  KL_FN u32 row(int i) const { return first_row + 8 * i + lane / 4; }
-  KL_FN u32 column(int j) const { return first_column + 8 * j + lane % 4 * 2; }
+  static KL_FN int row(int i) { return 8 * i; }
+  static KL_FN int column(int j) { return 8 * j; }
   KL_FN State at(int i, int j, int e) const { return sums[i / 2][j].at[i % 2 * 2 + e]; }
 
   KL_FN void clear() {
@@ -35,9 +34,9 @@ struct Mma {
   KL_FN void multiply(Stage<Config> stage, i32, Between between) {
     KL_UNROLL for (int step = 0; step < STEPS; ++step) {
       Vec<u32, 4> left[DOWN];
-      KL_UNROLL for (int i = 0; i < DOWN; ++i) left[i] = fragment<Left>(stage.left, slab_row(i), step * STEP);
+      KL_UNROLL for (int i = 0; i < DOWN; ++i) left[i] = fragment<Left>(stage.left, warp_row + 16 * i, step * STEP);
       KL_UNROLL for (int j = 0; j < ACROSS; ++j) {
-        const auto right = bit_cast<Vec<Vec<u32, 2>, 2>>(fragment<Right>(stage.right, first_column + 16 * j, step * STEP));
+        const auto right = bit_cast<Vec<Vec<u32, 2>, 2>>(fragment<Right>(stage.right, warp_column + 16 * j, step * STEP));
         KL_UNROLL for (int i = 0; i < DOWN; ++i) {
           KL_UNROLL for (int h = 0; h < 2; ++h)
             multiply_fragments<typename Left::Element, typename Right::Element>(sums[i][2 * j + h], left[i], right.at[h]);
@@ -59,9 +58,9 @@ struct Mma {
     const auto deep = [](u32 quarter) KL_LAMBDA { return (Side::ROLE == ROW ? quarter / 2 : quarter % 2) * (STEP / 2); };
     Vec<u32, 4> words;
     if constexpr (Side::ALONG_DEPTH && SIZE <= 4) {
-      words = load_matrices<false>(stage + offset_of<Side>(outer + across(lane / 8) + lane % 8, depth + deep(lane / 8)));
+      words = load_matrices<false>(stage + offset_of<Side>(outer | across(lane / 8) | lane % 8, depth | deep(lane / 8)));
     } else if constexpr (SIZE == 2) {
-      words = load_matrices<true>(stage + offset_of<Side>(outer + across(lane / 8), depth + deep(lane / 8) + lane % 8));
+      words = load_matrices<true>(stage + offset_of<Side>(outer | across(lane / 8), depth | deep(lane / 8) | lane % 8));
     } else {
       constexpr int PER_WORD = SIZE < 4 ? 4 / SIZE : 1;
       Vec<Vec<Element, 1>, 16 / SIZE> elements;

@@ -2,7 +2,8 @@
 //   clear(), multiply(stage, depth, between)   `depth` is how much of it is left; between(n) follows the n-th of
 //                                              its MULTIPLIES, the last LAST of which no longer read the left input
 //   await<PENDING>()                           until all but the last PENDING stages have been read; then finish()
-//   ROWS, RUNS, RUN, row(i), column(j), at(i, j, e)    a thread's states: runs of neighbouring columns.
+//   ROWS, RUNS, RUN, at(i, j, e)               a thread's states, in runs of neighbouring columns; run j of its
+//                                              row i is at first_row + row(i) and first_column + column(j).
 //
 // This one needs no tensor cores, and takes any semiring: each thread has a block of states in registers.
 #pragma once
@@ -29,13 +30,14 @@ struct Registers {
   State states[ROWS][COLUMNS];
 
   KL_FN Registers(const Arguments<Config>& a, u32 warp) : semiring(a) {
+    // A load of 16 bytes takes half as long if each lane shares its address with lane ^ 1 or with lane ^ 2.
     const u32 lane = thread_index() % WARP;
-    first_row = warp % Config::WARP_ROWS * LANE_ROWS * ROWS + lane / LANE_COLUMNS * ROW_RUN;
-    first_column = warp / Config::WARP_ROWS * LANE_COLUMNS * COLUMNS + lane % LANE_COLUMNS * RUN;
+    first_row = warp % Config::WARP_ROWS * LANE_ROWS * ROWS + (lane / (2 * LANE_COLUMNS) * 2 + lane % 2) * ROW_RUN;
+    first_column = warp / Config::WARP_ROWS * LANE_COLUMNS * COLUMNS + lane / 2 % LANE_COLUMNS * RUN;
   }
 
-  KL_FN u32 row(int i) const { return first_row + i / ROW_RUN * LANE_ROWS * ROW_RUN + i % ROW_RUN; }
-  KL_FN u32 column(int j) const { return first_column + j * LANE_COLUMNS * RUN; }
+  static KL_FN int row(int i) { return i / ROW_RUN * LANE_ROWS * ROW_RUN + i % ROW_RUN; }
+  static KL_FN int column(int j) { return j * LANE_COLUMNS * RUN; }
   KL_FN State at(int i, int j, int e) const { return states[i][j * RUN + e]; }
 
   KL_FN void clear() {
@@ -46,7 +48,7 @@ struct Registers {
   // Zeros past the edge add nothing to a sum of products. Other terms must stop there.
   template <class Between>
   KL_FN void multiply(Stage<Config> stage, i32 depth, Between) {
-    constexpr int UNROLLED = Config::DEPTH % 16 ? STEP : 16;
+    constexpr int UNROLLED = Config::X0 ? Config::X0 : Config::DEPTH % 16 ? STEP : 16;
     if (Config::IS_SUM_OF_PRODUCTS || depth >= Config::DEPTH) {
       KL_ROLLED for (int start = 0; start < Config::DEPTH; start += UNROLLED)
         KL_UNROLL for (int k = 0; k < UNROLLED; k += STEP) absorb<STEP>(stage, start + k);
@@ -74,12 +76,15 @@ struct Registers {
 
   template <int DEEP>
   KL_FN void absorb(Stage<Config> stage, u32 k) {
-    const auto left = read<Left, ROWS, DEEP>(stage.left, k, [&](int i) KL_LAMBDA { return row(i); });
-    const auto right = read<Right, COLUMNS, DEEP>(stage.right, k, [&](int j) KL_LAMBDA { return column(j / RUN); });
+    const auto left = read<Left, ROWS, DEEP>(stage.left, k, [&](int i) KL_LAMBDA { return first_row + row(i); });
+    const auto right = read<Right, COLUMNS, DEEP>(stage.right, k, [&](int j) KL_LAMBDA { return first_column + column(j / RUN); });
     KL_UNROLL for (int d = 0; d < DEEP; ++d)
-      KL_UNROLL for (int i = 0; i < ROWS; ++i)
-        KL_UNROLL for (int j = 0; j < COLUMNS; ++j)
-          states[i][j] = semiring.absorb(states[i][j], left.at[i][d], right.at[j][d]);
+      KL_UNROLL for (int n = 0; n < ROWS * COLUMNS; ++n) {
+        int i = Config::X1 % 2 ? n % ROWS : n / COLUMNS, j = Config::X1 % 2 ? n / ROWS : n % COLUMNS;
+        if (Config::X1 == 2 && i % 2) j = COLUMNS - 1 - j;
+        if (Config::X1 == 3 && j % 2) i = ROWS - 1 - i;
+        states[i][j] = semiring.absorb(states[i][j], left.at[i][d], right.at[j][d]);
+      }
   }
 };
 

@@ -14,6 +14,7 @@ struct Specialized {
   static constexpr int STAGES = Config::STAGES, TEAMS = Config::TEAMS;
   static constexpr int TEAM_WARPS = Config::WARP_ROWS * Config::WARP_COLUMNS;
   static constexpr int CLUSTER = Config::CLUSTER_ROWS * Config::CLUSTER_COLUMNS;
+  static constexpr int PREFETCHED = 2;  // stages; with 8, a product of 1024 cubed is 17% slower than with none
 
   struct Ring {
     Address shared;
@@ -35,6 +36,8 @@ struct Specialized {
     if constexpr (!IS_SAME<typename Config::Maps, NoMaps>)
       if (warp == 1 && elect_lane())
         KL_UNROLL for (const TensorMap& map : a.maps) map.prefetch();
+    if constexpr (Config::LOADING_THREADS == 1)
+      if (warp == 2 && elect_lane()) prefetch(a);
     sync_block();  // the barriers are open
     if constexpr (CLUSTER > 1) announce_to_cluster(), await_cluster();
     await_previous_kernel();
@@ -56,6 +59,13 @@ struct Specialized {
       ring.full().open(Left::ARRIVALS + Right::ARRIVALS), ring.empty().open(TEAM_WARPS * CLUSTER);
     if constexpr (TEAMS > 1) ring.turn(0).open(TEAM_WARPS), ring.turn(1).open(TEAM_WARPS);
     Mbarrier::publish_opened();
+  }
+
+  // Memory is idle while the previous kernel ends, so the first stages can make their way to L2.
+  static KL_FN void prefetch(const Arguments<Config>& a) {
+    const auto work = a.work(first_item());
+    KL_ROLLED for (i32 step = 0; step < lesser(PREFETCHED, a.steps); ++step)
+      Left(a, work).prefetch(step), Right(a, work).prefetch(step);
   }
 
   static KL_FN void load(const Arguments<Config>& a, Ring ring) {

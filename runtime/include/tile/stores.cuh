@@ -14,6 +14,22 @@ KL_FN auto states_of(const Instruction& held, int i, int column) {
   return states;
 }
 
+// What the epilogue reads for ROWS of a thread's rows by COLUMNS of its columns. A load cannot pass a store that may
+// alias it, so they are all read before any is written.
+template <class Config, class Body, class Instruction, int ROWS, int COLUMNS>
+struct Patch {
+  static constexpr int VEC = Config::VEC, RUN = Instruction::RUN;
+  typename Epilogue<Config, Body>::template Operands<VEC> operands[ROWS][COLUMNS / VEC];
+
+  static KL_FN i32 column(int c) { return Instruction::column(c / RUN) + c % RUN; }
+
+  KL_FN void read(const Epilogue<Config, Body>& own, int top, int left) {
+    KL_UNROLL for (int i = 0; i < ROWS; ++i)
+      KL_UNROLL for (int c = 0; c < COLUMNS; c += VEC)
+        operands[i][c / VEC] = own.template read<VEC>(Instruction::row(top + i), column(left + c), i ? &operands[0][c / VEC] : nullptr);
+  }
+};
+
 // Straight from registers, with any strides.
 template <class Config, class Body>
 struct DirectStore {
@@ -21,21 +37,17 @@ struct DirectStore {
 
   KL_FN DirectStore(Address, u32) {}
 
-  // A load cannot pass a store that may alias it, so some columns' loads all come first.
   template <class Instruction>
-  KL_FN void drain(const Epilogue<Config, Body>& epilogue, const Instruction& held) {
-    constexpr int RUN = Instruction::RUN, COLUMNS = Instruction::RUNS * RUN, ROWS = Instruction::ROWS;
-    constexpr int GROUP = ROWS <= 2 && COLUMNS % 8 == 0 ? 8 : RUN;
-    const auto column = [&](int c) KL_LAMBDA { return held.column(c / RUN) + c % RUN; };
-    KL_UNROLL for (int first = 0; first < COLUMNS; first += GROUP) {
-      decltype(epilogue.template read<VEC>(0, 0)) operands[ROWS][GROUP / VEC];
+  KL_FN void drain(const Epilogue<Config, Body>& tile, const Instruction& held) {
+    constexpr int COLUMNS = Instruction::RUNS * Instruction::RUN, ROWS = Instruction::ROWS;
+    constexpr int WIDTH = ROWS <= 2 && COLUMNS % 8 == 0 ? 8 : Instruction::RUN;
+    const auto own = tile.from(held.first_row, held.first_column);
+    KL_UNROLL for (int left = 0; left < COLUMNS; left += WIDTH) {
+      Patch<Config, Body, Instruction, ROWS, WIDTH> patch;
+      patch.read(own, 0, left);
       KL_UNROLL for (int i = 0; i < ROWS; ++i)
-        KL_UNROLL for (int c = 0; c < GROUP; c += VEC)
-          operands[i][c / VEC] = epilogue.template read<VEC>(held.row(i), column(first + c));
-      KL_UNROLL for (int i = 0; i < ROWS; ++i)
-        KL_UNROLL for (int c = 0; c < GROUP; c += VEC)
-          if (epilogue.is_inside(held.row(i), column(first + c)))
-            epilogue.write(held.row(i), column(first + c), operands[i][c / VEC], states_of<VEC>(held, i, first + c));
+        KL_UNROLL for (int c = 0; c < WIDTH; c += VEC)
+          own.write(held.row(i), patch.column(left + c), patch.operands[i][c / VEC], states_of<VEC>(held, i, left + c));
     }
   }
 
@@ -44,8 +56,8 @@ struct DirectStore {
 
 // A tensor core leaves each lane with two columns of a row, which would waste half of every write to memory. So a
 // warp gathers chunks of 16 rows by WIDTH bytes in its BUFFERS. From there the copy engine takes them with tensor
-// map MAP, or for -1, when rows are not aligned, the warp's lanes do.
-template <class Config, class Body, class Result, int WIDTH, int BUFFERS, int MAP>
+// map MAP, or for -1, when rows are not aligned, the warp's lanes do. With registers to spare, it READS_AHEAD.
+template <class Config, class Body, class Result, int WIDTH, int BUFFERS, int MAP, bool READS_AHEAD>
 struct StagedStore {
   using Element = typename Result::Element;
   using Chunk = Swizzled<16, WIDTH, WIDTH>;
@@ -58,20 +70,32 @@ struct StagedStore {
       : buffers(shared + Config::SCRATCH + warp * BUFFERS * Chunk::BOX_BYTES), lane(thread_index() % WARP) {}
 
   template <class Instruction>
-  KL_FN void drain(const Epilogue<Config, Body>& epilogue, const Instruction& held) {
-    KL_UNROLL for (int slab = 0; slab < Instruction::ROWS / 2; ++slab)
-      KL_UNROLL for (int first = 0; first < Instruction::RUNS; first += RUNS) {
-        Vec<Vec<Element, 2>, 2 * RUNS> pairs;
-        KL_UNROLL for (int p = 0; p < 2 * RUNS; ++p) pairs.at[p] = rounded(epilogue, held, 2 * slab + p % 2, first + p / 2);
-        const Address buffer = buffers + turn++ % BUFFERS * Chunk::BOX_BYTES;
-        if constexpr (MAP >= 0)
-          if (elect_lane()) await_box_reads<BUFFERS - 1>();
-        sync_warp();  // the buffer is free
-        gather(buffer, pairs);
-        if constexpr (MAP >= 0) publish_shared();
-        sync_warp();  // the buffer is full
-        send(epilogue, buffer, held.slab_row(slab), held.first_column + 8 * first);
+  KL_FN void drain(const Epilogue<Config, Body>& tile, const Instruction& held) {
+    constexpr int ACROSS = Instruction::RUNS / RUNS, CHUNKS = Instruction::ROWS / 2 * ACROSS;
+    const auto own = tile.from(held.first_row, held.first_column), warp = tile.from(held.warp_row, held.warp_column);
+    Patch<Config, Body, Instruction, 2, 2 * RUNS> patches[CHUNKS];
+    const auto read = [&](int chunk) KL_LAMBDA { patches[chunk].read(own, chunk / ACROSS * 2, chunk % ACROSS * 2 * RUNS); };
+
+    if constexpr (READS_AHEAD) read(0);
+    KL_UNROLL for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+      if (chunk + READS_AHEAD < CHUNKS) read(chunk + READS_AHEAD);
+      const int top = chunk / ACROSS * 2, left = chunk % ACROSS * 2 * RUNS;
+      Vec<Vec<Element, VEC>, 4 * RUNS / VEC> rounded;  // a pair of the upper row, then one of the lower
+      KL_UNROLL for (int e = 0; e < 4 * RUNS; e += VEC) {
+        const int i = e / 2 % 2, c = e / 4 * 2 + e % 2;
+        const auto values = own.apply(patches[chunk].operands[i][c / VEC], states_of<VEC>(held, top + i, left + c));
+        convert_vector(rounded.at[e / VEC], get<0>(values));
       }
+
+      const Address buffer = buffers + turn++ % BUFFERS * Chunk::BOX_BYTES;
+      if constexpr (MAP >= 0)
+        if (elect_lane()) await_box_reads<BUFFERS - 1>();
+      sync_warp();  // the buffer is free
+      gather(buffer, bit_cast<Vec<Vec<Element, 2>, 2 * RUNS>>(rounded));
+      if constexpr (MAP >= 0) publish_shared();
+      sync_warp();  // the buffer is full
+      send(warp.from(held.row(top), held.column(left / 2)), buffer);
+    }
   }
 
   // Shared memory must outlive the copies.
@@ -81,16 +105,6 @@ struct StagedStore {
   }
 
  private:
-  template <class Instruction>
-  static KL_FN Vec<Element, 2> rounded(const Epilogue<Config, Body>& epilogue, const Instruction& held, int i, int j) {
-    Vec<Vec<Element, VEC>, 2 / VEC> pair;
-    KL_UNROLL for (int e = 0; e < 2; e += VEC) {
-      const auto operands = epilogue.template read<VEC>(held.row(i), held.column(j) + e);
-      convert_vector(pair.at[e / VEC], get<0>(epilogue.apply(operands, states_of<VEC>(held, i, 2 * j + e))));
-    }
-    return bit_cast<Vec<Element, 2>>(pair);
-  }
-
   KL_FN void gather(Address buffer, const Vec<Vec<Element, 2>, 2 * RUNS>& pairs) const {
     if constexpr (SIZE == 2) {
       const auto matrices = bit_cast<Vec<Vec<u32, 4>, RUNS / 2>>(pairs);
@@ -102,25 +116,24 @@ struct StagedStore {
     }
   }
 
-  KL_FN void send(const Epilogue<Config, Body>& epilogue, Address buffer, i32 row, i32 column) const {
-    const auto& [a, work] = epilogue;
+  KL_FN void send(const Epilogue<Config, Body>& chunk, Address buffer) const {
+    const auto& [a, work] = chunk;
     if constexpr (MAP >= 0) {
-      const i32 batch = i32(a.batch_offset(Result::SLOT, work));
-      if (elect_lane()) store_box(a.maps[MAP], {work.origin[COLUMN] + column, work.origin[ROW] + row, batch}, buffer);
+      const Vec<i32, 3> corner{work.origin[COLUMN], work.origin[ROW], i32(a.batch_offset(Result::SLOT, work))};
+      if (elect_lane()) store_box(a.maps[MAP], corner, buffer);
     } else {
-      constexpr int LANES = COLUMNS < WARP ? COLUMNS : WARP;  // to a row
+      constexpr int LANES = COLUMNS < WARP ? COLUMNS : WARP, STEP = WARP / LANES;  // along a row, and rows at once
       const u32 down = lane / LANES, across = lane % LANES;
-      Element* to = a.slots[Result::SLOT].template as_pointer<Element>() +
-                    epilogue.template offset<Result>(row + down, column + across);
-      KL_ROLLED for (u32 first = 0; first < 16; first += 8) {
-        constexpr int STEP = WARP / LANES;
+      const auto own = chunk.from(down, across);
+      Element* to = own.template address<Result>(0, 0);
+      KL_ROLLED for (int top = 0; top < 16; top += 8, buffer += 8 * WIDTH) {
         Vec<Element, 1> elements[8 / STEP][COLUMNS / LANES];
         KL_UNROLL for (int r = 0; r < 8; r += STEP)
           KL_UNROLL for (int c = 0; c < COLUMNS; c += LANES)
-            load_shared(elements[r / STEP][c / LANES], buffer + first * WIDTH + Chunk::offset({down + r, (across + c) * SIZE}));
+            load_shared(elements[r / STEP][c / LANES], buffer + Chunk::offset({down + r, (across + c) * SIZE}));
         KL_UNROLL for (int r = 0; r < 8; r += STEP, to += STEP * a.stride[Result::SLOT][ROW])
           KL_UNROLL for (int c = 0; c < COLUMNS; c += LANES)
-            if (epilogue.is_inside(row + first + down + r, column + across + c)) to[c] = elements[r / STEP][c / LANES].at[0];
+            store_if(own.is_inside(top + r, c), to + c, elements[r / STEP][c / LANES]);
       }
     }
   }

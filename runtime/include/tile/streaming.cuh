@@ -21,13 +21,13 @@ struct Streaming {
   static constexpr int BOX_DEPTH = Config::DEPTH / WARPS, GROUPS = BOX_DEPTH / 32, BOX_LINES = BOX_DEPTH * BITS / 128;
   static constexpr int SLABS = Config::ROWS / 16, RUNS = Config::COLUMNS / 8;
   static constexpr bool IS_PACKED = !IS_SAME<typename Left::Codes, Unpacked>;
-  // SPAN neighbours along the depth share a scale. The four lanes of a row each hold some of a box's scales.
-  static constexpr int SPAN = Left::LINE, SCALES = BOX_DEPTH / SPAN, HELD = (SCALES + 3) / 4;
+  // SPAN neighbours along the depth share a scale. The four lanes that have two rows of a box hold their scales in turn.
+  static constexpr int SPAN = Left::LINE, SCALES = BOX_DEPTH / SPAN, HELD = (SCALES + 1) / 2;
 
   using Sums = Vec<f32, 4>[RUNS];
   using Columns = Vec<Vec<u32, 2>, 2>[GROUPS][RUNS];
   using Rows = Vec<u32, (BITS + 3) / 4>[GROUPS][2];
-  using Scales = typename Left::Scale[2][HELD];
+  using Scales = typename Left::Scale[HELD];
 
   const Arguments<Config>& a;
   const Work work = a.work(i32(block_index()));
@@ -37,28 +37,52 @@ struct Streaming {
   const u32 warp = uniform_warp(), lane = thread_index() % WARP, first = warp * BOX_DEPTH;
   const Address ring = shared + Left::OFFSET + warp * STAGES * Left::PITCH;
 
+  // Asks for a warp's boxes, one after another. Only a pointer moves on, or every line's would keep its registers.
+  struct Requests {
+    static constexpr int ROWS_AT_ONCE = WARP / BOX_LINES, PER_BYTE = PACKING<typename Left::Source::Element>;
+    const Window<Config, Left>& rows;
+    const Spot spot;
+    const u32 along;
+    const i64 pitch = rows.stride(ROW) * (BITS == 16 ? 2 : 1) >> PER_BYTE / 2;
+    const u8* from = reinterpret_cast<const u8*>(rows.array + (rows.offset(0, spot.slice, along) >> PER_BYTE / 2));
+    i32 step = -1, rows_left = 0;
+
+    KL_FN void next(Address stage, int slab) {
+      if (slab == 0) {
+        const bool is_inside = ++step < rows.a.steps && rows.inside(step, 0, along) > 0;
+        rows_left = is_inside ? rows.a.extent[ROW] - rows.outer - spot.slice : 0;
+      }
+      KL_UNROLL for (int row = 0; row < 16; row += ROWS_AT_ONCE, from += ROWS_AT_ONCE * pitch)
+        copy_async<Config::X3>(stage + Left::Storage::offset({spot.slice + row, spot.byte}), from, 16 * slab + row < rows_left ? 16 : 0);
+      if (slab == SLABS - 1) from += Config::DEPTH * BITS / 8 - Config::ROWS * pitch;
+      commit_copies();
+    }
+  };
+
   static KL_FN void run(const Arguments<Config>& a) { Streaming{a}.stream(); }
 
   KL_FN void stream() const {
+    const Spot spot = Left::Storage::of_line(lane);
+    Requests requests{rows, spot, first + spot.byte * 8 / BITS};
+    prefetch();
     await_previous_kernel();
-    KL_UNROLL for (int box = 0; box < STAGES; ++box) request(box, 0, box);
-    Scales scales[SLABS];
-    KL_UNROLL for (int slab = 0; slab < SLABS; ++slab) read_scales(scales[slab], 0, slab);
+    KL_UNROLL for (int box = 0; box < STAGES; ++box) requests.next(ring + box * Left::PITCH, box % SLABS);
 
     Sums sums[SLABS] = {};
     u32 stage = 0;
     KL_ROLLED for (i32 step = 0; step < a.steps && i32(first) < a.depth_from(work, step); ++step) {
       Columns held;
+      Scales scales[SLABS];
       read_columns(held, step);
+      KL_UNROLL for (int slab = 0; slab < SLABS; ++slab) read_scales(scales[slab], step, slab);
       KL_UNROLL for (int slab = 0; slab < SLABS; ++slab) {
         await_copies<STAGES - 1>();
         sync_warp();  // the box is full
         Rows codes;
         read_box(codes, ring + stage * Left::PITCH);
         sync_warp();  // the box has been read
-        request(stage, step, slab + STAGES);
+        requests.next(ring + stage * Left::PITCH, (slab + STAGES) % SLABS);
         multiply(sums[slab], codes, scales[slab], held);
-        if (step + 1 < a.steps) read_scales(scales[slab], step + 1, slab);
         stage = stage + 1 == STAGES ? 0 : stage + 1;
       }
     }
@@ -66,35 +90,40 @@ struct Streaming {
     finish(sums);
   }
 
-  // Starts copying the box that is some boxes on from a step's first.
-  KL_FN void request(u32 stage, i32 step, int boxes) const {
-    step += boxes / SLABS;
-    if (step < a.steps)
-      KL_UNROLL for (int job = 0; job < 16 * BOX_LINES / WARP; ++job) {
-        const Spot spot = Left::Storage::of_line(lane + job * WARP);
-        const u32 row = boxes % SLABS * 16 + spot.slice, along = first + spot.byte * 8 / BITS;
-        const auto* from = rows.array + (rows.offset(step, row, along) >> PACKING<typename Left::Source::Element> / 2);
-        copy_async(ring + stage * Left::PITCH + Left::Storage::offset(spot), from, rows.inside(step, row, along) > 0 ? 16 : 0);
-      }
-    commit_copies();
+  // Memory is idle while the previous kernel ends, so the first boxes can make their way to L2.
+  KL_FN void prefetch() const {
+    constexpr int PER_BOX = (BOX_LINES + 7) / 8, PER_BYTE = PACKING<typename Left::Source::Element>;
+    KL_UNROLL for (int start = 0; start < Config::X0 * 16 * PER_BOX; start += WARP) {
+      const u32 line = start + lane, box = line / (16 * PER_BOX), step = box / SLABS;
+      const u32 row = box % SLABS * 16 + line / PER_BOX % 16, along = first + line % PER_BOX * (1024 / BITS);
+      if (box < Config::X0 && step < a.steps && rows.inside(step, row, along) > 0)
+        prefetch_to_l2(rows.array + (rows.offset(step, row, along) >> PER_BYTE / 2));
+    }
+    if constexpr (IS_PACKED && Config::X0 > 0)
+      KL_UNROLL for (int start = 0; start < Config::ROWS; start += Config::THREADS / 4)
+        if (start + thread_index() / 4 < Config::ROWS)
+          prefetch_to_l2(&stored_scale<Left>(a, rows.outer + start + thread_index() / 4, rows.depth + thread_index() % 4 * SPAN * (32 / sizeof(typename Left::Scale))));
   }
 
   KL_FN void read_scales(Scales& scales, i32 step, int slab) const {
     if constexpr (IS_PACKED)
-      KL_UNROLL for (int i = 0; i < 2 * HELD; ++i) {
-        const i32 along = step * Config::DEPTH + first + (i / 2 * 4 + lane % 4) % SCALES * SPAN;
-        scales[i % 2][i / 2] = stored_scale<Left>(a, rows.outer + 16 * slab + i % 2 * 8 + lane / 4, rows.depth + along);
+      KL_UNROLL for (int i = 0; i < HELD; ++i) {
+        const i32 along = step * Config::DEPTH + first + (2 * i + lane % 4 / 2) % SCALES * SPAN;
+        scales[i] = stored_scale<Left>(a, rows.outer + 16 * slab + lane % 2 * 8 + lane / 4, rows.depth + along);
       }
   }
 
   KL_FN void read_columns(Columns& held, i32 step) const {
-    KL_UNROLL for (int group = 0; group < GROUPS; ++group)
-      KL_UNROLL for (int j = 0; j < RUNS; ++j) {
-        const u32 column = 8 * j + lane / 4, along = first + 32 * group + lane % 4 * 8;
-        Vec<D, 8> eight{};
-        if (columns.inside(step, column, along) > 0) load_vector(eight, columns.array + columns.offset(step, column, along));
-        held[group][j] = bit_cast<Vec<Vec<u32, 2>, 2>>(Codes::in_their_order(bit_cast<Vec<u32, 4>>(eight)));
+    KL_UNROLL for (int j = 0; j < RUNS; ++j) {
+      const u32 column = 8 * j + lane / 4, along = first + lane % 4 * 8;
+      const u32* const from = reinterpret_cast<const u32*>(columns.array + columns.offset(step, column, along));
+      const i32 inside = columns.inside(step, column, along);
+      KL_UNROLL for (int group = 0; group < GROUPS; ++group) {
+        Vec<u32, 4> eight{};
+        if (32 * group < inside) load_vector(eight, from + 16 * group);
+        held[group][j] = bit_cast<Vec<Vec<u32, 2>, 2>>(Codes::in_their_order(eight));
       }
+    }
   }
 
   KL_FN void read_box(Rows& codes, Address box) const {
@@ -122,9 +151,9 @@ struct Streaming {
       f32 scale[2];
       if constexpr (IS_PACKED)
         KL_UNROLL for (int h = 0; h < 2; ++h) {
-          const u32 own = bit_cast<u32>(scale_value(scales[h][32 * start / SPAN / 4]));
-          const u32 holder = lane / 4 * 4 + (32 * start + (SCALES_SUMS ? 0 : lane % 4 * 8)) / SPAN % 4;
-          scale[h] = bit_cast<f32>(SCALES == 1 ? own : shuffle_word(own, holder));
+          const u32 own = bit_cast<u32>(scale_value(scales[32 * start / SPAN / 2]));
+          const u32 holder = lane / 4 * 4 + (32 * start + (SCALES_SUMS ? 0 : lane % 4 * 8)) / SPAN % 2 * 2 + h;
+          scale[h] = bit_cast<f32>(shuffle_word(own, holder));
         }
       Sums unscaled = {};
       KL_UNROLL for (int half = 2 * start; half < 2 * (start + SPANNED); ++half) {
@@ -155,15 +184,19 @@ struct Streaming {
       }
     sync_block();  // every warp's sums are there
 
-    const Epilogue<Config, Body> epilogue{a, work};
-    KL_UNROLL for (u32 start = 0; start < Config::ROWS * Config::COLUMNS; start += Config::THREADS) {
-      const u32 row = (start + thread_index()) % Config::ROWS, column = (start + thread_index()) / Config::ROWS;
-      if (column >= Config::COLUMNS || !epilogue.is_inside(row, column)) continue;
-      const auto operands = epilogue.template read<1>(row, column);
-      Vec<f32, 1> total{}, part;
-      KL_UNROLL for (int owner = 0; owner < WARPS; ++owner) load_shared(part, place(owner, row, column)), total.at[0] += part.at[0];
-      if constexpr (SPAN >= 32) total.at[0] *= Codes::UNIT;
-      epilogue.write(row, column, operands, total);
+    KL_UNROLL for (u32 start = 0; start < Config::ROWS * Config::COLUMNS; start += 4 * Config::THREADS) {
+      const u32 cell = start + 4 * thread_index(), row = cell % Config::ROWS, column = cell / Config::ROWS;
+      const auto own = Epilogue<Config, Body>{a, work}.from(row, column);
+      if (column >= Config::COLUMNS || !own.is_inside(0, 0)) continue;
+      typename decltype(own)::template Operands<1> operands[4];
+      KL_UNROLL for (int i = 0; i < 4; ++i) operands[i] = own.template read<1>(i, 0);
+      Vec<f32, 4> total{}, part;
+      KL_UNROLL for (int owner = 0; owner < WARPS; ++owner) {
+        load_shared(part, place(owner, row, column));
+        KL_UNROLL for (int i = 0; i < 4; ++i) total.at[i] += part.at[i];
+      }
+      KL_UNROLL for (int i = 0; i < 4; ++i)
+        own.write(i, 0, operands[i], Vec<f32, 1>{total.at[i] * (SPAN >= 32 ? Codes::UNIT : 1)});
     }
   }
 };

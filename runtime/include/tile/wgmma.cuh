@@ -17,17 +17,17 @@ struct Wgmma {
   // Tensor cores keep only about 13 bits of a sum of fp8 products, so each stage's is added in f32.
   static constexpr bool PROMOTES = IS_ONE_OF<typename Left::Element, f8e4m3, f8e5m2>;
 
-  u32 lane, group_row, warp_row, first_column;
+  u32 group_row, warp_row, warp_column;
+  u32 first_row = warp_row + thread_index() % WARP / 4, first_column = warp_column + thread_index() % 4 * 2;
   bool adds;
   Sums sums[SLABS], partial;
 
   KL_FN Wgmma(const Arguments<Config>&, u32 warp)
-      : lane(thread_index() % WARP), group_row(warp % Config::WARP_ROWS / 4 * SLABS * 64), warp_row(warp % 4 * 16),
-        first_column(warp / Config::WARP_ROWS * COLUMNS) {}
+      : group_row(warp % Config::WARP_ROWS / 4 * SLABS * 64), warp_row(group_row + warp % 4 * 16),
+        warp_column(warp / Config::WARP_ROWS * COLUMNS) {}
 
-  KL_FN u32 slab_row(int slab) const { return group_row + 64 * slab + warp_row; }
-  KL_FN u32 row(int i) const { return slab_row(i / 2) + i % 2 * 8 + lane / 4; }
-  KL_FN u32 column(int j) const { return first_column + 8 * j + lane % 4 * 2; }
+  static KL_FN int row(int i) { return i / 2 * 64 + i % 2 * 8; }
+  static KL_FN int column(int j) { return 8 * j; }
   KL_FN State at(int i, int j, int e) const { return bit_cast<State>(sums[i / 2].at[4 * j + i % 2 * 2 + e]); }
 
   KL_FN void clear() {
@@ -37,7 +37,7 @@ struct Wgmma {
 
   template <class Between>
   KL_FN void multiply(Stage<Config> stage, i32, Between) {
-    const Descriptor left = matrix<Left>(stage.left, group_row), right = matrix<Right>(stage.right, first_column);
+    const Descriptor left = matrix<Left>(stage.left, group_row), right = matrix<Right>(stage.right, warp_column);
     const auto product = [&](Sums& into, int slab, int depth, bool goes_on) KL_LAMBDA {
       multiply_matrices<typename Left::Element, typename Right::Element, !Left::ALONG_DEPTH, !Right::ALONG_DEPTH>(
           into, left + distance<Left>(64 * slab, depth), right + distance<Right>(0, depth), goes_on || depth);

@@ -18,7 +18,7 @@ from kernloom.runtime.dtypes import DTYPES, I64, DType, common
 from kernloom.runtime.layout import View
 from kernloom.runtime.patterns import reduce
 from kernloom.runtime.patterns.contract import axes, choice, launches
-from kernloom.runtime.patterns.contract.problem import Problem, problem_of
+from kernloom.runtime.patterns.contract.problem import problem_of
 from kernloom.runtime.patterns.operands import allowed_variants, result_view
 from kernloom.runtime.plan import Plan, Program, Request
 from kernloom.runtime.records import Record
@@ -60,8 +60,10 @@ def plan(record: Record, request: Request) -> Plan:
     if 0 in lined.result_shape:
         return Plan(variants[0], results, (), (), types.signature.fitters, flops)
 
-    problem: Problem | str = problem_of(record, request, lined, results, *types)
-    chosen = choice.choose(record, problem, variants, request)
+    chosen = choice.Chosen("direct", None)  # all that an empty fold needs
+    if flops:
+        problem = problem_of(record, request, lined, results, *types)
+        chosen = choice.choose(record, problem, variants, request)
     if chosen.blueprint is None:
         return _direct(record, request, lined, results, types.variables["A"])._replace(flops=flops)
     program = Program(

@@ -25,7 +25,7 @@ _LANES = (4, 8)  # a warp's threads along the rows and the columns, without tens
 _CPU_VECTOR = 16
 # Registers that a thread needs beside its states, as ptxas has been seen to use them.
 _SPARE_REGISTERS = {Instruction.REGISTERS: 60, Instruction.MMA: 64, Instruction.WGMMA: 36}
-_TMA_REGISTERS = 40  # of a warp that only asks for boxes
+_TMA_REGISTERS = 24  # of a warp that only asks for boxes
 
 
 class Blueprint(NamedTuple):
@@ -146,8 +146,8 @@ def _streaming(
             problem.codes.packing.bits,
             problem.codes.packing.span(box_depth, problem.depth),
         )
-    if problem.is_packed(RIGHT) or span % 8:
-        raise TilingError("it needs blocks of a multiple of 8 codes")
+    if problem.is_packed(RIGHT) or span % 16:
+        raise TilingError("it needs blocks of a multiple of 16 codes")
     if problem.depth * bits % (8 * LINE_BYTES) or not problem.has_aligned_slices(LEFT):
         raise TilingError(f"it needs a depth of whole and aligned lines of {LINE_BYTES} bytes")
 
@@ -155,10 +155,10 @@ def _streaming(
     box = Storage.strided(16, box_depth * bits // 8, max(4 * bits, LINE_BYTES))
     ring_bytes, sum_bytes = warps * tiling.stages * box.bytes, 4 * warps * columns * (rows + 4)
     stages = Stages([(box, warps * tiling.stages)], max(sum_bytes - ring_bytes, 0))
-    scales = 2 * ceil_div(box_depth // span, 4) * bool(problem.codes)
+    scales = ceil_div(box_depth // span, 2) * bool(problem.codes)
     held = rows // 16 * (columns // 2 + scales) + box_depth * (columns + bits) // 64
     cut = partitioning(problem, tiling, depth, steps, _leaf(16, 8, 32))
-    launcher = Launcher(cut, problem.device, shared_bytes=stages.bytes, registers=held + 44)
+    launcher = Launcher(cut, problem.device, shared_bytes=stages.bytes, registers=held + 32)
     found = (Side(element, box, span, True), Side(element, box, 8, True))
     return Blueprint(problem, recipe, tiling, launcher, stages, found, depth, steps, 1, {}, {})
 
@@ -286,7 +286,7 @@ def _divide_registers(
     """The loading warps give up registers if the others need more than an even share."""
     groups, loading = (
         warps // LOADING_WARPS,
-        _TMA_REGISTERS + ceil_div(fetched and 2 * fetched + 40, 8) * 8,
+        _TMA_REGISTERS + ceil_div(fetched and 2 * fetched + 56, 8) * 8,
     )
     even = 512 // (groups + 1) // 8 * 8
     most = min((even * (groups + 1) - loading) // groups // 8 * 8, 248)
@@ -327,6 +327,7 @@ def _store(
         sizes, box = (columns.extent, rows.extent), (width // dtype.size, 16)
         found = sides.tensor_map(problem, slot, sizes, rows.strides[slot], box)
     buffers = buffers if found else 1
+    reads_ahead = prod(tiling.size[:2]) // prod(tiling.warps) <= 128 * 32
     result = f"Operand<{slot}, {dtype.cpp}, Access::dense>"
-    code = f"StagedStore<Config, Body, {result}, {width}, {buffers}, {maps if found else -1}>"
+    code = f"StagedStore<Config, Body, {result}, {width}, {buffers}, {maps if found else -1}, {str(reads_ahead).lower()}>"
     return code, buffers * 16 * width, found

@@ -23,6 +23,7 @@ _BAND_ROWS = 2048  # tiles go down so many rows before they go across
 _MAX_RESIDENT = 4  # more would take registers that a thread can use
 _MERGE_LANES, _MERGE_WARPS, _MERGE_VECTOR, _SPLITS_IN_FLIGHT = 32, 4, 4, 8
 
+X = [0, 0, 1, 0]
 Members = tuple[tuple[str, str], ...]
 
 
@@ -113,6 +114,7 @@ def _product(program: Program, blueprint: Blueprint, partials: _Partials) -> Lau
             SHARED_BYTES=stages.bytes,
             IS_SUM_OF_PRODUCTS=problem.semiring == Semiring.SUM_PRODUCT,
             **blueprint.members,
+            **{f"X{i}": n for i, n in enumerate(X)},
         ),
         ("using Maps", f"contract::Maps<{len(maps)}>" if maps else "contract::NoMaps"),
         *loaders,
@@ -152,6 +154,8 @@ def _side_members(blueprint: Blueprint, side: int) -> Members:
             ALONG_DEPTH=problem.lies_along_depth(side),
             EXTENT=blueprint.tiling.size[side],
             LINE=own.line,
+            ENDS_ON_LINE=problem.slice_length(side) % own.line == 0,
+            IS_REGULAR=own.is_regular,
             OFFSET=blueprint.stages.offsets[min(side, len(blueprint.stages.offsets) - 1)],
             PITCH=own.storage.pitch,
         ),

@@ -182,8 +182,6 @@ def problem_of(
     is_mean_of_integers = contraction.state.at_least and not variables["A"].is_float
     if state.size < 4 or is_mean_of_integers:
         return "it needs a fold in 32 or 64 bits, and floats for a mean"
-    if 0 in shape:
-        return "there is nothing to fold"
 
     padding = len(shape) - len(lined.result_shape)
     spread = [
@@ -228,6 +226,8 @@ def problem_of(
     if packed := request.packed:
         scales = request.inputs[-1]
         assert isinstance(scales, View)
+        if max(map(abs, scales.byte_span)) > _MAX_EXTENT * scales.dtype.size:
+            return f"the scales must lie within {_MAX_EXTENT} elements"
         packing = Packing(packed.format, *packed.block)
         codes = Codes(packed.position, packing, scales, len(request.inputs) - 1)
     problem = Problem(

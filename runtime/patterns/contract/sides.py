@@ -31,6 +31,7 @@ class Side(NamedTuple):
     loader: str = ""  # in C++
     tensor_map: TensorMap | None = None
     registers: int = 0  # that hold what a thread has fetched
+    is_regular: bool = False  # every thread's lines lie alike
 
 
 def element_of(problem: Problem, recipe: Recipe, side: int) -> DType:
@@ -171,9 +172,11 @@ def staged(
             element, storage, line, True, f"Tma<Config, {name}, {maps}, {parts}, {sharers}>", found
         )
 
+    sizes = (length, threads, 1 if storage.swizzle else slices)
+    is_regular = loader.share != "cooperative" and all(n.bit_count() == 1 for n in sizes)
     if loader.delivery == "async":
         share = _share(loader, storage, storage.lines, tile, threads)
-        return Side(element, storage, line, True, f"Async<Config, {name}, {share}>")
+        return Side(element, storage, line, True, f"Async<Config, {name}, {share}>", is_regular=is_regular)
 
     stored_bits = 8 * problem.dtype(side).size
     if problem.codes and problem.is_packed(side):
@@ -202,6 +205,7 @@ def staged(
         f"Sync<Config, {name}, {share}>",
         None,
         ceil_div(lines, threads) * held,
+        is_regular,
     )
 
 
