@@ -15,6 +15,7 @@ creation example_specs fused indexing normalization quantization random rope sha
 TESTS = (
     *(f"tests/runtime/test_{name}_layouts.py" for name in ("map", "reduce", "row")),
     *(f"tests/specs/test_{name}.py" for name in _FAMILIES.split()),
+    "tests/runtime/test_contract_variants.py",
     "tests/generator/test_derived_values.py",
 )
 

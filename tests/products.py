@@ -20,7 +20,7 @@ from tests.numerics import (
 from tests.specs.test_quantization import FORMATS, block_of_each, decode, encode
 
 VARIANTS = kl.variants(kl.matmul) if hasattr(kl, "matmul") else []
-GENERAL = ("direct", "blocked", "unit", "unit_multi_stage")  # the rest use tensor cores
+GENERAL = ("direct", "blocked", "unit", "unit_multi_stage", "unit_specialized")  # no tensor cores
 ORDERS = ["rr", "rc", "cr", "cc"]  # whether a, and then b, is row-major or column-major
 FP8 = ("f8e4m3", "f8e5m2")
 

@@ -12,7 +12,7 @@ from kernloom.runtime.errors import TilingError
 from kernloom.runtime.tile.algebra import Semiring
 
 DEPTH_BYTES = 32  # of every tensor core instruction
-WGMMA_COLUMNS = (8, 16, 32, 64, 96, 128, 160, 192, 224, 256)  # that target/cuda_wgmma.cuh has
+WGMMA_COLUMNS = (8, *range(16, 257, 16))  # that target/cuda_wgmma.cuh has
 
 # What tensor cores add each dtype's products in, and the first GPU whose warps can.
 _TENSOR_CORES = {

@@ -9,7 +9,7 @@ from kernloom.runtime.tile.space import Axis, Partitioning, Walk
 
 _MAX_THREADS = 1024
 _MAX_ITEMS = 2**31 - 2**16  # leaves room for a worker's step past the end
-_REGISTER_FILE = 1 << 16
+REGISTER_FILE = 1 << 16
 _MAX_REGISTERS = 255
 _RESERVED_SHARED_BYTES = 1024  # for each block, by the driver
 
@@ -39,7 +39,7 @@ class Launcher:
         self.items = partitioning.takers("cubes")  # pieces of work, each for one cluster
 
         # Each quarter of a multiprocessor has a quarter of the registers, and takes whole warps.
-        register_share = _REGISTER_FILE // (ceil_div(planes, 4) * 4 * device.warp)
+        register_share = REGISTER_FILE // (ceil_div(planes, 4) * 4 * device.warp)
         for needed, limit, what in (
             (partitioning.takers("units"), device.warp, "units in a plane"),
             (self.threads, _MAX_THREADS, "threads in a block"),
@@ -72,5 +72,5 @@ def resident_blocks(device: Device, threads: int, shared_bytes: int, registers: 
     return min(
         device.threads_per_multiprocessor // threads,
         (device.shared_bytes + _RESERVED_SHARED_BYTES) // (shared_bytes + _RESERVED_SHARED_BYTES),
-        _REGISTER_FILE // (ceil_div(threads, 128) * 128 * max(ceil_div(registers, 8) * 8, 8)),
+        REGISTER_FILE // (ceil_div(threads, 128) * 128 * max(ceil_div(registers, 8) * 8, 8)),
     )

@@ -36,6 +36,7 @@ NAMED = [
 ]
 PRECISIONS = ["bf16", "f16", "tf32", "f64", "f32", "f8e4m3", "i8"]
 TENSOR_CORES = [variant for variant in VARIANTS if variant not in GENERAL]
+ANY_DEPTH = [variant for variant in VARIANTS if variant != "streaming"]  # it needs whole vectors
 
 # Rows, columns and depth. These are whole vectors: under one tile, and ragged over several.
 # The depths give a pipeline one step, an odd and an even number, and more than it has stages.
@@ -93,7 +94,8 @@ def test_every_precision_and_order_is_planned_or_refused(variant):
         dtype, options = dtype_and_options(precision)
         for size in (ALIGNED[1], ODD[1]):
             arrays, forced = operands(size, dtype, order), {**options, "variant": variant}
-            if takes(variant, precision) or (variant in GENERAL and precision == "tf32"):
+            is_taken = takes(variant, precision) or (variant in GENERAL and precision == "tf32")
+            if is_taken and (size in ALIGNED or variant in ANY_DEPTH):
                 assert kl.explain(kl.matmul, *arrays, **forced).variant == variant
             else:
                 assert_refused("matmul", arrays, forced, ValueError, variant)
@@ -122,7 +124,7 @@ def test_every_precision_and_order(backend, variant, precision, order):
         check_matmul(backend, size, precision, order, variant=variant)
 
 
-@forcing("variant, order", [(name, ORDERS[n % 4]) for n, name in enumerate(VARIANTS)], 3)
+@forcing("variant, order", [(name, ORDERS[n % 4]) for n, name in enumerate(ANY_DEPTH)], 3)
 def test_odd_sizes(backend, variant, order):
     for size in ODD:
         check_matmul(backend, size, "bf16", order, variant=variant)
@@ -143,7 +145,7 @@ def test_nothing_beside_the_operands_is_used_or_written(backend, variant):
     assert_only_the_middle_is_written(backend.get(memory), np.float32(a) @ np.float32(b), 99, 8)
 
 
-@forcing("variant", VARIANTS, 8)
+@forcing("variant", ANY_DEPTH, 8)
 def test_a_depth_that_ends_within_a_vector_of_aligned_rows(backend, variant):
     a, b = operands((72, 88, 104), "bf16", "rc")
     a[:, 99:], b[99:] = np.nan, np.nan

@@ -83,6 +83,7 @@ def emulate(statements):
     """Runs C++ as one block of 64 threads, each with `t` and a pointer to 64 floats, `data`."""
     source = f"""
         #include "target/target.cuh"
+        #include "target/wgmma.cuh"
         using namespace kl;
         struct Arguments {{ f32* data; i64 unused; }};
         KL_KERNEL(64) probe(KL_ARGUMENTS Arguments arguments) {{
@@ -105,6 +106,39 @@ def test_the_emulator_exposes_a_missing_barrier():
     assert np.isnan(emulate(exchange.format(""))[:32]).all()
 
 
+READ_BACK = "Vec<f32, 1> v; load_shared(v, own); data[t] = v.at[0];"
+
+
+def test_the_emulator_exposes_a_copy_that_is_read_too_early():
+    copy = """
+        const Address own = dynamic_shared<1024>() + 16 * t;
+        alignas(16) const f32 line[4] = {f32(t)};
+        copy_async(own, line, 16), commit_copies();
+    """
+    assert emulate(f"{copy} await_copies<0>(); {READ_BACK}").tolist() == list(range(64))
+    assert np.isnan(emulate(f"{copy} await_copies<1>(); {READ_BACK} await_copies<0>();")).all()
+
+
+def test_the_emulator_exposes_a_stage_that_is_refilled_under_a_product():
+    """Ones times ones over a depth of 16 give 16, unless twos replace them too soon."""
+    program = """
+        const Address stage = dynamic_shared<2048>();
+        const auto fill = [&](u16 bits) {{
+          for (int i = t; i < 1024; i += 64) store_shared(stage + 2 * i, Vec<u16, 1>{{bits}});
+          sync_block();
+        }};
+        const auto matrix = Descriptor::of<32, 0>(stage);
+        Vec<u32, 4> sums;
+        fill(0x3f80), begin_products();
+        multiply_matrices<bf16, bf16, false, false>(sums, matrix, matrix, false), commit_products();
+        {}, sync_block(), {};
+        data[t] = bit_cast<f32>(sums.at[0]);
+    """
+    steps = ["await_products<0>()", "fill(0x4000)"]
+    assert set(emulate(program.format(*steps))) == {16}
+    assert set(emulate(program.format(*reversed(steps)))) == {64}
+
+
 @pytest.mark.parametrize(
     ("statements", "finding"),
     [
@@ -113,6 +147,14 @@ def test_the_emulator_exposes_a_missing_barrier():
             "a barrier or shuffle that some threads never reach",
         ),
         ("Vec<f32, 4> v; load_vector(v, data + 1);", "a vector access that is not aligned"),
+        ("store_shared(dynamic_shared<252>() + 4 * t, Vec<f32, 1>{});", "outside the block's"),
+        ("copy_async(dynamic_shared<1024>() + 16 * t, data, 0);", "never waited for"),
+        (
+            """const Mbarrier barrier{dynamic_shared<8>()};
+               if (t == 0) barrier.open(65);
+               sync_block(), barrier.arrive(), barrier.await(0);""",
+            "a barrier or shuffle that some threads never reach",
+        ),
     ],
 )
 def test_the_emulator_reports_what_a_gpu_would_not_survive(statements, finding):

@@ -1,14 +1,17 @@
-"""The kernels of examples/training.yaml against PyTorch in f64."""
+"""The example specs' kernels, against PyTorch, NumPy and SciPy in f64."""
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from numpy import inf, nan
+from scipy.sparse.csgraph import floyd_warshall
+from scipy.spatial.distance import cdist
 
 import kernloom as kl
 from tests.backends import ROOT
 from tests.numerics import NUMPY, ULPS, assert_close, gaussian, unit
+from tests.products import integers
 from tests.sampling import sample, without_emulator
 from tests.specs.test_fused import dropout, labels
 from tests.specs.test_normalization import ROWS, affine, double, layer_norm, rms_norm, rows
@@ -139,3 +142,33 @@ def test_rms_norm_fp8(backend, training):
 @without_emulator
 def test_rms_norm_fp8_keeps_a_tiny_scale_normal(backend, training):
     run_rms_norm_fp8(backend, training, gaussian((2, 6, 200)), np.full(200, 3e-37, np.float32))
+
+
+@pytest.fixture(scope="module")
+def contractions():
+    return kl.load(ROOT / "examples" / "contractions.yaml")
+
+
+def test_shortest_paths(backend, contractions):
+    rng = np.random.default_rng(0)
+    edges = np.where(rng.random((70, 70)) < 0.05, rng.integers(1, 9, (70, 70)), inf).astype("f4")
+    np.fill_diagonal(edges, 0)
+    found = edges
+    for _ in range(7):  # each squaring doubles the edges on a path
+        found = backend.call(contractions.shortest_paths, found, found)
+    assert found.tolist() == floyd_warshall(np.where(edges == inf, 0, edges)).tolist()
+
+
+@without_emulator
+def test_rbf(backend, contractions):
+    x, y = integers((150, 64), "f16", 1) / 4, integers((90, 64), "f16", 2) / 4  # exact norms
+    norms = [np.square(each).sum(1) for each in (x, y)]
+    value = np.exp(-cdist(x, y, "sqeuclidean") / 64)
+    assert_close(backend.call(contractions.rbf, x, y, *norms, gamma=1 / 64), value, 1e-4 * value)
+
+
+@without_emulator
+def test_head_scores(backend, contractions):
+    q, k = integers((2, 70, 3, 64), "bf16", 1), integers((2, 90, 3, 64), "bf16", 2)
+    value = 5 * np.tanh(np.einsum("bshd,bthd->bhst", np.float64(q), np.float64(k)) / 8 / 5)
+    assert_close(backend.call(contractions.head_scores, q, k, cap=5), value, 1e-4 * abs(value))

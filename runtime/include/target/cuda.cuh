@@ -83,9 +83,10 @@ KL_FN void load_streamed(Vec<T, N>& to, const T* from) {
 // Hides how a pointer was made, or the compiler would make each of its neighbours afresh.
 template <class T>
 KL_FN T* settled(T* pointer) {
-  asm("" : "+l"(pointer));
-  __builtin_assume(__isGlobal(pointer));
-  return pointer;
+  const void* untyped = pointer;  // NVRTC 13.0 makes broken code of __isGlobal on a pointer to a one-byte struct
+  asm("" : "+l"(untyped));
+  __builtin_assume(__isGlobal(untyped));
+  return static_cast<T*>(const_cast<void*>(untyped));
 }
 
 // Or zeros. Choosing between whole words keeps them whole.

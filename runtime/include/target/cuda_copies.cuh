@@ -34,12 +34,9 @@ KL_FN bool elect_lane() {
 }
 
 // Reads `bytes` of the 16, and writes zeros for the rest.
-template <int X = 0> KL_FN void copy_async(Address to, const void* from, int bytes) {
+KL_FN void copy_async(Address to, const void* from, int bytes) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (X == 1) asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-  else if constexpr (X == 2) asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-  else if constexpr (X == 3) asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(to), "l"(from), "r"(bytes), "l"(0x12F0000000000000ull) : "memory");
-  else asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 #else
   Vec<u8, 16> line{};
   if (bytes == 16) load_vector(line, static_cast<const u8*>(from));
@@ -109,14 +106,10 @@ struct alignas(64) TensorMap {
 };
 
 // With several BLOCKS, it lands in each block of the cluster and counts on each one's barrier.
-template <int BLOCKS, bool ONCE = false>
+template <int BLOCKS>
 KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarrier barrier) {
   const auto [x, y, z] = corner.at;
-  if constexpr (BLOCKS == 1 && ONCE)
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-                 " [%0], [%1, {%3, %4, %5}], [%2], %6;"
-                 ::"r"(to), "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "l"(0x12F0000000000000ull) : "memory");
-  else if constexpr (BLOCKS == 1)
+  if constexpr (BLOCKS == 1)
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%3, %4, %5}], [%2];"
                  ::"r"(to), "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z) : "memory");

@@ -17,27 +17,39 @@ struct Modifiers<D, LEFT, RIGHT, 2> {
 #define KL_NAMES_4 "%0, %1, %2, %3"
 #define KL_NAMES_8 KL_NAMES_4 ", %4, %5, %6, %7"
 #define KL_NAMES_16 KL_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define KL_NAMES_32 KL_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define KL_NAMES_48 KL_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define KL_NAMES_64 KL_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define KL_NAMES_80 KL_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
-#define KL_NAMES_96 KL_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define KL_NAMES_112 \
-  KL_NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
-#define KL_NAMES_128 \
-  KL_NAMES_112 ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define KL_NAMES_24 KL_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define KL_NAMES_32 KL_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define KL_NAMES_40 KL_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define KL_NAMES_48 KL_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define KL_NAMES_56 KL_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define KL_NAMES_64 KL_NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define KL_NAMES_72 KL_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define KL_NAMES_80 KL_NAMES_72 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define KL_NAMES_88 KL_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define KL_NAMES_96 KL_NAMES_88 ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define KL_NAMES_104 KL_NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103"
+#define KL_NAMES_112 KL_NAMES_104 ", %104, %105, %106, %107, %108, %109, %110, %111"
+#define KL_NAMES_120 KL_NAMES_112 ", %112, %113, %114, %115, %116, %117, %118, %119"
+#define KL_NAMES_128 KL_NAMES_120 ", %120, %121, %122, %123, %124, %125, %126, %127"
 #define KL_FOUR(i) "+r"(sums.at[i]), "+r"(sums.at[i + 1]), "+r"(sums.at[i + 2]), "+r"(sums.at[i + 3])
-#define KL_SIXTEEN(i) KL_FOUR(i), KL_FOUR(i + 4), KL_FOUR(i + 8), KL_FOUR(i + 12)
+#define KL_EIGHT(i) KL_FOUR(i), KL_FOUR(i + 4)
 #define KL_SUMS_4 KL_FOUR(0)
-#define KL_SUMS_8 KL_FOUR(0), KL_FOUR(4)
-#define KL_SUMS_16 KL_SIXTEEN(0)
-#define KL_SUMS_32 KL_SUMS_16, KL_SIXTEEN(16)
-#define KL_SUMS_48 KL_SUMS_32, KL_SIXTEEN(32)
-#define KL_SUMS_64 KL_SUMS_48, KL_SIXTEEN(48)
-#define KL_SUMS_80 KL_SUMS_64, KL_SIXTEEN(64)
-#define KL_SUMS_96 KL_SUMS_80, KL_SIXTEEN(80)
-#define KL_SUMS_112 KL_SUMS_96, KL_SIXTEEN(96)
-#define KL_SUMS_128 KL_SUMS_112, KL_SIXTEEN(112)
+#define KL_SUMS_8 KL_EIGHT(0)
+#define KL_SUMS_16 KL_SUMS_8, KL_EIGHT(8)
+#define KL_SUMS_24 KL_SUMS_16, KL_EIGHT(16)
+#define KL_SUMS_32 KL_SUMS_24, KL_EIGHT(24)
+#define KL_SUMS_40 KL_SUMS_32, KL_EIGHT(32)
+#define KL_SUMS_48 KL_SUMS_40, KL_EIGHT(40)
+#define KL_SUMS_56 KL_SUMS_48, KL_EIGHT(48)
+#define KL_SUMS_64 KL_SUMS_56, KL_EIGHT(56)
+#define KL_SUMS_72 KL_SUMS_64, KL_EIGHT(64)
+#define KL_SUMS_80 KL_SUMS_72, KL_EIGHT(72)
+#define KL_SUMS_88 KL_SUMS_80, KL_EIGHT(80)
+#define KL_SUMS_96 KL_SUMS_88, KL_EIGHT(88)
+#define KL_SUMS_104 KL_SUMS_96, KL_EIGHT(96)
+#define KL_SUMS_112 KL_SUMS_104, KL_EIGHT(104)
+#define KL_SUMS_120 KL_SUMS_112, KL_EIGHT(112)
+#define KL_SUMS_128 KL_SUMS_120, KL_EIGHT(120)
 
 #define KL_WGMMA(COLUMNS, WORDS, RIGHT, ADDS, K, SUM_TYPE, LEFT_TYPE, RIGHT_TYPE, MODIFIERS)                       \
   template <class Left, class Right, bool LEFT_ACROSS, bool RIGHT_ACROSS>                                          \
@@ -53,12 +65,19 @@ struct Modifiers<D, LEFT, RIGHT, 2> {
 KL_WGMMA(8, 4, 5, 6, 7, 8, 9, 10, 11)
 KL_WGMMA(16, 8, 9, 10, 11, 12, 13, 14, 15)
 KL_WGMMA(32, 16, 17, 18, 19, 20, 21, 22, 23)
+KL_WGMMA(48, 24, 25, 26, 27, 28, 29, 30, 31)
 KL_WGMMA(64, 32, 33, 34, 35, 36, 37, 38, 39)
+KL_WGMMA(80, 40, 41, 42, 43, 44, 45, 46, 47)
 KL_WGMMA(96, 48, 49, 50, 51, 52, 53, 54, 55)
+KL_WGMMA(112, 56, 57, 58, 59, 60, 61, 62, 63)
 KL_WGMMA(128, 64, 65, 66, 67, 68, 69, 70, 71)
+KL_WGMMA(144, 72, 73, 74, 75, 76, 77, 78, 79)
 KL_WGMMA(160, 80, 81, 82, 83, 84, 85, 86, 87)
+KL_WGMMA(176, 88, 89, 90, 91, 92, 93, 94, 95)
 KL_WGMMA(192, 96, 97, 98, 99, 100, 101, 102, 103)
+KL_WGMMA(208, 104, 105, 106, 107, 108, 109, 110, 111)
 KL_WGMMA(224, 112, 113, 114, 115, 116, 117, 118, 119)
+KL_WGMMA(240, 120, 121, 122, 123, 124, 125, 126, 127)
 KL_WGMMA(256, 128, 129, 130, 131, 132, 133, 134, 135)
 
 KL_FN void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

@@ -119,7 +119,7 @@ KL_FN void prefetch_box(const TensorMap&, Vec<i32, 3>) {}
 KL_FN void publish_shared() {}
 template <int COUNT, bool IS_MORE> KL_FN void limit_registers() {}
 
-template <int X = 0> void copy_async(Address to, const void* from, int bytes) {
+inline void copy_async(Address to, const void* from, int bytes) {
   auto& own = emulator::own_copies();
   if (bytes) emulator::check_alignment<16>(from);
   __builtin_memset(emulator::shared_bytes(to, 16, 16), 0xff, 16);
@@ -177,7 +177,7 @@ struct Mbarrier {
   }
 };
 
-template <int BLOCKS, bool ONCE = false>
+template <int BLOCKS>
 __attribute__((noinline)) void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarrier barrier) {
   for (int rank = 0; rank < BLOCKS; ++rank) {
     emulator::Block& b = BLOCKS == 1 ? *emulator::block : Mbarrier::peer(rank);

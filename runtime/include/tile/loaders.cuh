@@ -248,7 +248,8 @@ struct Tma {
   KL_FN void start(i32 deep, Address stage, Mbarrier barrier) const {
     if (Config::LOADING_THREADS > 1 && thread_index() % Config::LOADING_THREADS) return;
     barrier.arrive_expecting(BYTES);
-    KL_UNROLL for (int i = 0; i < PIECES; ++i) load_box<SHARERS, Config::X1 == 1 + Side::ROLE>(stage + piece(i) * PIECE_BYTES, map, corner(deep, i), barrier);
+    KL_UNROLL for (int i = 0; i < PIECES; ++i)
+      load_box<SHARERS>(stage + piece(i) * PIECE_BYTES, map, corner(deep, i), barrier);
   }
 
   KL_FN void signal(Mbarrier) const {}

@@ -48,7 +48,7 @@ struct Registers {
   // Zeros past the edge add nothing to a sum of products. Other terms must stop there.
   template <class Between>
   KL_FN void multiply(Stage<Config> stage, i32 depth, Between) {
-    constexpr int UNROLLED = Config::X0 ? Config::X0 : Config::DEPTH % 16 ? STEP : 16;
+    constexpr int UNROLLED = Config::DEPTH % 8 ? STEP : 8;  // with 32, a large tile's loop is a tenth slower
     if (Config::IS_SUM_OF_PRODUCTS || depth >= Config::DEPTH) {
       KL_ROLLED for (int start = 0; start < Config::DEPTH; start += UNROLLED)
         KL_UNROLL for (int k = 0; k < UNROLLED; k += STEP) absorb<STEP>(stage, start + k);
@@ -79,12 +79,9 @@ struct Registers {
     const auto left = read<Left, ROWS, DEEP>(stage.left, k, [&](int i) KL_LAMBDA { return first_row + row(i); });
     const auto right = read<Right, COLUMNS, DEEP>(stage.right, k, [&](int j) KL_LAMBDA { return first_column + column(j / RUN); });
     KL_UNROLL for (int d = 0; d < DEEP; ++d)
-      KL_UNROLL for (int n = 0; n < ROWS * COLUMNS; ++n) {
-        int i = Config::X1 % 2 ? n % ROWS : n / COLUMNS, j = Config::X1 % 2 ? n / ROWS : n % COLUMNS;
-        if (Config::X1 == 2 && i % 2) j = COLUMNS - 1 - j;
-        if (Config::X1 == 3 && j % 2) i = ROWS - 1 - i;
-        states[i][j] = semiring.absorb(states[i][j], left.at[i][d], right.at[j][d]);
-      }
+      KL_UNROLL for (int i = 0; i < ROWS; ++i)
+        KL_UNROLL for (int j = 0; j < COLUMNS; ++j)
+          states[i][j] = semiring.absorb(states[i][j], left.at[i][d], right.at[j][d]);
   }
 };
 

@@ -20,6 +20,8 @@ struct Streaming {
   static constexpr int WARPS = Config::THREADS / WARP, STAGES = Config::STAGES, BITS = Codes::BITS;
   static constexpr int BOX_DEPTH = Config::DEPTH / WARPS, GROUPS = BOX_DEPTH / 32, BOX_LINES = BOX_DEPTH * BITS / 128;
   static constexpr int SLABS = Config::ROWS / 16, RUNS = Config::COLUMNS / 8;
+  static constexpr int PER_BYTE = PACKING<typename Left::Source::Element>;
+  static constexpr int PREFETCHED = 2;  // boxes for each warp; with 4, a call is up to 9% slower
   static constexpr bool IS_PACKED = !IS_SAME<typename Left::Codes, Unpacked>;
   // SPAN neighbours along the depth share a scale. The four lanes that have two rows of a box hold their scales in turn.
   static constexpr int SPAN = Left::LINE, SCALES = BOX_DEPTH / SPAN, HELD = (SCALES + 1) / 2;
@@ -39,7 +41,7 @@ struct Streaming {
 
   // Asks for a warp's boxes, one after another. Only a pointer moves on, or every line's would keep its registers.
   struct Requests {
-    static constexpr int ROWS_AT_ONCE = WARP / BOX_LINES, PER_BYTE = PACKING<typename Left::Source::Element>;
+    static constexpr int ROWS_AT_ONCE = WARP / BOX_LINES;
     const Window<Config, Left>& rows;
     const Spot spot;
     const u32 along;
@@ -52,8 +54,10 @@ struct Streaming {
         const bool is_inside = ++step < rows.a.steps && rows.inside(step, 0, along) > 0;
         rows_left = is_inside ? rows.a.extent[ROW] - rows.outer - spot.slice : 0;
       }
-      KL_UNROLL for (int row = 0; row < 16; row += ROWS_AT_ONCE, from += ROWS_AT_ONCE * pitch)
-        copy_async<Config::X3>(stage + Left::Storage::offset({spot.slice + row, spot.byte}), from, 16 * slab + row < rows_left ? 16 : 0);
+      KL_UNROLL for (int row = 0; row < 16; row += ROWS_AT_ONCE, from += ROWS_AT_ONCE * pitch) {
+        const Address to = stage + Left::Storage::offset({spot.slice + row, spot.byte});
+        copy_async(to, from, 16 * slab + row < rows_left ? 16 : 0);
+      }
       if (slab == SLABS - 1) from += Config::DEPTH * BITS / 8 - Config::ROWS * pitch;
       commit_copies();
     }
@@ -64,7 +68,7 @@ struct Streaming {
   KL_FN void stream() const {
     const Spot spot = Left::Storage::of_line(lane);
     Requests requests{rows, spot, first + spot.byte * 8 / BITS};
-    prefetch();
+    prefetch_rows(), prefetch_columns();
     await_previous_kernel();
     KL_UNROLL for (int box = 0; box < STAGES; ++box) requests.next(ring + box * Left::PITCH, box % SLABS);
 
@@ -91,18 +95,28 @@ struct Streaming {
   }
 
   // Memory is idle while the previous kernel ends, so the first boxes can make their way to L2.
-  KL_FN void prefetch() const {
-    constexpr int PER_BOX = (BOX_LINES + 7) / 8, PER_BYTE = PACKING<typename Left::Source::Element>;
-    KL_UNROLL for (int start = 0; start < Config::X0 * 16 * PER_BOX; start += WARP) {
-      const u32 line = start + lane, box = line / (16 * PER_BOX), step = box / SLABS;
-      const u32 row = box % SLABS * 16 + line / PER_BOX % 16, along = first + line % PER_BOX * (1024 / BITS);
-      if (box < Config::X0 && step < a.steps && rows.inside(step, row, along) > 0)
+  KL_FN void prefetch_rows() const {
+    constexpr int PER_ROW = (BOX_LINES + 7) / 8;  // cache lines
+    KL_UNROLL for (int start = 0; start < PREFETCHED * 16 * PER_ROW; start += WARP) {
+      const u32 line = start + lane, box = line / (16 * PER_ROW), step = box / SLABS;
+      const u32 row = box % SLABS * 16 + line / PER_ROW % 16, along = first + line % PER_ROW * (1024 / BITS);
+      if (step < a.steps && rows.inside(step, row, along) > 0)
         prefetch_to_l2(rows.array + (rows.offset(step, row, along) >> PER_BYTE / 2));
     }
-    if constexpr (IS_PACKED && Config::X0 > 0)
+    if constexpr (IS_PACKED) {
+      const u32 along = rows.depth + thread_index() % 4 * SPAN * (32 / sizeof(typename Left::Scale));
       KL_UNROLL for (int start = 0; start < Config::ROWS; start += Config::THREADS / 4)
-        if (start + thread_index() / 4 < Config::ROWS)
-          prefetch_to_l2(&stored_scale<Left>(a, rows.outer + start + thread_index() / 4, rows.depth + thread_index() % 4 * SPAN * (32 / sizeof(typename Left::Scale))));
+        if (const u32 row = start + thread_index() / 4; row < Config::ROWS)
+          prefetch_to_l2(&stored_scale<Left>(a, rows.outer + row, along));
+    }
+  }
+
+  // Nothing hides the wait for a step's columns, so the first blocks ask for all of them, a cache line to a thread.
+  KL_FN void prefetch_columns() const {
+    const u32 line = u32(rows.outer) / Config::ROWS * Config::THREADS + thread_index();
+    const u32 column = line % Config::COLUMNS, along = line / Config::COLUMNS * 64;
+    if (along / Config::DEPTH < u32(a.steps) && columns.inside(0, column, along) > 0)
+      prefetch_to_l2(columns.array + columns.offset(0, column, along));
   }
 
   KL_FN void read_scales(Scales& scales, i32 step, int slab) const {

@@ -14,13 +14,14 @@ struct Wgmma {
   using Sums = Vec<u32, COLUMNS / 2>;
   static constexpr int STEP = 32 / sizeof(typename Left::Element);
   static constexpr int ROWS = 2 * SLABS, RUNS = COLUMNS / 8, RUN = 2;
-  // Tensor cores keep only about 13 bits of a sum of fp8 products, so each stage's is added in f32.
+  // Tensor cores cut a sum of fp8 products off after about 13 bits, so they take only a BURST, which is added in f32.
   static constexpr bool PROMOTES = IS_ONE_OF<typename Left::Element, f8e4m3, f8e5m2>;
+  static constexpr int BURST = Config::DEPTH % 64 ? 32 : 64, BURSTS = Config::DEPTH / BURST * SLABS;
 
   u32 group_row, warp_row, warp_column;
   u32 first_row = warp_row + thread_index() % WARP / 4, first_column = warp_column + thread_index() % 4 * 2;
   bool adds;
-  Sums sums[SLABS], partial;
+  Sums sums[SLABS], partials[2];
 
   KL_FN Wgmma(const Arguments<Config>&, u32 warp)
       : group_row(warp % Config::WARP_ROWS / 4 * SLABS * 64), warp_row(group_row + warp % 4 * 16),
@@ -40,20 +41,22 @@ struct Wgmma {
     const Descriptor left = matrix<Left>(stage.left, group_row), right = matrix<Right>(stage.right, warp_column);
     const auto product = [&](Sums& into, int slab, int depth, bool goes_on) KL_LAMBDA {
       multiply_matrices<typename Left::Element, typename Right::Element, !Left::ALONG_DEPTH, !Right::ALONG_DEPTH>(
-          into, left + distance<Left>(64 * slab, depth), right + distance<Right>(0, depth), goes_on || depth);
+          into, left + distance<Left>(64 * slab, depth), right + distance<Right>(0, depth), goes_on);
     };
     if constexpr (PROMOTES) {
-      KL_UNROLL for (int slab = 0; slab < SLABS; ++slab) {
-        pin(partial), begin_products();
-        KL_UNROLL for (int depth = 0; depth < Config::DEPTH; depth += STEP) product(partial, slab, depth, false);
-        commit_products(), await_products<0>(), pin(partial);
-        KL_UNROLL for (int i = 0; i < COLUMNS / 2; ++i)
-          sums[slab].at[i] = bit_cast<u32>(bit_cast<f32>(sums[slab].at[i]) + bit_cast<f32>(partial.at[i]));
+      // One burst runs while the last is added.
+      KL_UNROLL for (int burst = 0; burst < BURSTS; ++burst) {
+        pin(partials[burst % 2]), begin_products();
+        KL_UNROLL for (int depth = 0; depth < BURST; depth += STEP)
+          product(partials[burst % 2], burst % SLABS, burst / SLABS * BURST + depth, depth);
+        commit_products();
+        if (burst) promote<1>(burst - 1);
       }
+      promote<0>(BURSTS - 1);
     } else {
       begin_products();
       KL_UNROLL for (int depth = 0; depth < Config::DEPTH; depth += STEP)
-        KL_UNROLL for (int slab = 0; slab < SLABS; ++slab) product(sums[slab], slab, depth, adds);
+        KL_UNROLL for (int slab = 0; slab < SLABS; ++slab) product(sums[slab], slab, depth, adds || depth);
       commit_products();
       adds = true;
     }
@@ -63,6 +66,14 @@ struct Wgmma {
   KL_FN void finish() { if constexpr (!PROMOTES) KL_UNROLL for (Sums& slab : sums) pin(slab); }
 
  private:
+  template <int PENDING>
+  KL_FN void promote(int burst) {
+    Sums &total = sums[burst % SLABS], &partial = partials[burst % 2];
+    await_products<PENDING>(), pin(partial);
+    KL_UNROLL for (int i = 0; i < COLUMNS / 2; ++i)
+      total.at[i] = bit_cast<u32>(bit_cast<f32>(total.at[i]) + bit_cast<f32>(partial.at[i]));
+  }
+
   template <class Side>
   static KL_FN int distance(u32 outer, u32 depth) { return Side::Storage::plain_offset(spot_of<Side>(outer, depth)); }
 

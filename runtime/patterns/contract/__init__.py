@@ -2,8 +2,8 @@
 
 axes       lines the inputs up along their named axes
 problem    gives the axes their roles, and repacks an input that a loader refuses
-choice     estimates each variant's tilings, and picks one
-blueprint  composes that from the `pieces`, each input being one of its `sides`
+choice     picks a variant and a tiling, by `estimates` that add up `costs`
+composer   makes a `blueprint` of that from the `pieces`, most of them `staged`, with two `sides`
 launches   packs the launches
 """
 
@@ -18,7 +18,7 @@ from kernloom.runtime.dtypes import DTYPES, I64, DType, common
 from kernloom.runtime.layout import View
 from kernloom.runtime.patterns import reduce
 from kernloom.runtime.patterns.contract import axes, choice, launches
-from kernloom.runtime.patterns.contract.problem import problem_of
+from kernloom.runtime.patterns.contract.problem import Problem, problem_of
 from kernloom.runtime.patterns.operands import allowed_variants, result_view
 from kernloom.runtime.plan import Plan, Program, Request
 from kernloom.runtime.records import Record
@@ -47,15 +47,25 @@ def typed(record: Record, request: Request) -> Types:
     )
 
 
-def plan(record: Record, request: Request) -> Plan:
+def _described(record: Record, request: Request) -> tuple[Types, axes.Lined, tuple[View, ...]]:
     check_flag("tf32", request.settings["tf32"])
-    types = typed(record, request)
-    variants = allowed_variants(record, request.settings["variant"])
-    lined = axes.line_up(record, request)
+    types, lined = typed(record, request), axes.line_up(record, request)
     results = tuple(
         result_view(request, number, dtype, lined.result_shape, None)
         for number, dtype in enumerate(types.signature.results)
     )
+    return types, lined, results
+
+
+def tiled(record: Record, request: Request) -> Problem | str:
+    """The call as the estimates see it, or why it cannot be tiled."""
+    types, lined, results = _described(record, request)
+    return problem_of(record, request, lined, results, *types)
+
+
+def plan(record: Record, request: Request) -> Plan:
+    variants = allowed_variants(record, request.settings["variant"])
+    types, lined, results = _described(record, request)
     flops = prod(lined.space.values()) * 2
     if 0 in lined.result_shape:
         return Plan(variants[0], results, (), (), types.signature.fitters, flops)

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from heapq import merge
+from itertools import islice
 from typing import NamedTuple
 
 from kernloom.runtime.errors import ArgumentValueError, TilingError
-from kernloom.runtime.patterns.contract import blueprint, estimates
+from kernloom.runtime.patterns.contract import composer, estimates
 from kernloom.runtime.patterns.contract.blueprint import Blueprint
 from kernloom.runtime.patterns.contract.problem import LEFT, Problem
 from kernloom.runtime.plan import Request
 from kernloom.runtime.records import Recipe, Record, Tiling
 
-_WORTH_TIMING = 8
+_LISTED = 12  # how many of a variant's tilings a plan offers for tuning
+_FEW_ROWS = 128  # below which it may pay to put them on the columns, which come in smaller steps
+_RINGED = ("multi_stage", "specialized")
+_SHALLOW = ("simple", "double_buffering", "ordered")
 
 
 class Chosen(NamedTuple):
@@ -21,8 +26,8 @@ class Chosen(NamedTuple):
     tilings: tuple[str, ...] = ()
 
 
-class _Candidate(NamedTuple):
-    seconds: float
+class Candidate(NamedTuple):
+    microseconds: float
     variant: str
     problem: Problem | None = None
     tiling: Tiling | None = None
@@ -34,14 +39,11 @@ class _Candidate(NamedTuple):
         if not (self.problem and self.tiling):
             return ""
         size, warps, stages, cluster, teams = self.tiling
+        counts = {"stages": stages, "teams": teams, "splits": self.splits}
         parts = [
             _times(size),
             f"warps {_times(warps if warps[2] > 1 else warps[:2])}",
-            *(
-                f"{name} {n}"
-                for name, n in (("stages", stages), ("teams", teams), ("splits", self.splits))
-                if n > 1
-            ),
+            *(f"{name} {n}" for name, n in counts.items() if n > 1),
             *[f"cluster {_times(cluster)}"] * (cluster != (1, 1)),
             *["swapped"] * self.problem.is_swapped,
         ]
@@ -55,31 +57,23 @@ def _times(counts: Sequence[int]) -> str:
 def choose(
     record: Record, problem: Problem | str, variants: Sequence[str], request: Request
 ) -> Chosen:
+    """`problem` may instead be the reason why it cannot be tiled."""
     refusals: dict[str, str] = {}
-    candidates = []
-    for variant in variants:
+    found = ranked(record, problem, contenders(record, problem, variants, refusals))
+    for candidate in (each for each in found if request.tiling in (None, each.label)):
+        _, variant, oriented, tiling, splits = candidate
         try:
-            candidates += _candidates(record.recipes.get(variant), variant, problem, request)
+            if not (oriented and tiling):
+                if request.packed:
+                    raise TilingError("it cannot decode a quantized weight")
+                return Chosen(variant, None)
+            composed = composer.compose(oriented, record.recipes[variant], tiling, splits)
         except TilingError as error:
-            refusals[variant] = str(error)
-    candidates.sort(key=lambda each: each.seconds)
-
-    for candidate in candidates:
-        if request.tiling not in (None, candidate.label):
+            refusals.setdefault(variant, str(error))
             continue
-        if not (candidate.problem and candidate.tiling):
-            return Chosen(candidate.variant, None)
-        recipe = record.recipes[candidate.variant]
-        try:
-            composed = blueprint.compose(
-                candidate.problem, recipe, candidate.tiling, candidate.splits
-            )
-        except TilingError as error:
-            refusals.setdefault(candidate.variant, str(error))
-            continue
-        rivals = [each for each in candidates if each.variant == candidate.variant]
-        labels = (each.label for each in (candidate, *rivals[:_WORTH_TIMING]))
-        return Chosen(candidate.variant, composed, tuple(dict.fromkeys(labels)))
+        rivals = (each for each in islice(found, 4 * _LISTED) if each.variant == variant)
+        labels = (each.label for each in (candidate, *islice(rivals, _LISTED - 1)))
+        return Chosen(variant, composed, tuple(labels))
 
     if not refusals:
         raise ArgumentValueError(f"there is no tiling {request.tiling!r} for this call")
@@ -87,32 +81,60 @@ def choose(
     raise TilingError(f"variant '{variant}' cannot run this call: {reason}")
 
 
-def _candidates(
-    recipe: Recipe | None, variant: str, problem: Problem | str, request: Request
-) -> Iterator[_Candidate]:
-    if recipe is None:
-        if request.packed:
-            raise TilingError("it cannot decode a quantized weight")
-        yield _Candidate(estimates.direct(problem) if isinstance(problem, Problem) else 0, variant)
-        return
+def contenders(
+    record: Record, problem: Problem | str, variants: Sequence[str], refusals: dict[str, str]
+) -> list[str]:
+    """Those that suit the call and the device, less those that a ring of stages would outrun."""
+    for variant in (each for each in variants if each in record.recipes):
+        try:
+            if isinstance(problem, str):
+                raise TilingError(problem)
+            composer.check_device(problem, record.recipes[variant])
+        except TilingError as error:
+            refusals[variant] = str(error)
+    recipes = {each: record.recipes.get(each) for each in variants if each not in refusals}
+    ringed = {each.instruction for each in recipes.values() if each and each.pipeline in _RINGED}
+    return [
+        variant
+        for variant, recipe in recipes.items()
+        if not (recipe and recipe.pipeline in _SHALLOW and recipe.instruction in ringed)
+    ]
+
+
+def ranked(record: Record, problem: Problem | str, variants: Sequence[str]) -> Iterator[Candidate]:
+    """The quickest first. Some may prove not to fit the device."""
     if isinstance(problem, str):
-        raise TilingError(problem)
-    blueprint.check_device(problem, recipe)
-    for oriented in _orientations(problem, recipe):
-        for tiling in recipe.tilings:
-            for splits, seconds in estimates.tiled(oriented, recipe, tiling):
-                yield _Candidate(seconds, variant, oriented, tiling, splits)
+        return (Candidate(0, variant) for variant in variants)
+    streams: list[Iterator[Candidate]] = []
+    for variant in variants:
+        if recipe := record.recipes.get(variant):
+            streams += [_tiled(each, variant, recipe) for each in orientations(problem, recipe)]
+        else:
+            streams.append(iter([Candidate(estimates.direct(problem), variant)]))
+    return merge(*streams, key=lambda each: each.microseconds)
 
 
-def _orientations(problem: Problem, recipe: Recipe) -> list[Problem]:
+def _tiled(problem: Problem, variant: str, recipe: Recipe) -> Iterator[Candidate]:
+    model, seen = estimates.Tiled(problem, recipe), set()
+    times, splits = model.microseconds().ravel(), model.splits.ravel()
+    for place in times.argsort(kind="stable"):
+        key = recipe.tilings[place % len(recipe.tilings)], int(splits[place])
+        if key not in seen:
+            seen.add(key)
+            yield Candidate(float(times[place]), variant, problem, *key)
+
+
+def orientations(problem: Problem, recipe: Recipe) -> list[Problem]:
     """As the result lies, and transposed where a pipeline treats its sides differently."""
     rows, columns = (each.extent for each in problem.outer)
     if recipe.pipeline == "streaming":
         is_right = problem.is_packed(LEFT) or (rows >= columns and not problem.codes)
     elif recipe.pipeline == "ordered":
         is_right = not problem.is_packed(LEFT)
-    elif recipe.pipeline in ("specialized", "blocked", "multi_stage") and min(rows, columns) <= 128:
+    elif recipe.instruction == "wgmma" or recipe.pipeline == "blocked":
+        return [problem, *[problem.swapped()] * (rows <= _FEW_ROWS)]
+    elif recipe.pipeline in _RINGED and columns <= _FEW_ROWS < rows:
         return [problem, problem.swapped()]
     else:
-        return [problem]
+        is_right = True
     return [problem if is_right else problem.swapped()]

@@ -1,42 +1,243 @@
-"""How long a tiling would take. Only the order of the estimates matters."""
+"""How many microseconds a call would take. Only the order of the estimates matters.
+
+Each is the slowest of a few bounds: memory, what the busiest multiprocessor must get through, and
+the chain of waits of one block. The quantities are arrays, with a column for each of a recipe's
+tilings and a row for each number of splits. No branch depends on a cost, so costs can be fitted.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from functools import cache
 from math import prod
+from typing import Any, NamedTuple, TypeAlias
 
-from kernloom.runtime.layout import ceil_div
-from kernloom.runtime.patterns.contract import blueprint, sides
-from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
+import numpy as np
+
+from kernloom.runtime.patterns.contract import sides, staged
+from kernloom.runtime.patterns.contract.blueprint import stage_depth
+from kernloom.runtime.patterns.contract.costs import FITTED, Costs
+from kernloom.runtime.patterns.contract.pieces import LOADING_WARPS
+from kernloom.runtime.patterns.contract.problem import CACHE_LINE, LEFT, RIGHT, Problem
 from kernloom.runtime.records import Recipe, Tiling
+from kernloom.runtime.tile.instructions import Instruction
+from kernloom.runtime.tile.launcher import REGISTER_FILE
+
+Array: TypeAlias = Any  # or a number
+
+_SCHEDULERS = 4  # in a multiprocessor
+_WAVES = np.array([[0], [0.25], [0.5], [1], [2], [3]])  # that splits are made to fill
+_CORES = 8  # of every CPU, since a plan must not depend on their number
 
 
-def direct(problem: Problem) -> float:
-    rows, columns = (each.extent for each in problem.outer)
-    terms = rows * columns * problem.depth * problem.batch_count
-    return 2e-6 + terms * 1e-12 if not problem.device.is_fast_cpu else terms * 2e-10
+def _slowest(*bounds: Array, sharpness: float) -> Array:
+    """Work never overlaps perfectly, so bounds that are close add up a little."""
+    return sum(bound**sharpness for bound in bounds) ** (1 / sharpness)
 
 
-def tiled(problem: Problem, recipe: Recipe, tiling: Tiling) -> Iterator[tuple[int, float]]:
-    rows, columns = (each.extent for each in problem.outer)
-    tiles = ceil_div(rows, tiling.size[0]) * ceil_div(columns, tiling.size[1]) * problem.batch_count
-    steps = ceil_div(problem.depth, blueprint.stage_depth(problem, recipe, tiling))
-    rate = (
-        {"wgmma": 7e12, "mma": 3e12, "registers": 1e12}[recipe.instruction]
-        * (1 + min(tiling.stages, 3))
-        / 4
-    )
-    for splits in (1,) if problem.device.is_fast_cpu else (1, 2, 4, 8, 16):
-        if splits <= steps:
-            step = (
-                prod(tiling.size) * tiling.warps[2] / rate
-                + sum(tiling.size[:2]) * tiling.size[2] / 1e11
-            )
-            yield (
-                splits,
-                ceil_div(tiles * splits, problem.device.multiprocessors)
-                * ceil_div(steps, splits)
-                * step
-                + (splits > 1) * 3e-6
-                + 2e-6,
-            )
+def _input_bytes(problem: Problem, side: int) -> float:
+    slot = problem.pair[side]
+    count = prod(each.extent for each in problem.batches if each.strides[slot])
+    return count * problem.outer[side].extent * problem.depth * problem.stored_bits(side) / 8
+
+
+def _results(problem: Problem) -> float:
+    return float(problem.outer[LEFT].extent * problem.outer[RIGHT].extent * problem.batch_count)
+
+
+def direct(problem: Problem, costs: Costs = FITTED) -> Array:
+    results, size = _results(problem), max(problem.stored_bits(LEFT) / 16, 1)
+    is_dense = all(problem.lies_along_depth(side) for side in (LEFT, RIGHT))
+    if problem.device.is_fast_cpu:
+        term = costs.cpu_fold_term if is_dense else costs.cpu_fold_strided_term
+        return results * (problem.depth * term + costs.cpu_fold_result) / _CORES
+    is_aligned = all(problem.has_aligned_slices(side) for side in (LEFT, RIGHT))
+    term = costs.fold_term * size if is_dense and is_aligned else costs.fold_strided_term
+    memory = (_input_bytes(problem, LEFT) + _input_bytes(problem, RIGHT)) * costs.fold_memory_byte
+    busy = results * (problem.depth * term + costs.fold_result)
+    slowest = _slowest(memory, busy, sharpness=costs.fold_sharpness)
+    return costs.fold_launch + slowest / problem.device.multiprocessors
+
+
+class _Tilings(NamedTuple):
+    size: Array
+    warps: Array
+    stages: Array
+    cluster: Array
+    teams: Array
+
+
+@cache
+def _as_arrays(tilings: tuple[Tiling, ...]) -> _Tilings:
+    return _Tilings(*(np.array(field, float).T for field in zip(*tilings, strict=True)))
+
+
+class Tiled:
+    """A problem as each tiling of a recipe would run it, with each of the `splits`."""
+
+    def __init__(self, problem: Problem, recipe: Recipe, costs: Costs = FITTED) -> None:
+        self.problem, self.recipe, self.costs = problem, recipe, costs
+        self.tilings = tilings = _as_arrays(recipe.tilings)
+        self.count, self.warps = problem.device.multiprocessors, tilings.warps.prod(0)
+        self.extents = np.array([[each.extent] for each in problem.outer], float)
+        self.input_bytes = [_input_bytes(problem, side) for side in (LEFT, RIGHT)]
+        self.result_bytes = sum(
+            each.dtype.size for each in problem.operands[problem.inputs :] if each.dtype
+        )
+        self.is_specialized = recipe.pipeline == "specialized"
+
+        self.depth: Array = stage_depth(problem, recipe, Tiling(*tilings))
+        clusters = np.ceil(self.extents / (tilings.size[:2] * tilings.cluster))
+        tiles = (clusters * tilings.cluster).prod(0) * problem.batch_count
+        self.resident, steps = self._resident(), np.ceil(problem.depth / np.maximum(self.depth, 1))
+        waves = _WAVES[:1] if problem.device.is_fast_cpu else _WAVES
+        wanted = np.maximum(np.floor(waves * self.count * self.resident / tiles), 1)
+        self.steps = np.ceil(steps / wanted)
+        self.splits = np.ceil(steps / self.steps)  # so that none is left without work
+        self.items = tiles * self.splits
+        self.turns = np.ceil(self.items / self.count)  # of the busiest multiprocessor
+
+    def microseconds(self) -> Array:
+        problem, recipe, costs = self.problem, self.recipe, self.costs
+        if recipe.pipeline == "blocked":
+            return self._blocked()
+        total = self._streamed() if recipe.pipeline == "streaming" else self._staged()
+        for side in (LEFT, RIGHT):
+            differing = recipe.tilings[: 1 if problem.lies_along_depth(side) else None]
+            copies = [
+                sides.repacking(problem, recipe, each, side) is not None for each in differing
+            ]
+            copy = costs.copy_launch + self.input_bytes[side] * costs.copy_byte / self.count
+            total = total + np.array(copies) * copy
+        partials = _results(problem) * problem.state.size * costs.merge_byte / self.count
+        merge = costs.merge_launch + self.splits * (costs.merge_split + partials)
+        return total + (self.splits > 1) * merge
+
+    def _resident(self) -> Array:
+        """About as the composer will find it."""
+        problem, recipe, device = self.problem, self.recipe, self.problem.device
+        (rows, columns, depth), stages = self.tilings.size, self.tilings.stages
+        warps = self.warps * self.tilings.teams
+        if recipe.pipeline == "streaming":
+            shared = warps * stages * 16 * (depth + 4 * problem.stored_bits(LEFT))
+            registers = (2 * rows + self.depth / warps) * columns / 64 + depth / 4 + 32
+        else:
+            shared = stages * (rows + columns) * depth
+            shared += warps * np.minimum(64 * columns, 4096) * (recipe.store == "staged")
+            registers = rows * columns * problem.state.size / 128 / self.warps
+            registers += staged.SPARE_REGISTERS[Instruction(recipe.instruction)]
+            warps = warps + LOADING_WARPS * self.is_specialized
+        by_threads = np.minimum(REGISTER_FILE / registers, device.threads_per_multiprocessor)
+        return np.maximum(np.minimum(by_threads // (32 * warps), device.shared_bytes // shared), 1)
+
+    def _blocked(self) -> Array:
+        costs, depth = self.costs, self.problem.depth
+        rows, columns = np.minimum(self.tilings.size[:2], self.extents)
+        panel = np.minimum(self.tilings.size[1], 32)
+        terms = np.ceil(rows / 8) * 8 * np.ceil(columns / panel) * panel * (1 + (panel < 32) / 2)
+        tile = depth * (terms * costs.cpu_term + (rows + columns) * costs.cpu_packed_element)
+        return np.ceil(self.items / _CORES) * (tile + costs.cpu_tile)
+
+    def _streamed(self) -> Array:
+        problem, costs, (rows, columns, box) = self.problem, self.costs, self.tilings.size
+        depth, rounds = problem.depth / self.splits, np.ceil(self.turns / self.resident)
+        row_bytes = depth * problem.stored_bits(LEFT) / 8
+        loading = rows * row_bytes * (costs.stream_byte + costs.stream_request / box)
+        loading = loading + np.minimum(columns, self.extents[1]) * depth * costs.stream_column
+        element = columns * costs.stream_product + costs.stream_code * bool(problem.codes)
+
+        waits = costs.stream_step + rows / 16 / self.tilings.stages * costs.stream_box
+        alone = rows * self.depth * element * costs.stream_lone * _SCHEDULERS / self.warps
+        ending = costs.stream_item + rows * columns * self.warps * costs.stream_sum
+        loop = _slowest(
+            sum(self.input_bytes) * costs.stream_memory_byte / self.count,
+            self.turns * loading,
+            self.turns * rows * depth * element,
+            rounds * self.steps * (waits + alone) + (rounds - 1) * ending,
+            sharpness=costs.stream_sharpness,
+        )
+        return costs.stream_launch + loop + ending
+
+    def _staged(self) -> Array:
+        costs, tilings, steps, turns = self.costs, self.tilings, self.steps, self.turns
+        rounds, share = np.ceil(turns / (self.resident * tilings.teams)), self.items / self.count
+        arithmetic, alone = self._arithmetic()
+        loading, cached, waiting = self._loading()
+        step = _slowest(arithmetic, loading, sharpness=costs.step_sharpness)
+        alone = _slowest(alone, waiting, sharpness=costs.wait_sharpness)
+
+        epilogue = self._epilogue()
+        lone_epilogue = epilogue * (1 + costs.lone_epilogue * _SCHEDULERS / self.warps)
+        between = lone_epilogue + (costs.item if self.is_specialized else costs.block)
+        written = _results(self.problem) * self.result_bytes / self.count * (self.splits == 1)
+        busy = (share + costs.idle * (turns - share)) * steps * step
+        busy = busy + (turns - 1) * epilogue * np.where(rounds < turns, costs.overlapped, 1)
+        loop = _slowest(
+            (sum(self.input_bytes) / self.count + written * (1 - 1 / turns)) * costs.memory_byte,
+            share * steps * cached * costs.cache_byte,
+            busy,
+            (rounds * steps * alone + (rounds - 1) * between),
+            sharpness=costs.sharpness,
+        )
+        start = costs.specialized_launch if self.is_specialized else costs.launch
+        start = start + costs.cluster * (tilings.cluster.prod(0) > 1)
+        return start + loop + lone_epilogue + written / turns * costs.written_byte
+
+    def _arithmetic(self) -> tuple[Array, Array]:
+        """Of one stage: among other blocks, and for a block that runs alone."""
+        problem, costs, few = self.problem, self.costs, _SCHEDULERS / self.warps
+        (rows, columns, depth), (down, across, _) = self.tilings.size, self.tilings.warps
+        size, read = problem.factor_dtype(LEFT).size, rows * across + columns * down
+        if self.recipe.instruction == "wgmma":
+            promotes = staged.promotes(problem)
+            product = costs.promoted_wgmma if promotes else costs.wgmma
+            reading = rows * (across + columns / 64) * costs.wgmma_byte
+            slowing = 1 + costs.lone_promotion * promotes * (few == 1)
+        elif self.recipe.instruction == "mma":
+            product, reading = costs.wide_mma if size == 8 else costs.mma, read * costs.mma_byte
+            slowing = np.maximum(few, 1) + costs.lone_mma * few
+        else:
+            product, reading = costs.registers * 4 / min(size, 4), read * costs.registers_byte
+            slowing = np.maximum(few, 1) + costs.lone_registers * few
+        shared = depth * _slowest(rows * columns * product, reading, sharpness=costs.read_sharpness)
+        if self.is_specialized:
+            return shared, shared * slowing + costs.specialized_step
+        return shared * (1 + costs.own_loads), shared * slowing + costs.step
+
+    def _loading(self) -> tuple[Array, Array, Array]:
+        """What a stage takes to load, the bytes that it asks of L2, and a block's wait for it."""
+        problem, costs, tilings = self.problem, self.costs, self.tilings
+        deliveries = sides.deliveries(problem, self.recipe)
+        ahead = 2 if "sync" in deliveries else np.maximum(tilings.stages - 1, 1)
+        loading, cached, waiting = 0.0, 0.0, costs.latency / np.minimum(ahead, tilings.stages)
+        for side, delivery in enumerate(deliveries):
+            size, extent = tilings.size[side], self.extents[side]
+            slice_bytes = self.depth * problem.stored_bits(side) / 8
+            aligned = (n for n in (CACHE_LINE, 64, 32, 16) if problem.has_aligned_slices(side, n))
+            alignment = next(aligned, 0)
+            straddling = 1 - (alignment or CACHE_LINE) / CACHE_LINE  # a copy's slices do not
+            asked = np.minimum(size, extent) * slice_bytes * (1 + straddling * costs.straddled_line)
+            cost = costs.sync_byte if delivery == "sync" else costs.async_byte
+            if delivery == "tma":
+                asked = asked / tilings.cluster[1 - side]
+                cost = costs.tma_byte * (1 + -extent % size / size * costs.overhang)
+            if problem.is_packed(side):
+                waiting = waiting + size * self.depth * costs.code
+            elif delivery == "sync" and not alignment:
+                cost = costs.sync_element * 8 / problem.stored_bits(side)
+            loading = loading + size * slice_bytes * cost * (1 + straddling * costs.straddled_load)
+            cached = cached + asked
+        return loading, cached, waiting
+
+    def _epilogue(self) -> Array:
+        problem, costs, (rows, columns, _) = self.problem, self.costs, self.tilings.size
+        size, cost = self.result_bytes, costs.direct_element
+        if problem.is_swapped:
+            cost = costs.scattered_element
+        elif self.recipe.store == "staged" and self.recipe.instruction != "registers":
+            width = np.gcd((columns / self.tilings.warps[1] * size).astype(int), CACHE_LINE)
+            boxed = size * (costs.staged_byte + costs.staged_request / width)
+            is_aligned = problem.outer[RIGHT].extent * size % 16 == 0
+            cost = np.where(self.splits > 1, cost, boxed if is_aligned else costs.unaligned_element)
+        inside = np.minimum(self.tilings.size[:2], self.extents).prod(0)
+        operations = 1 + problem.operations * (self.splits == 1)
+        return inside * cost + rows * columns * operations * costs.operation

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import struct
 from math import prod
+from typing import NamedTuple
 
 from kernloom.runtime.layout import View, ceil_div
 from kernloom.runtime.patterns.contract import sides
-from kernloom.runtime.patterns.contract.blueprint import COLUMN, ROW, Blueprint, partitioning
-from kernloom.runtime.patterns.contract.blueprint import BATCH, DEPTH
+from kernloom.runtime.patterns.contract.blueprint import COLUMN, ROW, Blueprint, leaf, partitioning
 from kernloom.runtime.patterns.contract.pieces import PIPELINES
 from kernloom.runtime.patterns.contract.problem import Dimension, Problem
 from kernloom.runtime.patterns.map import plan_copy
 from kernloom.runtime.patterns.operands import Geometry, config, constants, slots_of
-from kernloom.runtime.plan import Launch, Program, structure
+from kernloom.runtime.plan import Launch, Program, Slot, structure
 from kernloom.runtime.records import Tiling
 from kernloom.runtime.tile.algebra import Semiring
 from kernloom.runtime.tile.launcher import Launcher
@@ -23,7 +23,6 @@ _BAND_ROWS = 2048  # tiles go down so many rows before they go across
 _MAX_RESIDENT = 4  # more would take registers that a thread can use
 _MERGE_LANES, _MERGE_WARPS, _MERGE_VECTOR, _SPLITS_IN_FLIGHT = 32, 4, 4, 8
 
-X = [0, 0, 1, 0]
 Members = tuple[tuple[str, str], ...]
 
 
@@ -48,7 +47,7 @@ def of(
         product = _product(program, blueprint, _Partials.of(problem, operands[-1].slot))
         return (*launches, product._replace(traffic=traffic)), tuple(workspaces)
     partials = _Partials.of(problem, first_workspace + len(workspaces))
-    workspaces.append(partials.pitch * blueprint.splits * problem.state.size)
+    workspaces.append(partials.split_bytes * blueprint.splits)
     product = _product(program, blueprint, partials)._replace(traffic=traffic)
     return (*launches, product, _merge(program, partials, blueprint.splits)), tuple(workspaces)
 
@@ -57,14 +56,14 @@ def _stored_bytes(array: object) -> int:
     return array.stored_size * array.dtype.size // array.packing if isinstance(array, View) else 0
 
 
-class _Partials:
+class _Partials(NamedTuple):
     """A problem with two more operands: the scales of any codes, and the states of its splits."""
 
-    def __init__(self, problem: Problem, slot: object, pitch: int) -> None:
-        self.problem, self.slot, self.pitch = problem, slot, pitch
+    problem: Problem
+    slot: Slot  # of those states
 
     @classmethod
-    def of(cls, problem: Problem, slot: object) -> _Partials:
+    def of(cls, problem: Problem, slot: Slot) -> _Partials:
         codes, step = problem.codes, 1
         scales = codes.scales.strides_in(codes.scales.shape) if codes else (0, 0)
         outer, batches = list(problem.outer), list(problem.batches)
@@ -73,12 +72,14 @@ class _Partials:
             outer[side], step = Dimension(outer[side].extent, strides), step * outer[side].extent
         for d, (extent, strides) in enumerate(batches):
             batches[d], step = Dimension(extent, (*strides, 0, step)), step * extent
-        depth = Dimension(problem.depth, (*problem.depths[0].strides, scales[1], step))
+        depths = (Dimension(problem.depth, (*problem.depths[0].strides, scales[1], step)),)
         return cls(
-            problem._replace(outer=tuple(outer), batches=tuple(batches), depths=(depth,)),
-            slot,
-            step,
+            problem._replace(outer=tuple(outer), batches=tuple(batches), depths=depths), slot
         )
+
+    @property
+    def split_bytes(self) -> int:
+        return self.problem.depths[0].strides[-1] * self.problem.state.size
 
 
 def _product(program: Program, blueprint: Blueprint, partials: _Partials) -> Launch:
@@ -96,17 +97,11 @@ def _product(program: Program, blueprint: Blueprint, partials: _Partials) -> Lau
     for side, (name, each) in enumerate(zip(sides.NAMES, blueprint.sides, strict=True)):
         definitions += structure(name, _side_members(blueprint, side))
         loaders += [(f"using {name}", f"kl::{name}")]
-        loaders += [(f"using {name}Loader", _qualified(each.loader))] * bool(each.loader)
+        loaders += [(f"using {name}Loader", f"contract::{each.loader}")] * bool(each.loader)
     pieces = {"Pipeline": f"{pipeline.code}<Config, Body>", **blueprint.pieces}
+    size = (*tiling.size[:2], blueprint.depth)
     members = (
-        *_common_members(
-            problem,
-            launcher,
-            accesses,
-            vector,
-            (*tiling.size[:2], blueprint.depth),
-            blueprint.splits > 1,
-        ),
+        *_common_members(problem, launcher, accesses, vector, size, blueprint.splits > 1),
         *constants(
             STAGES=tiling.stages,
             SCRATCH=stages.scratch,
@@ -114,12 +109,11 @@ def _product(program: Program, blueprint: Blueprint, partials: _Partials) -> Lau
             SHARED_BYTES=stages.bytes,
             IS_SUM_OF_PRODUCTS=problem.semiring == Semiring.SUM_PRODUCT,
             **blueprint.members,
-            **{f"X{i}": n for i, n in enumerate(X)},
         ),
         ("using Maps", f"contract::Maps<{len(maps)}>" if maps else "contract::NoMaps"),
         *loaders,
         *(
-            (f"template <class Body> using {name}", _qualified(code))
+            (f"template <class Body> using {name}", f"contract::{code}")
             for name, code in pieces.items()
         ),
     )
@@ -130,12 +124,6 @@ def _product(program: Program, blueprint: Blueprint, partials: _Partials) -> Lau
     return launch._replace(elements=work, shared_bytes=stages.bytes, maps=maps)
 
 
-def _qualified(code: str) -> str:
-    for share in ("InTurn", "Tilewise", "Cooperative"):
-        code = code.replace(f" {share}<", f" contract::{share}<")
-    return f"contract::{code}"
-
-
 def _side_members(blueprint: Blueprint, side: int) -> Members:
     problem, own = blueprint.problem, blueprint.sides[side]
     slot, codes = problem.pair[side], problem.codes if problem.is_packed(side) else None
@@ -143,8 +131,9 @@ def _side_members(blueprint: Blueprint, side: int) -> Members:
     assert operand.dtype
     stored = f"Packed<{8 // operand.packing}>" if operand.packing > 1 else operand.dtype.cpp
     has_storage = blueprint.recipe.pipeline != "blocked"
+    access = "dense" if own.is_whole else "strided"
     return (
-        ("using Source", f"Operand<{slot}, {stored}, Access::{'dense' if own.is_whole else 'strided'}>"),
+        ("using Source", f"Operand<{slot}, {stored}, Access::{access}>"),
         ("using Codes", f"contract::{codes.packing.code if codes else 'Unpacked'}"),
         ("using Scale", codes.scales.dtype.cpp if codes else "u8"),
         ("using Element", own.element.cpp if has_storage else f"Compute<{own.element.cpp}>"),
@@ -166,10 +155,7 @@ def _merge(program: Program, partials: _Partials, splits: int) -> Launch:
     problem = partials.problem.swapped() if partials.problem.is_swapped else partials.problem
     vector = _MERGE_VECTOR if problem.outer[1].extent % _MERGE_VECTOR == 0 else 1
     size = (_MERGE_WARPS, _MERGE_LANES * vector, _SPLITS_IN_FLIGHT)
-    levels = (
-        Level.leaf({BATCH: 1, ROW: 1, COLUMN: vector, DEPTH: problem.depth}),
-        Level.units({COLUMN: _MERGE_LANES}),
-    )
+    levels = (leaf(1, vector, problem.depth), Level.units({COLUMN: _MERGE_LANES}))
     cut = partitioning(problem, Tiling(size, (_MERGE_WARPS, 1, 1)), problem.depth, 1, *levels)
     launcher = Launcher(cut, problem.device)
     accesses = _accesses(problem, vector)
@@ -179,10 +165,8 @@ def _merge(program: Program, partials: _Partials, splits: int) -> Launch:
         ("template <class Body> using Pipeline", "contract::Merge<Config, Body>"),
     )
     definitions = f'#include "tile/merge.cuh"\n{program.definitions}'
-    partials = _Partials(problem, partials.slot, partials.pitch)
-    return _launch(
-        program._replace(config=members, definitions=definitions), partials, launcher, 1, splits, {}
-    )
+    program = program._replace(config=members, definitions=definitions)
+    return _launch(program, partials._replace(problem=problem), launcher, 1, splits, {})
 
 
 def _accesses(problem: Problem, vector: int) -> list[str]:
@@ -192,17 +176,11 @@ def _accesses(problem: Problem, vector: int) -> list[str]:
     for slot, operand in enumerate(problem.operands):
         others = [each.strides[slot] for each in (rows, *problem.batches)]
         step = columns.strides[slot]
-        is_dense = step == 1 and operand.is_aligned(vector, others, problem.device)
-        found.append(
-            operand.constant_access
-            or (
-                "dense"
-                if is_dense
-                else "strided"
-                if step or slot >= problem.inputs
-                else "broadcast"
-            )
-        )
+        if step == 1 and operand.is_aligned(vector, others, problem.device):
+            access = "dense"
+        else:
+            access = "strided" if step or slot >= problem.inputs else "broadcast"
+        found.append(operand.constant_access or access)
     for slot in problem.pair:
         found[slot] = "absent"  # only their loaders read them
     return [*found, "dense" if columns.strides[-1] == 1 else "strided"]
@@ -247,7 +225,7 @@ def _launch(
     splits: int,
     pitches: dict[int, int],
 ) -> Launch:
-    """Packs contract.cuh's Arguments. An array with a tensor map counts its batches in `pitches`."""
+    """Packs contract.cuh's Arguments. With a tensor map, an array counts batches in `pitches`."""
     problem, cut = partials.problem, launcher.partitioning
     dimensions = (*problem.outer, *problem.depths)
     strides = [

@@ -22,7 +22,7 @@ LEFT, RIGHT = 0, 1
 
 _MAX_EXTENT = 2**31 - 2**24  # coordinates have 32 bits, and tiles reach past the edge
 _MAX_STRIDES = 400  # that fit in a launch's argument
-_CACHE_LINE = 128
+CACHE_LINE = 128
 
 
 class Dimension(NamedTuple):
@@ -75,6 +75,11 @@ class Problem(NamedTuple):
         dtype = self.operands[self.pair[side ^ self.is_packed(side)]].dtype
         assert dtype
         return dtype
+
+    def stored_bits(self, side: int) -> int:
+        if self.codes and self.is_packed(side):
+            return self.codes.packing.bits
+        return 8 * self.dtype(side).size
 
     def is_packed(self, side: int) -> bool:
         return self.codes is not None and self.codes.slot == self.pair[side]
@@ -133,7 +138,7 @@ class Problem(NamedTuple):
         steps, step = dict.fromkeys(range(len(dimensions)), 0), 1
         for d in (order := [*inner, *rest, *varied]):
             if d == rest[0]:
-                line = (_CACHE_LINE if step >= 4 * _CACHE_LINE else VECTOR_BYTES) // dtype.size
+                line = (CACHE_LINE if step >= 4 * CACHE_LINE else VECTOR_BYTES) // dtype.size
                 step = ceil_div(step, line) * line
             steps[d], step = step, step * dimensions[d].extent
 

@@ -50,8 +50,12 @@ def loader_of(problem: Problem, recipe: Recipe, side: int) -> Loader:
     return loader
 
 
+def deliveries(problem: Problem, recipe: Recipe) -> list[str]:
+    return [loader_of(problem, recipe, side).delivery for side in (LEFT, RIGHT)]
+
+
 def repacking(problem: Problem, recipe: Recipe, tiling: Tiling, side: int) -> bool | None:
-    """None if its loader takes the input as it is, or else whether a copy must lie along the depth."""
+    """None if its loader takes it as it is, or else whether a copy lies along the depth."""
     element, along_depth = element_of(problem, recipe, side), problem.lies_along_depth(side)
     delivery = loader_of(problem, recipe, side).delivery
     if problem.is_packed(side):
@@ -96,13 +100,12 @@ def tensor_map(
     box: tuple[int, int],
     is_rounded: bool = False,
 ) -> TensorMap | None:
-    """Of slices that are `across` elements apart; None if the copy engine cannot step through them."""
+    """Of slices that are `across` elements apart, or None if the copy engine cannot take them."""
     dtype, pitch = problem.operands[slot].dtype, batch_pitch(problem, slot)
     assert dtype
     strides = [each.strides[slot] for each in problem.batches]
-    count = 1 + sum((each.extent - 1) * each.strides[slot] for each in problem.batches) // (
-        pitch or 1
-    )
+    last = sum((each.extent - 1) * each.strides[slot] for each in problem.batches)
+    count = 1 + last // (pitch or 1)
     if sizes[1] == 1:
         across = ceil_div(sizes[0] * dtype.size, LINE_BYTES) * LINE_BYTES // dtype.size
     if (
@@ -132,81 +135,80 @@ def _map_strides(
     )
 
 
-def staged(
-    problem: Problem, recipe: Recipe, tiling: Tiling, side: int, depth: int, threads: int, maps: int
-) -> Side:
-    """For a stage that is `depth` elements deep, `threads` that load, and so many earlier tensor maps."""
+def _tile(problem: Problem, side: int, element: DType) -> tuple[int, int]:
+    """An instruction's fragment, as slices and their bytes."""
+    rows, _, deep = Instruction.MMA.leaf(element)
+    slices, length = (rows, deep) if problem.lies_along_depth(side) else (deep, rows)
+    return slices, length * element.size
+
+
+def _storage(problem: Problem, recipe: Recipe, tiling: Tiling, side: int, depth: int) -> Storage:
     element, loader = element_of(problem, recipe, side), loader_of(problem, recipe, side)
     extent, along_depth = tiling.size[side], problem.lies_along_depth(side)
-    slices, length = (
-        (extent, depth * element.size) if along_depth else (depth, extent * element.size)
-    )
-    rows, _, deep = Instruction.MMA.leaf(element)
-    tile = (rows, deep * element.size) if along_depth else (deep, rows * element.size)
-    if loader.storage == "tiled":
-        runs_along_depth = (recipe.orders[side] == "row") == (side == LEFT)
-        group, stages = 1 if runs_along_depth else max(extent // rows, 1), tiling.stages
-        storage = Storage.tiled(slices, length, tile, along_depth, group, stages)
-        if recipe.pipeline == "ordered" and side == LEFT:  # each warp's rows together, in one stage
-            group = max(extent // rows // tiling.warps[0], 1)
-            storage = replace(Storage.tiled(slices, length, tile, along_depth, group), pitch=0)
-    elif (
-        loader.storage == "strided"
-        or recipe.instruction == "registers"
-        and loader.delivery != "tma"
+    slices, elements = (extent, depth) if along_depth else (depth, extent)
+    length = elements * element.size
+    if loader.storage == "strided" or (
+        recipe.instruction == "registers" and loader.delivery != "tma" and loader.storage != "tiled"
     ):
-        storage = Storage.strided(slices, length)
-    else:
-        storage = Storage.swizzled(slices, length)
+        return Storage.strided(slices, length)
+    if loader.storage == "swizzled":
+        return Storage.swizzled(slices, length)
 
-    line, name = LINE_BYTES // element.size, NAMES[side]
+    tile, across = _tile(problem, side, element), max(extent // Instruction.MMA.leaf(element)[0], 1)
+    if recipe.pipeline == "ordered" and side == LEFT:  # each warp's rows together, in one stage
+        group = max(across // tiling.warps[0], 1)
+        return replace(Storage.tiled(slices, length, tile, along_depth, group), pitch=0)
+    group = 1 if (recipe.orders[side] == "row") == (side == LEFT) else across
+    return Storage.tiled(slices, length, tile, along_depth, group, tiling.stages)
+
+
+def in_stage(
+    problem: Problem, recipe: Recipe, tiling: Tiling, side: int, depth: int, threads: int, maps: int
+) -> Side:
+    """For a stage of `depth` elements, `threads` that load, and so many earlier tensor maps."""
+    element, loader = element_of(problem, recipe, side), loader_of(problem, recipe, side)
+    storage, name = _storage(problem, recipe, tiling, side, depth), NAMES[side]
+    plain = Side(element, storage, LINE_BYTES // element.size, is_whole=True)
     if loader.delivery == "tma":
         # The blocks along the other side's axis share this one's stage.
-        sharers, boxes = tiling.cluster[1 - side], length // storage.swizzle
-        parts = max(sharers // gcd(sharers, boxes), ceil_div(slices, _MAX_BOX))
-        if boxes * parts % sharers or slices % (parts * max(8, 128 // storage.swizzle)):
-            raise TilingError(f"the copy engine cannot cut {slices} slices into {parts} parts")
-        box = (storage.swizzle // element.size, slices // parts)
+        sharers, boxes = tiling.cluster[1 - side], storage.length // storage.swizzle
+        parts = max(sharers // gcd(sharers, boxes), ceil_div(storage.slices, _MAX_BOX))
+        if boxes * parts % sharers or storage.slices % (parts * max(8, 128 // storage.swizzle)):
+            raise TilingError(f"the copy engine cannot cut {storage.slices} slices into {parts}")
+        box = (storage.swizzle // element.size, storage.slices // parts)
         found = _map_strides(problem, side, box, element is F32 and recipe.instruction == "wgmma")
-        return Side(
-            element, storage, line, True, f"Tma<Config, {name}, {maps}, {parts}, {sharers}>", found
-        )
+        code = f"Tma<Config, {name}, {maps}, {parts}, {sharers}>"
+        return plain._replace(loader=code, tensor_map=found)
 
-    sizes = (length, threads, 1 if storage.swizzle else slices)
+    sizes = (storage.length, threads, 1 if storage.swizzle else storage.slices)
     is_regular = loader.share != "cooperative" and all(n.bit_count() == 1 for n in sizes)
+    tile, elements = _tile(problem, side, element), tiling.size[side] * depth
     if loader.delivery == "async":
         share = _share(loader, storage, storage.lines, tile, threads)
-        return Side(element, storage, line, True, f"Async<Config, {name}, {share}>", is_regular=is_regular)
+        return plain._replace(loader=f"Async<Config, {name}, {share}>", is_regular=is_regular)
 
-    stored_bits = 8 * problem.dtype(side).size
-    if problem.codes and problem.is_packed(side):
-        packing = problem.codes.packing
-        stored_bits = packing.bits
-        longest = max(
-            min(32, 128 // stored_bits, extent * depth // threads), line, 32 // stored_bits
-        )
-        fitting = gcd(packing.span(longest, problem.depth), problem.depth, depth)
-        is_whole = fitting >= max(line, 32 // stored_bits)
-        is_whole = is_whole and problem.has_aligned_slices(side, fitting * stored_bits // 8)
-        line = fitting if is_whole else line
-    else:
-        alignment = min(line * stored_bits // 8, LINE_BYTES)
-        is_whole = (
-            problem.has_aligned_slices(side, alignment) and problem.slice_length(side) % line == 0
-        )
-    lines = extent * depth // line
-    held = line * stored_bits // 32 + problem.is_packed(side) if is_whole else 8
-    share = _share(loader, storage, lines, tile, threads)
-    return Side(
-        element,
-        storage,
-        line,
-        is_whole,
-        f"Sync<Config, {name}, {share}>",
-        None,
-        ceil_div(lines, threads) * held,
-        is_regular,
-    )
+    line, is_whole = _fetched_line(problem, side, plain.line, depth, elements // threads)
+    share = _share(loader, storage, elements // line, tile, threads)
+    held = line * problem.stored_bits(side) // 32 + problem.is_packed(side) if is_whole else 8
+    registers = ceil_div(elements // line, threads) * held
+    code = f"Sync<Config, {name}, {share}>"
+    return Side(element, storage, line, is_whole, code, None, registers, is_regular)
+
+
+def _fetched_line(
+    problem: Problem, side: int, line: int, depth: int, per_thread: int
+) -> tuple[int, bool]:
+    """The elements that a thread fetches at once, and whether it can in one load."""
+    bits = problem.stored_bits(side)
+    if not (problem.codes and problem.is_packed(side)):
+        is_aligned = problem.has_aligned_slices(side, min(line * bits // 8, LINE_BYTES))
+        return line, is_aligned and problem.slice_length(side) % line == 0
+    shortest = max(line, 32 // bits)
+    longest = max(min(32, 128 // bits, per_thread), shortest)
+    fitting = gcd(problem.codes.packing.span(longest, problem.depth), problem.depth, depth)
+    if fitting >= shortest and problem.has_aligned_slices(side, fitting * bits // 8):
+        return fitting, True
+    return line, False
 
 
 def _share(
@@ -215,11 +217,11 @@ def _share(
     """Which lines each thread takes."""
     per_slice = storage.length // LINE_BYTES
     if loader.share == "cooperative":
-        return f"Cooperative<{lines}, {threads}, {per_slice}>"
+        return f"contract::Cooperative<{lines}, {threads}, {per_slice}>"
     if loader.share == "tiles":
         if lines % threads:
             raise TilingError("a tilewise loader needs as many tiles for each warp")
-        return f"Tilewise<{lines}, {threads}>"
+        return f"contract::Tilewise<{lines}, {threads}>"
     if loader.share == "segment" and (lines % threads or per_slice % (lines // threads)):
         raise TilingError(
             f"{threads} threads cannot each take a segment of {storage.slices} slices"
@@ -230,4 +232,4 @@ def _share(
         "slice": per_slice,
         "segment": lines // threads,
     }
-    return f"InTurn<{lines}, {threads}, {runs[loader.share]}>"
+    return f"contract::InTurn<{lines}, {threads}, {runs[loader.share]}>"

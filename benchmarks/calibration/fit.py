@@ -1,0 +1,85 @@
+"""Finds the costs whose estimates match the times, and above all pick the quickest plans."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from benchmarks.calibration.shapes import RECORD, Shape
+from kernloom.runtime.patterns import contract
+from kernloom.runtime.patterns.contract import choice, estimates
+from kernloom.runtime.patterns.contract.costs import FITTED, Costs
+from kernloom.runtime.patterns.contract.problem import Problem
+
+_STEP = 1e-4  # of a cost's logarithm, for derivatives
+_NOISE = 0.05  # smaller errors count as squares
+_TIE = 0.015  # estimates that are so close share the blame for a choice
+_SHARED_ERROR = 0.7  # the part that is forgiven of an error that all of a shape's estimates have
+_CHOICE_WEIGHT, _PRIOR_WEIGHT = 3, 0.05
+
+
+class Sample:
+    """A shape, and the times of those of its plans that are still offered."""
+
+    def __init__(self, shape: Shape, timed: Mapping[tuple[str, str], float]) -> None:
+        problem = contract.tiled(RECORD, shape.request())
+        assert isinstance(problem, Problem)
+        self.shape, self._problem, self.names = shape, problem, []
+        self._groups: list[tuple[Problem, Any, list[int]]] = []
+        for variant in dict.fromkeys(variant for variant, _ in timed if variant in RECORD.recipes):
+            recipe = RECORD.recipes[variant]
+            for oriented in choice.orientations(problem, recipe):
+                splits = estimates.Tiled(oriented, recipe).splits.astype(int).ravel()
+                pairs = zip(recipe.tilings * len(splits), splits.tolist(), strict=False)
+                labels = (choice.Candidate(0, variant, oriented, *pair).label for pair in pairs)
+                places = {(variant, label): n for n, label in enumerate(labels)}
+                self.names += (known := [name for name in places if name in timed])
+                self._groups += [(oriented, recipe, [places[name] for name in known])] * bool(known)
+        self.names += [("direct", "")] * (("direct", "") in timed)
+        self.times = np.array([timed[name] for name in self.names])
+
+    def estimates(self, costs: Costs) -> Any:
+        """A row for each set of costs."""
+
+        def parts() -> Iterator[Any]:
+            for problem, recipe, places in self._groups:
+                found = estimates.Tiled(problem, recipe, costs).microseconds()
+                yield found.reshape(len(found), -1)[:, places]
+            if ("direct", "") in self.names:
+                yield estimates.direct(self._problem, costs)[:, 0]
+
+        return np.hstack(list(parts()))
+
+    def loss(self, costs: Costs, choice_weight: float) -> Any:
+        estimated, behind = np.log(self.estimates(costs)), np.log(self.times / self.times.min())
+        weights = 1 / (1 + (4 * behind) ** 2) + 0.1  # the contenders matter most
+        weights /= weights.sum()
+        errors = estimated - np.log(self.times)
+        errors -= _SHARED_ERROR * (errors @ weights)[:, None]
+        picked = np.exp((estimated.min(1, keepdims=True) - estimated) / _TIE)
+        return np.hypot(errors, _NOISE) @ weights + choice_weight * picked @ behind / picked.sum(1)
+
+
+def as_sets(values: Any) -> Costs:
+    """Each row is a set of costs. The estimates broadcast over them."""
+    return Costs(*np.atleast_2d(values).T[:, :, None, None])
+
+
+def fitted(samples: Sequence[Sample], iterations: int = 60) -> Costs:
+    start = np.log(FITTED)
+    nudges = _STEP * np.eye(len(start) + 1, len(start), -1)
+
+    def objective(point: Any, choice_weight: float) -> tuple[float, Any]:
+        costs = as_sets(np.exp(point + nudges))
+        losses = sum(sample.loss(costs, choice_weight) for sample in samples)
+        losses += _PRIOR_WEIGHT * ((point + nudges - start) ** 2).sum(1)
+        return losses[0], (losses[1:] - losses[0]) / _STEP
+
+    point = start
+    for weight in (0, _CHOICE_WEIGHT):  # choices alone would have many local minima
+        options = {"maxiter": iterations}
+        point = minimize(objective, point, (weight,), "L-BFGS-B", True, options=options).x
+    return Costs(*(float(f"{value:.3g}") for value in np.exp(point)))

@@ -1,0 +1,105 @@
+"""Seeded products of many kinds, as requests for the pattern of `linear`."""
+
+from __future__ import annotations
+
+import random
+from typing import NamedTuple
+
+import kernloom
+from kernloom.runtime.device import H100
+from kernloom.runtime.dtypes import DTYPES, F32, UNSIGNED
+from kernloom.runtime.functions import function_of
+from kernloom.runtime.inspection import record_of
+from kernloom.runtime.layout import View, ceil_div, dense_view
+from kernloom.runtime.plan import Argument, Packed, Request
+from kernloom.runtime.quantized import PACKING
+
+RECORD = record_of(kernloom.linear)
+
+_BLOCK = 128
+_WIDTHS = (512, 768, 1024, 1536, 2048, 3072, 4096, 5120, 6144, 8192, 11008, 14336)  # of models
+_MAX_TERMS = {"f32": 2e10, "f64": 2e10, "tf32": 1e11}
+
+
+class Shape(NamedTuple):
+    m: int
+    n: int
+    k: int
+    precision: str = "bf16"  # a dtype, or tf32
+    batch: int = 1
+    format: str = ""  # of a quantized weight
+    activation: str = ""  # with a bias
+    is_across: bool = False  # the weight lies as [k, n]
+
+    def __str__(self) -> str:
+        kinds = (self.precision, self.format, self.activation, "across" * self.is_across)
+        sizes = "x".join(map(str, (*[self.batch] * (self.batch > 1), *self[:3])))
+        return " ".join([*filter(None, kinds), sizes])
+
+    @property
+    def dtype(self) -> str:
+        return self.precision.replace("tf32", "f32")
+
+    @property
+    def terms(self) -> int:
+        return self.batch * self.m * self.n * self.k
+
+    def request(self, variant: str | None = None, tiling: str = "") -> Request:
+        (m, n, k), dtype, packing = self[:3], DTYPES[self.dtype], PACKING.get(self.format, 1)
+        strides = (n * k, 0, *((1, n) if self.is_across else (k, 1)))
+        stored = UNSIGNED[1] if self.format else dtype
+        weight = View(stored, (self.batch, 1, n, k), strides, 0, packing)
+        bias = dense_view(dtype, (n,)) if self.activation else None
+        inputs: list[Argument] = [dense_view(dtype, (self.batch, m, k)), weight, bias, None]
+        inputs += [dense_view(F32, (n, ceil_div(k, _BLOCK)))] * bool(self.format)
+        settings = {
+            "variant": variant,
+            "tf32": self.precision == "tf32",
+            "dtype": "bf16" if self.dtype == "f8e4m3" else None,
+            "activation": function_of(self.activation or None),
+        }
+        packed = Packed(1, self.format, (1, _BLOCK)) if self.format else None
+        request = Request(tuple(inputs), settings, None, H100, dtype=dtype, packed=packed)
+        return request._replace(tiling=tiling or None)
+
+
+def seeded(seed: int) -> list[Shape]:
+    rng = random.Random(seed)
+
+    def size(low: float, high: float, step: int = 1) -> int:
+        return ceil_div(round(2 ** rng.uniform(low, high)), step) * step
+
+    def layer(low: int, high: int) -> Shape:
+        return Shape(2 ** rng.randint(low, high), rng.choice(_WIDTHS), rng.choice(_WIDTHS))
+
+    def free(high: float, step: int) -> Shape:
+        return Shape(size(0, high), size(5, high + 1, step), size(5, high + 1, step))
+
+    kinds = [
+        (50, lambda: layer(0, 5)),
+        (60, lambda: layer(6, 13)),
+        (30, lambda: layer(0, 0)._replace(m=size(5, 13))),
+        (20, lambda: Shape(*[size(6, 12.5, 64)] * 3)),
+        (30, lambda: free(13, rng.choice([8, 64]))),
+        (14, lambda: free(12, 1)),
+        (8, lambda: Shape(size(4, 9, 16), size(4, 9, 16), size(13, 17, 64))),
+        (8, lambda: Shape(size(12, 15, 64), size(5, 13, 64), size(5, 9, 32))),
+        (20, lambda: Shape(size(0, 10), size(3, 10, 8), size(3, 9, 8), batch=size(3, 10))),
+        (14, lambda: layer(0, 12)._replace(is_across=True)),
+        (24, lambda: layer(10, 13)._replace(k=size(8.5, 12, 128), activation="gelu")),
+        (44, lambda: layer(0, 5)._replace(format=rng.choice(["q4", "q4", "q8"]))),
+        (14, lambda: layer(6, 11)._replace(format=rng.choice(["q4", "q8"]))),
+        (24, lambda: layer(5, 12)._replace(precision=rng.choice(["f8e4m3", "i8", "tf32"]))),
+        (24, lambda: layer(0, 12)._replace(precision=rng.choice(["f32", "f64"]))),
+        (24, lambda: Shape(*[size(5, 11.5, 8)] * 3, rng.choice(["f32", "f64"]))),
+    ]
+    shapes: list[Shape] = []
+    for count, draw in kinds:
+        drawn = (each for each in iter(draw, None) if _is_quick(each))
+        shapes += [next(drawn) for _ in range(count)]
+    return list(dict.fromkeys(shapes))
+
+
+def _is_quick(shape: Shape) -> bool:
+    is_small = shape.batch * shape.n * max(shape.m, shape.k) <= 1 << 27
+    return is_small and shape.terms <= _MAX_TERMS.get(shape.precision, 3e11)

@@ -1,0 +1,168 @@
+"""Each tiling of each variant, and which of them a call picks."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+
+import kernloom as kl
+from kernloom.runtime.backends import nvrtc
+from kernloom.runtime.binding import plan_untuned
+from kernloom.runtime.device import H100, like_h100
+from kernloom.runtime.dtypes import DTYPES, F32
+from kernloom.runtime.functions import function_of
+from kernloom.runtime.inspection import record_of
+from kernloom.runtime.layout import dense_view
+from kernloom.runtime.plan import Request
+from kernloom.runtime.quantized import Layout
+from tests.products import (
+    GENERAL,
+    assert_close_on_gpu,
+    assert_product,
+    check_quantized,
+    on_gpu,
+    operands,
+    shared_out,
+)
+
+RECIPES = record_of(kl.linear).recipes if hasattr(kl, "linear") else {}
+TILINGS = [
+    (variant, number)
+    for variant, recipe in RECIPES.items()
+    for number in range(len(recipe.tilings))
+    if variant != "blocked"
+]
+
+
+@pytest.fixture
+def only(monkeypatch):
+    """Leaves a variant of linear one of its tilings."""
+    kernel = vars(kl.linear)["_kernel"]
+
+    def keep(variant, number):
+        tiling = RECIPES[variant].tilings[number]
+        recipes = {variant: RECIPES[variant]._replace(tilings=(tiling,))}
+        monkeypatch.setattr(kernel, "record", kernel.record._replace(recipes=recipes))
+        kernel.forget_calls()
+        return tiling
+
+    yield keep
+    kernel.forget_calls()
+
+
+@shared_out("variant, number", TILINGS, emulator=TILINGS[5::12])
+def test_every_tiling(backend, only, variant, number):
+    rows, columns, _ = only(variant, number).size
+    dtype = "f32" if variant in GENERAL else "bf16"
+    a, b = operands((rows + 8, columns + 8, 328), dtype, "rc")
+    assert_product(backend.call(kl.linear, a, b.T, variant=variant), a, b)
+    if variant == "streaming":
+        check_quantized(
+            backend, (columns - 1, 2 * rows + 3, 1152), dtype, "q4", 128, variant=variant
+        )
+    if backend.name == "gpu":  # several tiles for each block, and few tiles of a great depth
+        for m, n, k in ((24 * rows + 8, 24 * columns + 8, 328), (rows, columns, 40_008)):
+            x, weight = on_gpu((m, k), dtype, seed=1), on_gpu((n, k), dtype, seed=2)
+            result = kl.linear(x, weight, variant=variant)
+            assert_close_on_gpu(result, x.double() @ weight.double().T)
+
+
+def plan(size, precision="bf16", device=H100, format=None, activation=None, **options):
+    (m, n, k), tf32 = size, precision == "tf32"
+    element = DTYPES["f32" if tf32 else precision]
+    layout = format and Layout(format, 128, (n, k), element.name)
+    weight = [dense_view(element, (n, k))]
+    if layout:
+        weight = [
+            dense_view(DTYPES["u8"], layout.values_shape),
+            dense_view(F32, layout.scales_shape),
+        ]
+    bias = activation and dense_view(element, (n,))
+    settings = {"weight": layout, "activation": function_of(activation), "tf32": tf32}
+    settings |= {"dtype": None, "variant": None, **options}
+    request = Request((dense_view(element, (m, k)), *weight, bias, None), settings, None, device)
+    return plan_untuned(record_of(kl.linear), request)
+
+
+def compiled(planned, arch="sm_90a"):
+    programs = {launch.program for launch in planned.launches}
+    results = [nvrtc.compile_program(each, arch, "--ptxas-options=-v") for each in programs]
+    return SimpleNamespace(
+        **{key: "".join(getattr(r, key) for r in results) for key in ("log", "ptx")}
+    )
+
+
+def assert_runs_at_full_speed(planned):
+    """ptxas serialises wgmma with no more than a note, whose number is C7510 or near it."""
+    log = compiled(planned).log
+    assert set(re.findall(r"(\d+) bytes (?:spill|stack frame)", log)) == {"0"}, log
+    assert not re.search(r"C75\d\d|serialized|warning", log), log
+
+
+CUBE = (4096, 4096, 4096)
+H100_CALLS = [
+    *(((side,) * 3, {}) for side in (256, 1024, 2048, 4096, 8192)),
+    *(((m, 14336, 4096), {}) for m in (1, 16, 32, 128, 512)),
+    *(((m, 14336, 4096), {"format": "q4"}) for m in (1, 16, 32, 128, 4096)),
+    *(((m, 4096, 4096), {"format": format}) for m, format in ((1, "q8"), (8, "fp4"), (16, "q2"))),
+    *((CUBE, {"precision": each}) for each in ("f16", "tf32", "f32", "f64", "f8e4m3", "i8")),
+    *((size, {"activation": "gelu"}) for size in ((8192, 4096, 1024), CUBE, (8, 3072, 768))),
+    *((size, {}) for size in ((4096, 50257, 768), (4096, 4096, 4095), (128, 128, 65536))),
+]
+
+
+@pytest.mark.parametrize(("size", "options"), H100_CALLS, ids=str)
+def test_an_h100s_plans_neither_spill_nor_serialise(size, options):
+    assert_runs_at_full_speed(plan(size, **options))
+
+
+@pytest.mark.parametrize(
+    ("variant", "number"), [each for each in TILINGS if RECIPES[each[0]].instruction == "wgmma"]
+)
+def test_no_tiling_of_wgmma_spills_or_serialises(only, variant, number):
+    only(variant, number)
+    assert_runs_at_full_speed(plan(CUBE, variant=variant))
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "variant", "instruction"),
+    [
+        ("sm_75", "f16", "multi_stage", "mma.sync"),
+        ("sm_75", "bf16", "unit_multi_stage", "fma.rn.f32"),
+        ("sm_80", "bf16", "multi_stage", "cp.async"),
+        ("sm_80", "f64", "multi_stage", "mma.sync"),
+        ("sm_80", "i8", "multi_stage", "mma.sync"),
+        ("sm_89", "f8e4m3", "multi_stage", "e4m3.e4m3"),
+        ("sm_89", "tf32", "multi_stage", "tf32.tf32"),
+        ("sm_90a", "bf16", "specialized", "wgmma"),
+        ("sm_100a", "bf16", "specialized_mma", "cp.async.bulk"),
+    ],
+)
+def test_each_gpu_gets_its_path(arch, dtype, variant, instruction):
+    planned = plan(CUBE, dtype, like_h100(arch))
+    assert planned.variant == variant
+    assert instruction in compiled(planned, arch).ptx
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_120"])
+@pytest.mark.parametrize("rows", [4, 1024])
+def test_a_quantized_weight_compiles_for_other_gpus(arch, rows):
+    planned = plan((rows, 4096, 4096), "f16", like_h100(arch), "q4")
+    assert "mma.sync" in compiled(planned, arch).ptx
+
+
+@pytest.mark.parametrize("dtype", ["f8e5m2", "f16", "f32", "f64"])
+def test_results_of_every_width_compile(dtype):
+    assert "wgmma" in compiled(plan((1000, 1001, 512), "f8e4m3", dtype=dtype)).ptx
+
+
+def test_only_small_results_are_summed_in_parts():
+    assert plan(CUBE).workspaces == ()
+    split = plan((128, 128, 65536))
+    assert "splits" in split.tiling
+    assert split.launches[0].blocks >= H100.multiprocessors // 3
+
+
+def test_a_quantized_weight_needs_no_workspace_of_its_size():
+    for rows in (1, 16, 100, 4096):
+        assert sum(plan((rows, 14336, 4096), format="q4").workspaces) < 14336 * 4096 // 2
