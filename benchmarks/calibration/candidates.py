@@ -18,7 +18,7 @@ from kernloom.runtime.patterns.contract import choice
 from kernloom.runtime.plan import Plan, Program
 
 _CLOSE, _FAR = 1.5, 3  # times the best estimate: for all candidates, and for each variant's first
-_MOST, _LEAST_OF_EACH = 36, 2
+_MOST, _LEAST_OF_EACH = 44, 2
 
 
 def plans_of(shape: Shape) -> list[Plan]:

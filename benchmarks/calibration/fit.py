@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -19,39 +20,48 @@ _NOISE = 0.05  # smaller errors count as squares
 _TIE = 0.015  # estimates that are so close share the blame for a choice
 _SHARED_ERROR = 0.7  # the part that is forgiven of an error that all of a shape's estimates have
 _CHOICE_WEIGHT, _PRIOR_WEIGHT = 3, 0.05
+_DIRECT = ("direct", "")
+
+Name = tuple[str, str]  # a variant and a tiling
+
+
+def _places(variant: str, model: estimates.Tiled, timed: Mapping[Name, float]) -> dict[Name, int]:
+    """Where the plans that were timed are among a model's estimates."""
+    pairs = zip(cycle(model.recipe.tilings), map(int, model.splits.ravel()))
+    names = ((variant, choice.Candidate(0, variant, model.problem, *pair).label) for pair in pairs)
+    return {name: place for place, name in enumerate(names) if name in timed}
 
 
 class Sample:
     """A shape, and the times of those of its plans that are still offered."""
 
-    def __init__(self, shape: Shape, timed: Mapping[tuple[str, str], float]) -> None:
+    def __init__(self, shape: Shape, timed: Mapping[Name, float]) -> None:
         problem = contract.tiled(RECORD, shape.request())
         assert isinstance(problem, Problem)
-        self.shape, self._problem, self.names = shape, problem, []
-        self._groups: list[tuple[Problem, Any, list[int]]] = []
-        for variant in dict.fromkeys(variant for variant, _ in timed if variant in RECORD.recipes):
-            recipe = RECORD.recipes[variant]
-            for oriented in choice.orientations(problem, recipe):
-                splits = estimates.Tiled(oriented, recipe).splits.astype(int).ravel()
-                pairs = zip(recipe.tilings * len(splits), splits.tolist(), strict=False)
-                labels = (choice.Candidate(0, variant, oriented, *pair).label for pair in pairs)
-                places = {(variant, label): n for n, label in enumerate(labels)}
-                self.names += (known := [name for name in places if name in timed])
-                self._groups += [(oriented, recipe, [places[name] for name in known])] * bool(known)
-        self.names += [("direct", "")] * (("direct", "") in timed)
+        self.shape, self._problem = shape, problem
+        self.names: list[Name] = []
+        self._groups: list[tuple[estimates.Tiled, list[int]]] = []
+        for variant, recipe in RECORD.recipes.items():
+            is_timed = any(variant == name for name, _ in timed)
+            for oriented in choice.orientations(problem, recipe) if is_timed else ():
+                places = _places(variant, estimates.Tiled(oriented, recipe), timed)
+                used = {place % len(recipe.tilings) for place in places.values()}
+                if tilings := tuple(recipe.tilings[number] for number in sorted(used)):
+                    model = estimates.Tiled(oriented, recipe._replace(tilings=tilings))
+                    self.names += (places := _places(variant, model, timed))
+                    self._groups.append((model, list(places.values())))
+        self.names += [_DIRECT] * (_DIRECT in timed)
         self.times = np.array([timed[name] for name in self.names])
 
     def estimates(self, costs: Costs) -> Any:
         """A row for each set of costs."""
-
-        def parts() -> Iterator[Any]:
-            for problem, recipe, places in self._groups:
-                found = estimates.Tiled(problem, recipe, costs).microseconds()
-                yield found.reshape(len(found), -1)[:, places]
-            if ("direct", "") in self.names:
-                yield estimates.direct(self._problem, costs)[:, 0]
-
-        return np.hstack(list(parts()))
+        parts = []
+        for model, places in self._groups:
+            model.costs = costs
+            parts.append(model.microseconds().reshape(np.size(costs.launch), -1)[:, places])
+        if _DIRECT in self.names:
+            parts.append(estimates.direct(self._problem, costs)[:, 0])
+        return np.hstack(parts)
 
     def loss(self, costs: Costs, choice_weight: float) -> Any:
         estimated, behind = np.log(self.estimates(costs)), np.log(self.times / self.times.min())
@@ -68,7 +78,7 @@ def as_sets(values: Any) -> Costs:
     return Costs(*np.atleast_2d(values).T[:, :, None, None])
 
 
-def fitted(samples: Sequence[Sample], iterations: int = 60) -> Costs:
+def fitted(samples: Sequence[Sample], iterations: int = 40) -> Costs:
     start = np.log(FITTED)
     nudges = _STEP * np.eye(len(start) + 1, len(start), -1)
 

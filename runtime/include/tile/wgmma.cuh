@@ -6,7 +6,7 @@
 
 namespace kl::contract {
 
-template <class Config, class Body, int SLABS, int COLUMNS>
+template <class Config, class Body, int SLABS, int COLUMNS, int PARTIALS>
 struct Wgmma {
   using Left = typename Config::Left;
   using Right = typename Config::Right;
@@ -14,14 +14,15 @@ struct Wgmma {
   using Sums = Vec<u32, COLUMNS / 2>;
   static constexpr int STEP = 32 / sizeof(typename Left::Element);
   static constexpr int ROWS = 2 * SLABS, RUNS = COLUMNS / 8, RUN = 2;
-  // Tensor cores cut a sum of fp8 products off after about 13 bits, so they take only a BURST, which is added in f32.
-  static constexpr bool PROMOTES = IS_ONE_OF<typename Left::Element, f8e4m3, f8e5m2>;
+  // Tensor cores cut a sum of fp8 products off after about 13 bits. So they take only a BURST, into one of the
+  // PARTIALS, which is then added in f32. With two, the next burst runs meanwhile.
+  static constexpr bool PROMOTES = PARTIALS > 0;
   static constexpr int BURST = Config::DEPTH % 64 ? 32 : 64, BURSTS = Config::DEPTH / BURST * SLABS;
 
   u32 group_row, warp_row, warp_column;
   u32 first_row = warp_row + thread_index() % WARP / 4, first_column = warp_column + thread_index() % 4 * 2;
   bool adds;
-  Sums sums[SLABS], partials[2];
+  Sums sums[SLABS], partials[PARTIALS + !PROMOTES];
 
   KL_FN Wgmma(const Arguments<Config>&, u32 warp)
       : group_row(warp % Config::WARP_ROWS / 4 * SLABS * 64), warp_row(group_row + warp % 4 * 16),
@@ -44,15 +45,14 @@ struct Wgmma {
           into, left + distance<Left>(64 * slab, depth), right + distance<Right>(0, depth), goes_on);
     };
     if constexpr (PROMOTES) {
-      // One burst runs while the last is added.
       KL_UNROLL for (int burst = 0; burst < BURSTS; ++burst) {
-        pin(partials[burst % 2]), begin_products();
+        pin(partials[burst % PARTIALS]), begin_products();
         KL_UNROLL for (int depth = 0; depth < BURST; depth += STEP)
-          product(partials[burst % 2], burst % SLABS, burst / SLABS * BURST + depth, depth);
+          product(partials[burst % PARTIALS], burst % SLABS, burst / SLABS * BURST + depth, depth);
         commit_products();
-        if (burst) promote<1>(burst - 1);
+        if (burst >= PARTIALS - 1) promote<PARTIALS - 1>(burst - (PARTIALS - 1));
       }
-      promote<0>(BURSTS - 1);
+      if constexpr (PARTIALS > 1) promote<0>(BURSTS - 1);
     } else {
       begin_products();
       KL_UNROLL for (int depth = 0; depth < Config::DEPTH; depth += STEP)
@@ -68,7 +68,7 @@ struct Wgmma {
  private:
   template <int PENDING>
   KL_FN void promote(int burst) {
-    Sums &total = sums[burst % SLABS], &partial = partials[burst % 2];
+    Sums &total = sums[burst % SLABS], &partial = partials[burst % PARTIALS];
     await_products<PENDING>(), pin(partial);
     KL_UNROLL for (int i = 0; i < COLUMNS / 2; ++i)
       total.at[i] = bit_cast<u32>(bit_cast<f32>(total.at[i]) + bit_cast<f32>(partial.at[i]));

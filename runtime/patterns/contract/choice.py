@@ -15,7 +15,7 @@ from kernloom.runtime.plan import Request
 from kernloom.runtime.records import Recipe, Record, Tiling
 
 _LISTED = 12  # how many of a variant's tilings a plan offers for tuning
-_FEW_ROWS = 128  # below which it may pay to put them on the columns, which come in smaller steps
+_FEW = 1024  # rows or columns, up to which the transposed product may fit the tiles better
 _RINGED = ("multi_stage", "specialized")
 _SHALLOW = ("simple", "double_buffering", "ordered")
 
@@ -131,10 +131,10 @@ def orientations(problem: Problem, recipe: Recipe) -> list[Problem]:
         is_right = problem.is_packed(LEFT) or (rows >= columns and not problem.codes)
     elif recipe.pipeline == "ordered":
         is_right = not problem.is_packed(LEFT)
-    elif recipe.instruction == "wgmma" or recipe.pipeline == "blocked":
-        return [problem, *[problem.swapped()] * (rows <= _FEW_ROWS)]
-    elif recipe.pipeline in _RINGED and columns <= _FEW_ROWS < rows:
-        return [problem, problem.swapped()]
+    elif recipe.instruction == "wgmma" or recipe.pipeline == "blocked":  # their columns are finer
+        return [problem, *[problem.swapped()] * (rows <= _FEW)]
+    elif recipe.pipeline == "multi_stage":  # its rows are
+        return [problem, *[problem.swapped()] * (columns <= _FEW // 16 < rows)]
     else:
         is_right = True
     return [problem if is_right else problem.swapped()]

@@ -87,6 +87,7 @@ class Tiled:
 
         self.depth: Array = stage_depth(problem, recipe, Tiling(*tilings))
         clusters = np.ceil(self.extents / (tilings.size[:2] * tilings.cluster))
+        self.readers = clusters[::-1]  # of each input's elements
         tiles = (clusters * tilings.cluster).prod(0) * problem.batch_count
         self.resident, steps = self._resident(), np.ceil(problem.depth / np.maximum(self.depth, 1))
         waves = _WAVES[:1] if problem.device.is_fast_cpu else _WAVES
@@ -112,6 +113,10 @@ class Tiled:
         merge = costs.merge_launch + self.splits * (costs.merge_split + partials)
         return total + (self.splits > 1) * merge
 
+    def _states(self) -> Array:
+        """The registers that hold a thread's."""
+        return self.tilings.size[:2].prod(0) * self.problem.state.size / 4 / (32 * self.warps)
+
     def _resident(self) -> Array:
         """About as the composer will find it."""
         problem, recipe, device = self.problem, self.recipe, self.problem.device
@@ -123,8 +128,7 @@ class Tiled:
         else:
             shared = stages * (rows + columns) * depth
             shared += warps * np.minimum(64 * columns, 4096) * (recipe.store == "staged")
-            registers = rows * columns * problem.state.size / 128 / self.warps
-            registers += staged.SPARE_REGISTERS[Instruction(recipe.instruction)]
+            registers = self._states() + staged.SPARE_REGISTERS[Instruction(recipe.instruction)]
             warps = warps + LOADING_WARPS * self.is_specialized
         by_threads = np.minimum(REGISTER_FILE / registers, device.threads_per_multiprocessor)
         return np.maximum(np.minimum(by_threads // (32 * warps), device.shared_bytes // shared), 1)
@@ -166,37 +170,43 @@ class Tiled:
         alone = _slowest(alone, waiting, sharpness=costs.wait_sharpness)
 
         epilogue = self._epilogue()
-        lone_epilogue = epilogue * (1 + costs.lone_epilogue * _SCHEDULERS / self.warps)
+        crowding = 1 + costs.crowded * np.maximum(self._states() / 128 - 1, 0)
+        lone_epilogue = epilogue * (1 + costs.lone_epilogue * _SCHEDULERS / self.warps) * crowding
         between = lone_epilogue + (costs.item if self.is_specialized else costs.block)
         written = _results(self.problem) * self.result_bytes / self.count * (self.splits == 1)
         busy = (share + costs.idle * (turns - share)) * steps * step
         busy = busy + (turns - 1) * epilogue * np.where(rounds < turns, costs.overlapped, 1)
+        # The more blocks read a line, the likelier it must cross to the other half of L2.
+        pairs = zip(self.input_bytes, self.readers, strict=True)
+        read = sum(size * (1 + costs.crossing * (1 - 1 / readers)) for size, readers in pairs)
         loop = _slowest(
-            (sum(self.input_bytes) / self.count + written * (1 - 1 / turns)) * costs.memory_byte,
+            (read / self.count + written * (1 - 1 / turns)) * costs.memory_byte,
             share * steps * cached * costs.cache_byte,
             busy,
-            (rounds * steps * alone + (rounds - 1) * between),
+            rounds * steps * alone + (rounds - 1) * between,
             sharpness=costs.sharpness,
         )
         start = costs.specialized_launch if self.is_specialized else costs.launch
-        start = start + costs.cluster * (tilings.cluster.prod(0) > 1)
+        start = start + costs.cluster * (tilings.cluster.prod(0) > 1) + costs.team * (tilings.teams > 1)
         return start + loop + lone_epilogue + written / turns * costs.written_byte
 
     def _arithmetic(self) -> tuple[Array, Array]:
         """Of one stage: among other blocks, and for a block that runs alone."""
         problem, costs, few = self.problem, self.costs, _SCHEDULERS / self.warps
         (rows, columns, depth), (down, across, _) = self.tilings.size, self.tilings.warps
-        size, read = problem.factor_dtype(LEFT).size, rows * across + columns * down
+        size = problem.factor_dtype(LEFT).size
         if self.recipe.instruction == "wgmma":
             promotes = staged.promotes(problem)
             product = costs.promoted_wgmma if promotes else costs.wgmma
             reading = rows * (across + columns / 64) * costs.wgmma_byte
             slowing = 1 + costs.lone_promotion * promotes * (few == 1)
         elif self.recipe.instruction == "mma":
-            product, reading = costs.wide_mma if size == 8 else costs.mma, read * costs.mma_byte
+            product = costs.wide_mma if size == 8 else costs.mma
+            reading = (rows * across + columns * down) * costs.mma_byte
             slowing = np.maximum(few, 1) + costs.lone_mma * few
         else:
-            product, reading = costs.registers * 4 / min(size, 4), read * costs.registers_byte
+            product = costs.registers * 4 / min(size, 4)
+            reading = (rows * across + columns * down / 2) * costs.registers_byte  # by 4 x 8 lanes
             slowing = np.maximum(few, 1) + costs.lone_registers * few
         shared = depth * _slowest(rows * columns * product, reading, sharpness=costs.read_sharpness)
         if self.is_specialized:

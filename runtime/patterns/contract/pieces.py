@@ -102,8 +102,7 @@ def _check_tiling(recipe: Recipe, tiling: Tiling, name: str) -> None:
         _require(tiling.teams == 1 and tiling.cluster == (1, 1), f"{name} has no teams or clusters")
     if recipe.pipeline == "streaming":
         _require(warps[:2] == (1, 1), f"the warps of {name} split only the depth")
-        depths = (64, 128, 256, 512)
-        _require(tiling.size[2] in depths, f"a box of {name} is 64, 128, 256 or 512 bytes deep")
+        _require(tiling.size[2] in (64, 128, 256), f"a box of {name} is 64, 128 or 256 bytes deep")
     else:
         _require(warps[2] == 1, f"the warps of {name} cannot split the depth")
     _require(recipe.pipeline != "ordered" or warps[1] == 1, f"a warp of {name} has whole rows")
