@@ -28,7 +28,8 @@ def declared(families: Iterable[FamilySpec]) -> Implications:
     table = tables.features().implies
     flags: dict[str, list[str]] = {dtype_flag(dtype): [] for dtype in DTYPES}
     flags |= {family_flag(file.stem): [] for file in sorted(tables.BUILT_IN.glob("*.yaml"))}
-    flags |= {piece.flag: [] for piece in (*PIPELINES.values(), *LOADERS.values()) if piece.flag}
+    flags |= {each.flag: [] for each in PIPELINES.values() if each.flag}
+    flags |= {each.flag: [] for each in LOADERS.values() if each.flag}
     for family in families:
         for flag, implied in {
             family_flag(family.family): family.implies,

@@ -36,9 +36,8 @@ def flags(variant: VariantSpec) -> list[str]:
     """Its pipeline's and its loaders'."""
     if not variant.pipeline:
         return []
-    loaders = (pieces.LOADERS[name] for name in variant.loader or ())
-    used = (pieces.PIPELINES[variant.pipeline], *loaders)
-    return list(dict.fromkeys(piece.flag for piece in used if piece.flag))
+    loaders = (pieces.LOADERS[name].flag for name in variant.loader or ())
+    return list(dict.fromkeys(filter(None, (pieces.PIPELINES[variant.pipeline].flag, *loaders))))
 
 
 def recipe(variant: VariantSpec) -> Recipe:

@@ -65,7 +65,7 @@ def _checked(name: str, kernel: Any, dtypes: list[DType]) -> Record:
     if not (found := getattr(kernel, "__dict__", {}).get("_kernel")):
         raise ArgumentTypeError(f"{expected}, not {kernel!r}")
     record: Record = found.record
-    first, *others = record.inputs or [None]
+    first, others = next(iter(record.inputs), None), record.inputs[1:]
     if (
         record.pattern != "map"
         or first is None

@@ -59,7 +59,7 @@ class Backend(ABC):
     def argument_selector(
         self, launch: Launch
     ) -> tuple[str, Callable[[Sequence[Any]], Sequence[Any]]]:
-        """The format of a launch's tensor maps and slots, and what gives them from a call's values."""
+        """The format of a launch's tensor maps and slots, and how a call's values give them."""
         select = self.selector(launch.slots)
         if not launch.maps:
             return launch.slot_format, select

@@ -61,7 +61,9 @@ def linear(
     tf32: bool = False,
 ) -> None:
     expect_rank("x", x, 1)
-    given = _unpacked(call, x, weight) if weight.layout else {"weight": weight.arrays[0]}
+    given: dict[str, Any] = {"weight": weight.arrays[0]}
+    if weight.layout:
+        given = _unpacked(call, x, weight)
     matrix = given["weight"]
     expect_rank("weight", matrix, 2, 2)
     _check_depths("x weight", x.shape, matrix.shape, matrix.shape[1])

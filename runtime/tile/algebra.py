@@ -9,7 +9,7 @@ from typing import ClassVar
 
 
 class Monoid(Enum):
-    """How terms are folded. Cells that a tile has and the space lacks must count as the identity."""
+    """How terms are folded. A tile's cells outside the space must count as the identity."""
 
     SUM = "sum"
     PROD = "prod"

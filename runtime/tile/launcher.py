@@ -15,7 +15,7 @@ _RESERVED_SHARED_BYTES = 1024  # for each block, by the driver
 
 
 class Launcher:
-    """The grid of a partitioning. Raises a TilingError, with the reason, if the device cannot run it.
+    """The grid of a partitioning. A TilingError gives the reason if the device cannot run it.
 
     `teams` repeats the planes of a cube, and `loading_planes` adds some that only load. `registers`
     is what a thread needs, on average. A `persistent` grid has only as many cubes as run at once.

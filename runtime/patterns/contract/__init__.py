@@ -16,7 +16,7 @@ from kernloom.runtime import signature
 from kernloom.runtime.checks import check_flag
 from kernloom.runtime.dtypes import DTYPES, I64, DType, common
 from kernloom.runtime.layout import View
-from kernloom.runtime.patterns import reduce
+from kernloom.runtime.patterns import reduce, reduce_teams
 from kernloom.runtime.patterns.contract import axes, choice, launches
 from kernloom.runtime.patterns.contract.problem import Problem, problem_of
 from kernloom.runtime.patterns.operands import allowed_variants, result_view
@@ -99,7 +99,7 @@ def plan(record: Record, request: Request) -> Plan:
 
 def _as_reduction(record: Record, request: Request, accumulator: DType) -> tuple[Record, Request]:
     settings = {**request.settings, "acc": accumulator, "keepdim": False, "variant": None}
-    variants = reduce.reduce_teams.VARIANTS
+    variants = reduce_teams.VARIANTS
     return record._replace(pattern="reduce", variants=variants), request._replace(settings=settings)
 
 

@@ -34,7 +34,8 @@ def line_up(record: Record, request: Request) -> Lined:
             continue
         if len(argument.shape) < len(axes) and (is_folded or argument.shape):
             raise ArgumentValueError(
-                f"{spec.name} must have the axes [{', '.join(axes)}], but has shape {argument.shape}"
+                f"{spec.name} must have the axes [{', '.join(axes)}], "
+                f"but has shape {argument.shape}"
             )
         arrays[position] = spec.name, argument, axes if argument.shape else ()
 

@@ -187,7 +187,9 @@ class Tiled:
             sharpness=costs.sharpness,
         )
         start = costs.specialized_launch if self.is_specialized else costs.launch
-        start = start + costs.cluster * (tilings.cluster.prod(0) > 1) + costs.team * (tilings.teams > 1)
+        start = (
+            start + costs.cluster * (tilings.cluster.prod(0) > 1) + costs.team * (tilings.teams > 1)
+        )
         return start + loop + lone_epilogue + written / turns * costs.written_byte
 
     def _arithmetic(self) -> tuple[Array, Array]:
@@ -240,7 +242,8 @@ class Tiled:
 
     def _epilogue(self) -> Array:
         problem, costs, (rows, columns, _) = self.problem, self.costs, self.tilings.size
-        size, cost = self.result_bytes, costs.direct_element
+        size = self.result_bytes
+        cost: Array = costs.direct_element
         if problem.is_swapped:
             cost = costs.scattered_element
         elif self.recipe.store == "staged" and self.recipe.instruction != "registers":

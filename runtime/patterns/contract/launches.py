@@ -30,7 +30,8 @@ def of(
     program: Program, blueprint: Blueprint, first_workspace: int
 ) -> tuple[tuple[Launch, ...], tuple[int, ...]]:
     """The launches, and the bytes of each workspace."""
-    problem, launches, workspaces = blueprint.problem, [], []
+    problem, launches = blueprint.problem, []
+    workspaces: list[int] = []
     traffic = sum(_stored_bytes(each.argument) for each in problem.operands)
     traffic += _stored_bytes(problem.codes and problem.codes.scales)
     operands = list(problem.operands)
