@@ -80,18 +80,22 @@ struct StagedStore {
     KL_UNROLL for (int chunk = 0; chunk < CHUNKS; ++chunk) {
       if (chunk + READS_AHEAD < CHUNKS) read(chunk + READS_AHEAD);
       const int top = chunk / ACROSS * 2, left = chunk % ACROSS * 2 * RUNS;
-      Vec<Vec<Element, VEC>, 4 * RUNS / VEC> rounded;  // a pair of the upper row, then one of the lower
-      KL_UNROLL for (int e = 0; e < 4 * RUNS; e += VEC) {
-        const int i = e / 2 % 2, c = e / 4 * 2 + e % 2;
-        const auto values = own.apply(patches[chunk].operands[i][c / VEC], states_of<VEC>(held, top + i, left + c));
-        convert_vector(rounded.at[e / VEC], get<0>(values));
+      const auto results = [&](int i, int c) KL_LAMBDA {
+        return get<0>(own.apply(patches[chunk].operands[i][c / VEC], states_of<VEC>(held, top + i, left + c)));
+      };
+      // One of the upper row, then one of the lower. If they were rounded singly, ptxas would serialise wgmma.
+      Vec<Vec<Element, 2>, 2 * RUNS> pairs;
+      KL_UNROLL for (int p = 0; p < 2 * RUNS; ++p) {
+        const int i = p % 2, c = p - i;
+        if constexpr (VEC == 2) convert_vector(pairs.at[p], results(i, c));
+        else convert_vector(pairs.at[p], pair_of(results(i, c), results(i, c + 1)));
       }
 
       const Address buffer = buffers + turn++ % BUFFERS * Chunk::BOX_BYTES;
       if constexpr (MAP >= 0)
         if (elect_lane()) await_box_reads<BUFFERS - 1>();
       sync_warp();  // the buffer is free
-      gather(buffer, bit_cast<Vec<Vec<Element, 2>, 2 * RUNS>>(rounded));
+      gather(buffer, pairs);
       if constexpr (MAP >= 0) publish_shared();
       sync_warp();  // the buffer is full
       send(warp.from(held.row(top), held.column(left / 2)), buffer);
@@ -105,6 +109,8 @@ struct StagedStore {
   }
 
  private:
+  template <class T> static KL_FN Vec<T, 2> pair_of(Vec<T, 1> a, Vec<T, 1> b) { return {a.at[0], b.at[0]}; }
+
   KL_FN void gather(Address buffer, const Vec<Vec<Element, 2>, 2 * RUNS>& pairs) const {
     if constexpr (SIZE == 2) {
       const auto matrices = bit_cast<Vec<Vec<u32, 4>, RUNS / 2>>(pairs);
