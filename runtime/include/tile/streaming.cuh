@@ -73,8 +73,9 @@ struct Streaming {
     KL_UNROLL for (int box = 0; box < STAGES; ++box) requests.next(ring + box * Left::PITCH, box % SLABS);
 
     Sums sums[SLABS] = {};
-    u32 stage = 0;
-    KL_ROLLED for (i32 step = 0; step < a.steps && i32(first) < a.depth_from(work, step); ++step) {
+    Address stage = ring;
+    const i32 steps = lesser(a.steps, (a.depth_from(work, 0) - i32(first) + Config::DEPTH - 1) / Config::DEPTH);
+    KL_ROLLED for (i32 step = 0; step < steps; ++step) {
       Columns held;
       Scales scales[SLABS];
       read_columns(held, step);
@@ -83,11 +84,11 @@ struct Streaming {
         await_copies<STAGES - 1>();
         sync_warp();  // the box is full
         Rows codes;
-        read_box(codes, ring + stage * Left::PITCH);
+        read_box(codes, stage);
         sync_warp();  // the box has been read
-        requests.next(ring + stage * Left::PITCH, (slab + STAGES) % SLABS);
+        requests.next(stage, (slab + STAGES) % SLABS);
         multiply(sums[slab], codes, scales[slab], held);
-        stage = stage + 1 == STAGES ? 0 : stage + 1;
+        stage = stage == ring + (STAGES - 1) * Left::PITCH ? ring : stage + Left::PITCH;
       }
     }
     await_copies<0>();

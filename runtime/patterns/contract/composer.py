@@ -66,6 +66,16 @@ def _blocked(problem: Problem, recipe: Recipe, tiling: Tiling, depth: int, steps
     )
 
 
+def streaming_registers(
+    problem: Problem, rows: int, columns: int, box_depth: int, span: int = 128
+) -> int:
+    """A thread's, as ptxas has been seen to use them. With more it would spill."""
+    bits, boxes = problem.stored_bits(LEFT), rows // 16
+    held = boxes * columns // 2 + box_depth * (columns + bits) // 64 + 32
+    scales = ceil_div(box_depth, 2 * span)
+    return (held + boxes * (scales + 8)) * 9 // 8 if problem.codes else held
+
+
 def _streaming(
     problem: Problem, recipe: Recipe, tiling: Tiling, depth: int, steps: int
 ) -> Blueprint:
@@ -82,9 +92,8 @@ def _streaming(
     box = Storage.strided(16, box_depth * bits // 8, max(4 * bits, LINE_BYTES))
     ring_bytes, sum_bytes = warps * tiling.stages * box.bytes, 4 * warps * columns * (rows + 4)
     stages = Stages([(box, warps * tiling.stages)], max(sum_bytes - ring_bytes, 0))
-    scales = ceil_div(box_depth // span, 2) * bool(problem.codes)
-    held = rows // 16 * (columns // 2 + scales) + box_depth * (columns + bits) // 64
+    registers = streaming_registers(problem, rows, columns, box_depth, span)
     cut = partitioning(problem, tiling, depth, steps, leaf(16, 8, 32))
-    launcher = Launcher(cut, problem.device, shared_bytes=stages.bytes, registers=held + 32)
+    launcher = Launcher(cut, problem.device, shared_bytes=stages.bytes, registers=registers)
     found = (Side(element, box, span, True), Side(element, box, 8, True))
     return Blueprint(problem, recipe, tiling, launcher, stages, found, depth, steps, 1, {}, {})

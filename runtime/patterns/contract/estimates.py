@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from kernloom.runtime.patterns.contract import sides, staged
+from kernloom.runtime.patterns.contract import composer, sides, staged
 from kernloom.runtime.patterns.contract.blueprint import stage_depth
 from kernloom.runtime.patterns.contract.costs import FITTED, Costs
 from kernloom.runtime.patterns.contract.pieces import LOADING_WARPS
@@ -124,7 +124,7 @@ class Tiled:
         warps = self.warps * self.tilings.teams
         if recipe.pipeline == "streaming":
             shared = warps * stages * 16 * (depth + 4 * problem.stored_bits(LEFT))
-            registers = (2 * rows + self.depth / warps) * columns / 64 + depth / 4 + 32
+            registers = composer.streaming_registers(problem, rows, columns, self.depth / warps)
         else:
             shared = stages * (rows + columns) * depth
             shared += warps * np.minimum(64 * columns, 4096) * (recipe.store == "staged")
