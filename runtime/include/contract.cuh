@@ -92,7 +92,8 @@ struct Semiring<Config, Body, List<Inputs...>> : Folding<Body> {
   KL_FN Semiring(const Arguments<Config>& a) {
     const auto load = [&](auto op) KL_LAMBDA {
       using Op = decltype(op);
-      if constexpr (Op::IS_CONSTANT && (Config::IN_TERMS & Op::BIT)) numbers.template of<Op>().load(a.slots[Op::SLOT], 0, 0);
+      if constexpr (Op::IS_CONSTANT && (Config::IN_TERMS & Op::BIT))
+        numbers.template of<Op>().load(a.slots[Op::SLOT], 0, 0);
     };
     (load(Inputs{}), ...);
   }

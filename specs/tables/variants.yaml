@@ -68,7 +68,6 @@ variants:
     {size: [256, 128, 128], warps: [8, 1], stages: 4, cluster: [1, 2]},
     {size: [128, 256, 128], warps: [8, 1], stages: 4, cluster: [1, 2]},
     {size: [256, 128, 128], warps: [8, 1], stages: 4},
-    {size: [256, 192, 128], warps: [8, 1], stages: 3, cluster: [1, 2]},
     {size: [256, 160, 128], warps: [8, 1], stages: 4},
     {size: [256, 144, 128], warps: [8, 1], stages: 4},
     {size: [192, 192, 128], warps: [12, 1], stages: 4},
@@ -126,8 +125,6 @@ variants:
     {size: [64, 32, 256], warps: [4, 1], stages: 4},
     {size: [64, 16, 256], warps: [4, 1], stages: 5}]}
   ping_pong: {pipeline: specialized, loader: tma, instruction: wgmma, scheduler: persistent, store: staged, tilings: [
-    {size: [192, 128, 128], warps: [4, 1], stages: 5, cluster: [1, 2], teams: 2},
-    {size: [128, 192, 128], warps: [4, 1], stages: 5, cluster: [2, 1], teams: 2},
     {size: [128, 128, 128], warps: [4, 1], stages: 6, cluster: [2, 1], teams: 2}]}
   streaming: {pipeline: streaming, loader: async, instruction: mma, tilings: [
     {size: [16, 8, 256], warps: [1, 1, 16], stages: 1},

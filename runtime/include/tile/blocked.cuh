@@ -32,7 +32,8 @@ struct Blocked {
 
     for (i32 step = 0; step < a.steps; ++step) {
       const int depth = lesser(DEEP, a.depth_from(work, step));
-      pack<Left, DEEP, ROWS>(a, work, step, rows, depth, [&](int i, int k) KL_LAMBDA -> auto& { return memory.left[i][k]; });
+      pack<Left, DEEP, ROWS>(a, work, step, rows, depth,
+                             [&](int i, int k) KL_LAMBDA -> auto& { return memory.left[i][k]; });
       pack<Right, DEEP, PANEL>(a, work, step, columns, depth,
                                [&](int j, int k) KL_LAMBDA -> auto& { return memory.right[j / PANEL][k][j % PANEL]; });
       for (int column = 0; column < columns; column += PANEL)
@@ -76,7 +77,7 @@ struct Blocked {
     epilogue.write(row, column, epilogue.template read<N>(row, column), states);
   }
 
-  // Reads along memory in runs of up to ALONG or ACROSS elements, which the compiler makes vectors of if they are whole.
+  // Reads along memory in runs of up to ALONG or ACROSS elements, which become vectors if they are whole.
   template <class Side, int ALONG, int ACROSS, class Place>
   static KL_FN void pack(const Arguments<Config>& a, const Work& work, i32 step, int count, int depth, Place place) {
     constexpr int RUN = Side::ALONG_DEPTH ? ALONG : ACROSS;
@@ -108,7 +109,8 @@ struct Blocked {
       const u8* const bytes = reinterpret_cast<const u8*>(from) + start / PER_BYTE;
       f32 values[DEEP];
       KL_LANES for (int b = 0; b < (count + PER_BYTE - 1) / PER_BYTE; ++b)
-        KL_UNROLL for (int i = 0; i < PER_BYTE; ++i) values[b * PER_BYTE + i] = Codes::value(bytes[b] >> i * Codes::BITS);
+        KL_UNROLL for (int i = 0; i < PER_BYTE; ++i)
+          values[b * PER_BYTE + i] = Codes::value(bytes[b] >> i * Codes::BITS);
       for (int first = 0; first < count; first += SPAN) {
         const f32 scale = scale_value(stored_scale<Side>(a, at[0], at[1] + first));
         KL_LANES for (int j = 0; j < SPAN; ++j) to[(first + j) * spacing] = values[first + j] * scale;

@@ -35,7 +35,8 @@ struct Epilogue<Config, Body, List<Inputs...>, List<Results...>> {
     const i64 down = IS_SAME_IN_ROWS<Op> ? 0 : a.stride[Op::SLOT][ROW];
     const i64 across = Op::IS_CONTIGUOUS ? 1 : Op::ACCESS == Access::broadcast ? 0 : a.stride[Op::SLOT][COLUMN];
     const i64 first = a.batch_offset(Op::SLOT, work) + work.origin[ROW] * down + work.origin[COLUMN] * across;
-    return settled(a.slots[Op::SLOT].template as_pointer<typename Op::Element>() + first + row * down) + column * across;
+    const auto start = a.slots[Op::SLOT].template as_pointer<typename Op::Element>() + first;
+    return settled(start + row * down) + column * across;
   }
 
   // Zeros past the edges. What is the same in every row, as a bias is, is taken from the run `above` if there is one.

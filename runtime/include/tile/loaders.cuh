@@ -58,7 +58,9 @@ struct Window {
     start = a.batch_offset(Source::SLOT, work) + outer * stride(Side::ROLE) + depth * stride(DEPTH);
   }
 
-  KL_FN i64 stride(Role role) const { return role == ALONG && Source::IS_CONTIGUOUS ? 1 : a.stride[Source::SLOT][role]; }
+  KL_FN i64 stride(Role role) const {
+    return role == ALONG && Source::IS_CONTIGUOUS ? 1 : a.stride[Source::SLOT][role];
+  }
 
   KL_FN i64 offset(i32 step, u32 slice, u32 along) const {
     return start + slice * stride(SLICED) + along * stride(ALONG) + step * Config::DEPTH * stride(DEPTH);

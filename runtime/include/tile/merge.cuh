@@ -21,7 +21,8 @@ struct Merge {
     Vec<State, VEC> total, parts[IN_FLIGHT];
     KL_UNROLL for (State& state : total.at) state = Folding<Body>::identity();
     KL_ROLLED for (i32 left = a.splits; left > 0; left -= IN_FLIGHT) {
-      KL_UNROLL for (int s = 0; s < IN_FLIGHT; ++s, from += a.stride[a.PARTIALS][DEPTH]) load_if(s < left, parts[s], from);
+      KL_UNROLL for (int s = 0; s < IN_FLIGHT; ++s, from += a.stride[a.PARTIALS][DEPTH])
+        load_if(s < left, parts[s], from);
       KL_UNROLL for (int s = 0; s < IN_FLIGHT; ++s)
         KL_UNROLL for (int j = 0; j < VEC; ++j)
           total.at[j] = where(s < left, Folding<Body>::merge(total.at[j], parts[s].at[j]), total.at[j]);

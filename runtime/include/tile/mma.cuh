@@ -36,10 +36,12 @@ struct Mma {
       Vec<u32, 4> left[DOWN];
       KL_UNROLL for (int i = 0; i < DOWN; ++i) left[i] = fragment<Left>(stage.left, warp_row + 16 * i, step * STEP);
       KL_UNROLL for (int j = 0; j < ACROSS; ++j) {
-        const auto right = bit_cast<Vec<Vec<u32, 2>, 2>>(fragment<Right>(stage.right, warp_column + 16 * j, step * STEP));
+        const auto right =
+            bit_cast<Vec<Vec<u32, 2>, 2>>(fragment<Right>(stage.right, warp_column + 16 * j, step * STEP));
         KL_UNROLL for (int i = 0; i < DOWN; ++i) {
           KL_UNROLL for (int h = 0; h < 2; ++h)
-            multiply_fragments<typename Left::Element, typename Right::Element>(sums[i][2 * j + h], left[i], right.at[h]);
+            multiply_fragments<typename Left::Element, typename Right::Element>(
+                sums[i][2 * j + h], left[i], right.at[h]);
           between(step * LAST + j * DOWN + i);
         }
       }
@@ -55,10 +57,13 @@ struct Mma {
   KL_FN Vec<u32, 4> fragment(Address stage, u32 outer, u32 depth) const {
     using Element = typename Side::Element;
     const auto across = [](u32 quarter) KL_LAMBDA { return (Side::ROLE == ROW ? quarter % 2 : quarter / 2) * 8; };
-    const auto deep = [](u32 quarter) KL_LAMBDA { return (Side::ROLE == ROW ? quarter / 2 : quarter % 2) * (STEP / 2); };
+    const auto deep = [](u32 quarter) KL_LAMBDA {
+      return (Side::ROLE == ROW ? quarter / 2 : quarter % 2) * (STEP / 2);
+    };
     Vec<u32, 4> words;
     if constexpr (Side::ALONG_DEPTH && SIZE <= 4) {
-      words = load_matrices<false>(stage + offset_of<Side>(outer | across(lane / 8) | lane % 8, depth | deep(lane / 8)));
+      words = load_matrices<false>(
+          stage + offset_of<Side>(outer | across(lane / 8) | lane % 8, depth | deep(lane / 8)));
     } else if constexpr (SIZE == 2) {
       words = load_matrices<true>(stage + offset_of<Side>(outer | across(lane / 8), depth | deep(lane / 8) | lane % 8));
     } else {

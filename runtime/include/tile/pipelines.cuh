@@ -62,7 +62,8 @@ struct Simple : Uniform<Simple<Config, Body>, Config, Body> {
   KL_FN void loop() {
     const Mbarrier left_full = barrier_at<Config>(shared, 0), right_full = barrier_at<Config>(shared, 1);
     if constexpr (COPIES_LEFT || COPIES_RIGHT)
-      if (thread_index() == 0) left_full.open(left.ARRIVALS), right_full.open(right.ARRIVALS), Mbarrier::publish_opened();
+      if (thread_index() == 0)
+        left_full.open(left.ARRIVALS), right_full.open(right.ARRIVALS), Mbarrier::publish_opened();
 
     KL_ROLLED for (i32 step = 0; step < a.steps; ++step) {
       const auto rows = left.fetch(step);
@@ -146,7 +147,8 @@ struct MultiStage : Uniform<MultiStage<Config, Body>, Config, Body> {
 
   KL_FN void loop() {
     KL_ROLLED for (i32 step = 0; step < AHEAD; ++step) {
-      if (step < a.steps) left.start(left.fetch(step), stage(step).left), right.start(right.fetch(step), stage(step).right);
+      if (step < a.steps)
+        left.start(left.fetch(step), stage(step).left), right.start(right.fetch(step), stage(step).right);
       commit_copies();
     }
     u32 full = 0, empty = AHEAD;

@@ -69,7 +69,8 @@ struct Registers {
       KL_UNROLL for (int i = 0; i < COUNT; i += ACROSS) {
         Vec<typename Side::Element, ACROSS * ALONG> loaded;
         load_shared(loaded, stage + offset_of<Side>(outer(i), k + d));
-        KL_UNROLL for (int e = 0; e < ACROSS * ALONG; ++e) values.at[i + e % ACROSS][d + e % ALONG] = widen(loaded.at[e]);
+        KL_UNROLL for (int e = 0; e < ACROSS * ALONG; ++e)
+          values.at[i + e % ACROSS][d + e % ALONG] = widen(loaded.at[e]);
       }
     return values;
   }
@@ -77,7 +78,8 @@ struct Registers {
   template <int DEEP>
   KL_FN void absorb(Stage<Config> stage, u32 k) {
     const auto left = read<Left, ROWS, DEEP>(stage.left, k, [&](int i) KL_LAMBDA { return first_row + row(i); });
-    const auto right = read<Right, COLUMNS, DEEP>(stage.right, k, [&](int j) KL_LAMBDA { return first_column + column(j / RUN); });
+    const auto right =
+        read<Right, COLUMNS, DEEP>(stage.right, k, [&](int j) KL_LAMBDA { return first_column + column(j / RUN); });
     KL_UNROLL for (int d = 0; d < DEEP; ++d)
       KL_UNROLL for (int i = 0; i < ROWS; ++i)
         KL_UNROLL for (int j = 0; j < COLUMNS; ++j)

@@ -14,7 +14,9 @@ struct Spot { u32 slice, byte; };
 template <int LENGTH, int PITCH>
 struct Strided {
   static KL_FN u32 offset(Spot spot) { return spot.slice * PITCH + spot.byte; }
-  static KL_FN Spot of_line(u32 line) { return {line / (LENGTH / LINE_BYTES), line % (LENGTH / LINE_BYTES) * LINE_BYTES}; }
+  static KL_FN Spot of_line(u32 line) {
+    return {line / (LENGTH / LINE_BYTES), line % (LENGTH / LINE_BYTES) * LINE_BYTES};
+  }
 };
 
 // As the copy engine writes and wgmma reads: boxes side by side, each of them WIDTH bytes of every slice.
@@ -22,7 +24,9 @@ template <int SLICES, int LENGTH, int WIDTH_>
 struct Swizzled : Strided<LENGTH, LENGTH> {
   static constexpr int WIDTH = WIDTH_, BOX_BYTES = SLICES * WIDTH;
 
-  static KL_FN u32 plain_offset(Spot spot) { return spot.byte / WIDTH * BOX_BYTES + spot.slice * WIDTH + spot.byte % WIDTH; }
+  static KL_FN u32 plain_offset(Spot spot) {
+    return spot.byte / WIDTH * BOX_BYTES + spot.slice * WIDTH + spot.byte % WIDTH;
+  }
 
   // In this form the compiler sees that eight slices further on is a constant further on.
   static KL_FN u32 offset(Spot spot) {

@@ -26,7 +26,8 @@ struct Patch {
   KL_FN void read(const Epilogue<Config, Body>& own, int top, int left) {
     KL_UNROLL for (int i = 0; i < ROWS; ++i)
       KL_UNROLL for (int c = 0; c < COLUMNS; c += VEC)
-        operands[i][c / VEC] = own.template read<VEC>(Instruction::row(top + i), column(left + c), i ? &operands[0][c / VEC] : nullptr);
+        operands[i][c / VEC] =
+            own.template read<VEC>(Instruction::row(top + i), column(left + c), i ? &operands[0][c / VEC] : nullptr);
   }
 };
 
@@ -74,7 +75,9 @@ struct StagedStore {
     constexpr int ACROSS = Instruction::RUNS / RUNS, CHUNKS = Instruction::ROWS / 2 * ACROSS;
     const auto own = tile.from(held.first_row, held.first_column), warp = tile.from(held.warp_row, held.warp_column);
     Patch<Config, Body, Instruction, 2, 2 * RUNS> patches[CHUNKS];
-    const auto read = [&](int chunk) KL_LAMBDA { patches[chunk].read(own, chunk / ACROSS * 2, chunk % ACROSS * 2 * RUNS); };
+    const auto read = [&](int chunk) KL_LAMBDA {
+      patches[chunk].read(own, chunk / ACROSS * 2, chunk % ACROSS * 2 * RUNS);
+    };
 
     if constexpr (READS_AHEAD) read(0);
     KL_UNROLL for (int chunk = 0; chunk < CHUNKS; ++chunk) {

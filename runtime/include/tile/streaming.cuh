@@ -23,7 +23,7 @@ struct Streaming {
   static constexpr int PER_BYTE = PACKING<typename Left::Source::Element>;
   static constexpr int PREFETCHED = 2;  // boxes for each warp; with 4, a call is up to 9% slower
   static constexpr bool IS_PACKED = !IS_SAME<typename Left::Codes, Unpacked>;
-  // SPAN neighbours along the depth share a scale. The four lanes that have two rows of a box hold their scales in turn.
+  // SPAN neighbours along the depth share a scale. The four lanes with two rows of a box hold their scales in turn.
   static constexpr int SPAN = Left::LINE, SCALES = BOX_DEPTH / SPAN, HELD = (SCALES + 1) / 2;
 
   using Sums = Vec<f32, 4>[RUNS];
