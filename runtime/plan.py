@@ -35,6 +35,7 @@ class Packed(NamedTuple):
     position: int
     format: str
     block: Shape  # the elements that share a scale, along each of the input's dimensions
+    was_f16: bool = False  # before it was quantized
 
 
 class Request(NamedTuple):

@@ -192,7 +192,7 @@ def _by_name(record: Record, request: Request) -> dict[str, Any]:
         bundled = list(islice(given, len(request.inputs) - len(record.arguments) + 1))
         arrays = tuple(each for each in bundled if isinstance(each, Window))
         if len(arrays) < len(bundled):
-            raise ArgumentTypeError(f"{name[1:]} must hold only arrays")
+            raise ArgumentTypeError(f"{name[1:]} must be an array, or hold only arrays")
         arguments[name[1:]] = Bundle(arrays, arguments[name[1:]])
     return arguments
 

@@ -99,9 +99,10 @@ def _unpacked(call: Call, x: Window, weight: Bundle) -> dict[str, Any]:
     if values.strides[1] != 1 and values.shape[1] > 1:
         call.copy(values, values := call.temporary(UNSIGNED[1], values.shape))
     block = (1, *layout.block_shape)[-2:] if layout.block else layout.shape
+    block = tuple(map(min, block, layout.shape))
     return {
         "weight": values.codes(PACKING[layout.format]).narrow(1, 0, layout.shape[1]),
-        "packed": Packed(1, layout.format, tuple(map(min, block, layout.shape))),
+        "packed": Packed(1, layout.format, block, layout.dtype == F16.name),
         "scales": scales if scales.rank else scales.insert(0, 1, 1),
         "T": x.dtype,
     }

@@ -280,11 +280,22 @@ def test_any_pattern_may_take_functions(backend, write_spec):
         mine.reduced(a, outer=kl.add)
 
 
-def own_variant(size, warps, stages):
+def own_variant(size, warps, stages, pieces="multi_stage, loader: async, instruction: mma"):
     tiling = f"{{size: {size}, warps: {warps}, stages: {stages}}}"
-    return (
-        f"{{mine: {{pipeline: multi_stage, loader: async, instruction: mma, tilings: [{tiling}]}}}}"
-    )
+    return f"{{mine: {{pipeline: {pieces}, tilings: [{tiling}]}}}}"
+
+
+@shared_out("columns", [64, 96, 128, 192], emulator=[96, 128])
+def test_wgmma_with_two_warps_along_the_columns(backend, contract, columns):
+    pieces = "specialized, loader: tma, instruction: wgmma"
+    f = contract("sum(a * b)", variants=own_variant([64, columns, 128], [4, 2], 3, pieces))
+    a, b = operands((1088, 192, 64), "f16")  # too many rows to be transposed
+    assert_product(backend.call(f, a, b, variant="mine"), a, b)
+
+
+def test_an_empty_axis_has_no_least_term(contract):
+    with pytest.raises(kl.KernloomError, match="the axis k has size 0"):
+        contract("min(a + b)")(*operands((2, 3, 0), "f32"))
 
 
 @shared_out(

@@ -10,6 +10,7 @@ from kernloom.runtime.backends import nvrtc
 from kernloom.runtime.binding import plan_untuned
 from kernloom.runtime.device import H100, like_h100
 from kernloom.runtime.dtypes import DTYPES, F32
+from kernloom.runtime.errors import TilingError
 from kernloom.runtime.functions import function_of
 from kernloom.runtime.inspection import record_of
 from kernloom.runtime.layout import dense_view
@@ -56,10 +57,9 @@ def test_every_tiling(backend, only, variant, number):
     dtype = "f32" if variant in GENERAL else "bf16"
     a, b = operands((rows + 8, columns + 8, 328), dtype, "rc")
     assert_product(backend.call(kl.linear, a, b.T, variant=variant), a, b)
-    if variant == "streaming":
-        check_quantized(
-            backend, (columns - 1, 2 * rows + 3, 1152), dtype, "q4", 128, variant=variant
-        )
+    size = (columns - 1, 2 * rows + 3, 1152)
+    if variant == "streaming" and holds_codes(size):
+        check_quantized(backend, size, dtype, "q4", 128, variant=variant)
     if backend.name == "gpu":  # several tiles for each block, and few tiles of a great depth
         for m, n, k in ((24 * rows + 8, 24 * columns + 8, 328), (rows, columns, 40_008)):
             x, weight = on_gpu((m, k), dtype, seed=1), on_gpu((n, k), dtype, seed=2)
@@ -82,6 +82,16 @@ def plan(size, precision="bf16", device=H100, format=None, activation=None, **op
     settings |= {"dtype": None, "variant": None, **options}
     request = Request((dense_view(element, (m, k)), *weight, bias, None), settings, None, device)
     return plan_untuned(record_of(kl.linear), request)
+
+
+def holds_codes(size):
+    """Decoding takes registers, which the tilings for dense weights do not have to spare."""
+    try:
+        return bool(plan(size, format="q4", variant="streaming"))
+    except TilingError as error:
+        if "registers" not in str(error):
+            raise
+        return False
 
 
 def compiled(planned, arch="sm_90a"):

@@ -122,6 +122,18 @@ def test_mixed_inputs_promote(backend, left, right, promoted):
     assert check(backend, a, b).dtype == NUMPY[promoted]
 
 
+@sampled("half", ["f16", "bf16"], 2)
+def test_wide_integers_are_not_rounded_to_a_half(backend, half):
+    a, b = np.full((136, 208), 100_001, np.int32), np.full((208, 144), 2.0**-10, NUMPY[half])
+    a[:, ::2] = -100_000
+    assert_same(backend.call(kl.matmul, a, b), np.full((136, 144), 104 * 2.0**-10, NUMPY[half]))
+
+
+def test_wide_integers_do_not_wrap_on_the_way_to_a_float(backend):
+    a = np.full((40, 40), 100_000, np.int32)
+    assert_same(backend.call(kl.matmul, a, a, dtype="f64"), np.full((40, 40), 4e11))
+
+
 @sampled(
     "precision, dtype",
     [("bf16", "f32"), ("f32", "f16"), ("i8", "f32"), ("f16", "f8e4m3"), ("i8", "i64")],
@@ -189,6 +201,13 @@ def test_zero_strides(backend):
 def test_zero_strides_in_large_operands(backend, left, right):
     a, b = integers(left, "f16"), integers(right, "f16", 1)
     check(backend, np.broadcast_to(a, (72, 104)), np.broadcast_to(b, (104, 88)))
+
+
+@gpu_and("emulator")
+def test_a_broadcast_column_is_still_a_matrix(backend):
+    a, b = integers((256, 1001), "f16"), np.broadcast_to(integers((1001, 1), "f16"), (1001, 512))
+    plan = kl.explain(kl.matmul, backend.put(a), backend.put(b), variant="multi_stage")
+    assert plan.workspace_bytes < 8 * (a.nbytes + b.nbytes)
 
 
 @sampled("size, margin", [((72, 88, 104), 1), ((72, 88, 104), 8), (ODD, 8), ((3, 88, 104), 8)], 3)

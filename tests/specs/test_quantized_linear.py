@@ -118,6 +118,25 @@ def test_any_layout(backend, rows, layout):
     assert_close(result, *decoded_product(x, decode(*fields, "q4", 32, (N, K))))
 
 
+@sampled("rows", [FEW, MANY], 2)
+def test_rows_of_the_same_codes_keep_their_own_scales(backend, rows):
+    values, scales = next(quantized_weights((N, K), "q4", 32, "f32"))
+    fields, x = (np.broadcast_to(values[:1], values.shape), scales), gaussian((rows, K), "bf16")
+    result = backend.call(kl.linear, x, as_quantized(backend, *fields, "q4", 32, (N, K)))
+    assert_close(result, *decoded_product(x, decode(*fields, "q4", 32, (N, K))))
+
+
+@gpu_and("emulator")
+@pytest.mark.parametrize(("dtype", "weight"), [("f16", 65504), ("f32", np.inf)])
+def test_only_weights_that_were_f16_saturate_as_f16(backend, dtype, weight):
+    fields = {"values": np.ones((N, K), np.uint8), "scales": np.full((), 2**16, np.float32)}
+    fields = {name: backend.put(array) for name, array in fields.items()}
+    packed = kl.Quantized(**fields, format="q8", block=None, shape=(N, K), dtype=dtype)
+    x = np.full((MANY, K), 2**-12, np.float16)
+    result = backend.call(kl.linear, x, packed, dtype="f32", variant="multi_stage")
+    assert_close(result, np.full((MANY, N), weight * K * 2.0**-12))
+
+
 @sampled("rows", [MANY, FEW])
 def test_nan_stays_in_its_column_and_none_comes_from_beside_the_fields(backend, rows):
     layout = ("f8e4m3", 32, (N, 208))

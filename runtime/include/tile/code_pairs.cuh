@@ -83,10 +83,10 @@ struct CodePairs<Fp8Codes<F>, D> : InOrder {
   }
 };
 
-template <class Codes, class D>
+template <class Side, class Codes, class D>
 KL_FN u32 scaled_pair(u32 pair, f32 scale) {
   const auto value = [&](int i) KL_LAMBDA {
-    return scaled<D>(widen(bit_cast<Vec<D, 2>>(pair).at[i]) * Codes::UNIT, scale);
+    return scaled<Side>(widen(bit_cast<Vec<D, 2>>(pair).at[i]) * Codes::UNIT, scale);
   };
   return bit_cast<u32>(Codec<D>::encode_pair(value(0), value(1)));
 }

@@ -51,11 +51,11 @@ KL_FN const auto& stored_scale(const Arguments<Config>& a, i32 outer, i32 depth)
 }
 
 // A scale that was rounded up can carry f16's largest weights past its range, as it can in `dequantize`.
-template <class D>
+template <class Side>
 KL_FN f32 scaled(f32 value, f32 scale) {
-  const f32 product = value * scale;
-  if constexpr (!IS_SAME<D, f16>) return product;
-  else return where(fabs(product) < infinity<f32>(), maximum(minimum(product, largest<D>()), lowest<D>()), product);
+  const f32 product = value * scale, most = largest<f16>();
+  if constexpr (!Side::SATURATES) return product;
+  else return where(fabs(product) < infinity<f32>(), maximum(minimum(product, most), -most), product);
 }
 
 }  // namespace kl::contract

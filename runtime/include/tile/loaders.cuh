@@ -180,7 +180,7 @@ struct Sync : ByLines<Sync<Config, Side, Share>, Config, Side, Share> {
     if constexpr (IS_PACKED) {
       const u32 byte = bit_cast<u8>(window.array[offset >> PACKING<Stored> / 2]);
       const f32 value = Codes::value(byte >> (offset & (PACKING<Stored> - 1)) * Codes::BITS);
-      return convert<Element>(scaled<Element>(value, scale_value(scale_at(step, slice, along))));
+      return convert<Element>(scaled<Side>(value, scale_value(scale_at(step, slice, along))));
     } else if constexpr (IS_SAME<Stored, Element>) {
       return window.array[offset];
     } else {
@@ -196,7 +196,7 @@ struct Sync : ByLines<Sync<Config, Side, Share>, Config, Side, Share> {
       KL_UNROLL for (int j = 0; j < LINE; ++j) {
         if constexpr (IS_PACKED) {
           const u32 word = line.words.at[j * Codes::BITS / 32];
-          values.at[j] = scaled<Element>(Codes::value(word >> j * Codes::BITS % 32), scale_value(line.scale));
+          values.at[j] = scaled<Side>(Codes::value(word >> j * Codes::BITS % 32), scale_value(line.scale));
         } else {
           values.at[j] = widen(bit_cast<Vec<Stored, LINE>>(line.words).at[j]);
         }

@@ -175,7 +175,8 @@ struct Streaming {
         Vec<u32, 4> fragment;
         KL_UNROLL for (int q = 0; q < 4; ++q) {
           fragment.at[q] = Codes::pair(codes[half / 2][q % 2], half % 2 * 2 + q / 2);
-          if constexpr (IS_PACKED && !SCALES_SUMS) fragment.at[q] = scaled_pair<Codes, D>(fragment.at[q], scale[q % 2]);
+          if constexpr (IS_PACKED && !SCALES_SUMS)
+            fragment.at[q] = scaled_pair<Left, Codes, D>(fragment.at[q], scale[q % 2]);
         }
         KL_UNROLL for (int j = 0; j < RUNS; ++j)
           multiply_fragments<D, D>(SCALES_SUMS ? unscaled[j] : sums[j], fragment, held[half / 2][j].at[half % 2]);

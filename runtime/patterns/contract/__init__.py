@@ -15,6 +15,7 @@ from typing import NamedTuple
 from kernloom.runtime import signature
 from kernloom.runtime.checks import check_flag
 from kernloom.runtime.dtypes import DTYPES, I64, DType, common
+from kernloom.runtime.errors import DimensionError
 from kernloom.runtime.layout import View
 from kernloom.runtime.patterns import reduce, reduce_teams
 from kernloom.runtime.patterns.contract import axes, choice, launches
@@ -35,9 +36,9 @@ def typed(record: Record, request: Request) -> Types:
     dtype = signature.promoted_dtype(record, request)
     accumulator = DTYPES[record.precision[dtype.name].accumulator]
     if (given := request.settings["dtype"]) is not None:
-        # Integers that are asked for as floats are still added exactly.
+        # Bytes that are asked for as floats are still added exactly. Wider integers would wrap.
         wanted = signature.named_dtype("dtype", given).compute
-        if wanted.category is accumulator.category:
+        if wanted.category is accumulator.category or dtype.size > 1:
             accumulator = common(accumulator, wanted)
     _, results = reduce.precision(*_as_reduction(record, request, accumulator), dtype)
     variables = {"T": dtype, "A": accumulator, "I": I64}
@@ -71,6 +72,9 @@ def plan(record: Record, request: Request) -> Plan:
         return Plan(variants[0], results, (), (), types.signature.fitters, flops)
 
     chosen = choice.Chosen("direct", None)  # all that an empty fold needs
+    if not flops and record.folds and record.folds.needs_elements:
+        empty = next(axis for axis, size in lined.space.items() if not size)
+        raise DimensionError(f"the axis {empty.name} has size 0, so there is no element to pick")
     if flops:
         problem = problem_of(record, request, lined, results, *types)
         chosen = choice.choose(record, problem, variants, request)

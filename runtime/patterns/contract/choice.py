@@ -77,7 +77,8 @@ def choose(
 
     if not refusals:
         raise ArgumentValueError(f"there is no tiling {request.tiling!r} for this call")
-    variant, reason = list(refusals.items())[-1]
+    variant = next((each for each in reversed(refusals) if each != "direct"), "direct")
+    reason = refusals[variant]
     raise TilingError(f"variant '{variant}' cannot run this call: {reason}")
 
 

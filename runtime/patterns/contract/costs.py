@@ -26,6 +26,7 @@ class Costs(NamedTuple):
     item: float = 0.121
     step: float = 0.133
     specialized_step: float = 0.00645
+    promotion_step: float = 0.03
     latency: float = 0.776
     # A row by a column by a byte of depth; and a byte that the instruction reads from a stage.
     wgmma: float = 8.55e-08
@@ -57,11 +58,13 @@ class Costs(NamedTuple):
     lone_mma: float = 0.119  # if a warp has no other to hide its waits behind
     lone_registers: float = 0.374
     lone_promotion: float = 0.336
+    one_partial: float = 0.1  # if registers hold only one set of fp8's partial sums
     lone_epilogue: float = 0.357
     crowded: float = 1.39  # to an epilogue, if states leave it few registers
     crossing: float = 0.119  # to an input that several blocks read
     straddled_load: float = 0.124  # if slices start within cache lines
     straddled_line: float = 8.27
+    narrow_box: float = 0.5  # for each time that a box's slices fit in a cache line again
     overhang: float = 0.565  # for the part of a box that is past the edge
     # Shares that are paid.
     idle: float = 0.659  # of a turn without work, since the others can then clock higher

@@ -199,7 +199,10 @@ class Tiled:
         size = problem.factor_dtype(LEFT).size
         if self.recipe.instruction == "wgmma":
             promotes = staged.promotes(problem)
-            product = costs.promoted_wgmma if promotes else costs.wgmma
+            product = costs.wgmma
+            if promotes:
+                crowded = self._states() + columns / across > staged.MAX_SUMS
+                product = costs.promoted_wgmma * (1 + costs.one_partial * crowded)
             reading = rows * (across + columns / 64) * costs.wgmma_byte
             slowing = 1 + costs.lone_promotion * promotes * (few == 1)
         elif self.recipe.instruction == "mma":
@@ -211,8 +214,11 @@ class Tiled:
             reading = (rows * across + columns * down / 2) * costs.registers_byte  # by 4 x 8 lanes
             slowing = np.maximum(few, 1) + costs.lone_registers * few
         shared = depth * _slowest(rows * columns * product, reading, sharpness=costs.read_sharpness)
-        if self.is_specialized:
-            return shared, shared * slowing + costs.specialized_step
+        if self.recipe.instruction == "wgmma" and promotes:
+            shared = shared + costs.promotion_step
+        if self.is_specialized:  # whose teams multiply one at a time
+            alone = shared * slowing + costs.specialized_step
+            return np.where(self.tilings.teams > 1, shared * slowing, shared), alone
         return shared * (1 + costs.own_loads), shared * slowing + costs.step
 
     def _loading(self) -> tuple[Array, Array, Array]:
@@ -232,6 +238,9 @@ class Tiled:
             if delivery == "tma":
                 asked = asked / tilings.cluster[1 - side]
                 cost = costs.tma_byte * (1 + -extent % size / size * costs.overhang)
+                if not problem.lies_along_depth(side):
+                    width = np.gcd((size * problem.dtype(side).size).astype(int), CACHE_LINE)
+                    cost = cost * (1 + costs.narrow_box * (CACHE_LINE / width - 1))
             if problem.is_packed(side):
                 waiting = waiting + size * self.depth * costs.code
             elif delivery == "sync" and not alignment:

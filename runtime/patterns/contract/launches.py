@@ -6,6 +6,7 @@ import struct
 from math import prod
 from typing import NamedTuple
 
+from kernloom.runtime.dtypes import F16
 from kernloom.runtime.layout import View, ceil_div
 from kernloom.runtime.patterns.contract import sides
 from kernloom.runtime.patterns.contract.blueprint import COLUMN, ROW, Blueprint, leaf, partitioning
@@ -146,6 +147,7 @@ def _side_members(blueprint: Blueprint, side: int) -> Members:
             LINE=own.line,
             ENDS_ON_LINE=problem.slice_length(side) % own.line == 0,
             IS_REGULAR=own.is_regular,
+            SATURATES=bool(codes and codes.was_f16 and own.element is F16),
             OFFSET=blueprint.stages.offsets[min(side, len(blueprint.stages.offsets) - 1)],
             PITCH=own.storage.pitch,
         ),

@@ -37,6 +37,7 @@ class Codes(NamedTuple):
     packing: Packing
     scales: View  # across its depth, then along it
     scales_slot: int
+    was_f16: bool
 
 
 class Repack(NamedTuple):
@@ -87,8 +88,11 @@ class Problem(NamedTuple):
     def factor_dtype(self, side: int) -> DType:
         """What tensor cores take it as. They mix the two kinds of fp8, and nothing else."""
         own, other = self.dtype(side), self.dtype(1 - side)
-        are_fp8 = all(each.is_float and each.size == 1 for each in (own, other))
-        return own if are_fp8 else common(own, other)
+        if all(each.is_float and each.size == 1 for each in (own, other)):
+            return own
+        found = common(own, other)
+        would_round = any(not each.is_float and each.size >= found.size for each in (own, other))
+        return found.compute if found.is_float and would_round else found
 
     def lies_along_depth(self, side: int) -> bool:
         """Whether its neighbours in memory are along the depth, rather than across it."""
@@ -209,15 +213,10 @@ def problem_of(
         )
     ]
 
-    # An input that is broadcast along an axis does not name it.
-    axes, strides = list(space), [operand.strides for operand in operands]
-    left, right = (
-        {axis for axis, n in zip(axes, strides[slot], strict=True) if n} for slot in pair
-    )
-    roles = [Role.of(axis, left, right, axes[: len(lined.result_shape)]) for axis in axes]
+    strides, roles = [operand.strides for operand in operands], _roles(lined, pair)
 
     def merged(role: Role, leader: int) -> list[Dimension]:
-        own = [d for d in reversed(range(len(axes))) if roles[d] is role]
+        own = [d for d in reversed(range(len(roles))) if roles[d] is role]
         found = merge(shape, strides, sorted(own, key=lambda d: abs(strides[leader][d])))
         return list(map(Dimension, found.extents, zip(*found.strides, strict=True)))
 
@@ -234,7 +233,7 @@ def problem_of(
         if max(map(abs, scales.byte_span)) > _MAX_EXTENT * scales.dtype.size:
             return f"the scales must lie within {_MAX_EXTENT} elements"
         packing = Packing(packed.format, *packed.block)
-        codes = Codes(packed.position, packing, scales, len(request.inputs) - 1)
+        codes = Codes(packed.position, packing, scales, len(request.inputs) - 1, packed.was_f16)
     problem = Problem(
         tuple(operands),
         len(arguments),
@@ -259,6 +258,21 @@ def problem_of(
     result = problem.inputs
     is_column_major = rows.strides[result] == 1 or (columns.extent == 1 and rows.extent > 1)
     return problem.swapped()._replace(is_swapped=False) if is_column_major else problem
+
+
+def _roles(lined: Lined, pair: Sequence[int]) -> list[Role]:
+    """An input that is broadcast along an axis does not name it, unless both are."""
+    axes = list(lined.space)
+    views = [each for slot in pair if isinstance(each := lined.inputs[slot], View)]
+    left, right = (
+        {
+            axis
+            for d, axis in enumerate(axes)
+            if view.shape[d] > 1 and (view.strides[d] or not any(each.strides[d] for each in views))
+        }
+        for view in views
+    )
+    return [Role.of(axis, left, right, axes[: len(lined.result_shape)]) for axis in axes]
 
 
 def _function_operations(kernel: object) -> int:

@@ -14,7 +14,7 @@ from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
 from kernloom.runtime.plan import TensorMap
 from kernloom.runtime.records import Recipe, Tiling
 from kernloom.runtime.tile.instructions import Instruction
-from kernloom.runtime.tile.stages import LINE_BYTES, Storage
+from kernloom.runtime.tile.stages import LINE_BYTES, WIDEST_SWIZZLE, Storage
 
 NAMES = ("Left", "Right")
 
@@ -63,7 +63,10 @@ def repacking(problem: Problem, recipe: Recipe, tiling: Tiling, side: int) -> bo
     if len(problem.depths) > 1:
         return True
     width = tiling.size[side] // (1 if side == LEFT else tiling.warps[1]) * element.size
-    reads_across = element.size == 2 and width % 32 == 0 if recipe.instruction == "wgmma" else True
+    reads_across = True
+    if recipe.instruction == "wgmma":  # whose warps must each start on a box of their own
+        box = gcd(tiling.size[side] * element.size, WIDEST_SWIZZLE)
+        reads_across = element.size == 2 and width % max(box, 32) == 0
     if not along_depth and (
         recipe.pipeline == "streaming" or not reads_across or width % LINE_BYTES
     ):

@@ -28,7 +28,7 @@ from kernloom.runtime.tile.stages import LINE_BYTES, WIDEST_SWIZZLE, Stages
 _LANES = (4, 8)  # a warp's threads along the rows and the columns, without tensor cores
 # Registers that a thread needs beside its states, as ptxas has been seen to use them.
 SPARE_REGISTERS = {Instruction.REGISTERS: 60, Instruction.MMA: 64, Instruction.WGMMA: 36}
-_MAX_SUMS = 192  # that leave a thread its spare registers
+MAX_SUMS = 192  # that leave a thread its spare registers
 _TMA_REGISTERS = 24  # of a warp that only asks for boxes
 
 
@@ -65,7 +65,7 @@ def _arithmetic(problem: Problem, recipe: Recipe, tiling: Tiling) -> _Arithmetic
             raise TilingError(
                 "wgmma needs four warps along the rows, and 8 or 16, 32, ... 256 columns"
             )
-        partials = promotes(problem) * (1 + (block.registers + columns <= _MAX_SUMS))
+        partials = promotes(problem) * (1 + (block.registers + columns <= MAX_SUMS))
         code = f"Wgmma<Config, Body, {rows // 16}, {columns}, {partials}>"
         spare += partials * columns // 2
     return _Arithmetic(levels, code, run, block.registers + spare)
