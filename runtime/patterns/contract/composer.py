@@ -72,8 +72,8 @@ def streaming_registers(
     """A thread's, as ptxas has been seen to use them. With more it would spill."""
     bits, boxes = problem.stored_bits(LEFT), rows // 16
     held = boxes * columns // 2 + box_depth * (columns + bits) // 64 + 32
-    scales = ceil_div(box_depth, 2 * span)
-    return (held + boxes * (scales + 8)) * 9 // 8 if problem.codes else held
+    decoding = boxes * (ceil_div(box_depth, 2 * span) + 8) + columns * (columns > 16)
+    return (held + decoding) * 9 // 8 if problem.codes else held
 
 
 def _streaming(

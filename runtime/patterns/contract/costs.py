@@ -58,7 +58,7 @@ class Costs(NamedTuple):
     lone_mma: float = 0.0984  # if a warp has no other to hide its waits behind
     lone_registers: float = 0.244
     lone_promotion: float = 0.533
-    one_partial: float = 0.205  # if registers hold only one set of fp8's partial sums
+    one_partial: float = 0.4  # if registers hold only one set of fp8's partial sums
     lone_epilogue: float = 0.208
     crowded: float = 2.34  # to an epilogue, if states leave it few registers
     crossing: float = 0.148  # to an input that several blocks read
