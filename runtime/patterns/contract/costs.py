@@ -98,13 +98,15 @@ class Costs(NamedTuple):
     fold_result: float = 9.9e-05
     fold_sharpness: float = 4.89
 
-    # A core of a CPU with AVX-512, in f32. These are measured directly.
-    cpu_term: float = 2.5e-05
-    cpu_packed_element: float = 0.0003
-    cpu_tile: float = 0.1
-    cpu_fold_term: float = 0.0001
-    cpu_fold_strided_term: float = 0.0002
-    cpu_fold_result: float = 0.005
+    # A core of a CPU with AVX-512, in f32. The calibration leaves these as they are.
+    cpu_term: float = 2.3e-05
+    cpu_copy: float = 0.00072
+    cpu_turned_row: float = 0.0034
+    cpu_turned_column: float = 0.0018
+    cpu_tile: float = 0.5
+    cpu_fold_term: float = 0.00023
+    cpu_fold_strided_term: float = 0.0023
+    cpu_fold_result: float = 0.038
 
 
 FITTED = Costs()

@@ -138,7 +138,10 @@ class Tiled:
         rows, columns = np.minimum(self.tilings.size[:2], self.extents)
         panel = np.minimum(self.tilings.size[1], 32)
         terms = np.ceil(rows / 8) * 8 * np.ceil(columns / panel) * panel * (1 + (panel < 32) / 2)
-        tile = depth * (terms * costs.cpu_term + (rows + columns) * costs.cpu_packed_element)
+        # Panels hold the left input along the depth, and the right one across it.
+        left = costs.cpu_copy if self.problem.lies_along_depth(LEFT) else costs.cpu_turned_row
+        right = costs.cpu_turned_column if self.problem.lies_along_depth(RIGHT) else costs.cpu_copy
+        tile = depth * (terms * costs.cpu_term + rows * left + columns * right)
         return np.ceil(self.items / _CORES) * (tile + costs.cpu_tile)
 
     def _streamed(self) -> Array:
