@@ -33,7 +33,7 @@ def is_clean(tool: str, file: str) -> bool:
     ]
     tests = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "gpu", file]
     # One allocation to a tensor, or a stray access would land in the same pooled block.
-    environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "SANITIZING": "1"}
+    environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "SANITIZING": tool}
     run = subprocess.run(
         [*sanitizer, *tests], env=environment, capture_output=True, text=True, check=False
     )

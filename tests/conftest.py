@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import kernloom as kl
 from kernloom.generator.tables import BUILT_IN
+from tests import initcheck
 from tests.backends import HAS_GPU, Gpu, Host
 
 os.environ.setdefault("KERNLOOM_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "test-cache"))
@@ -52,6 +53,12 @@ def pytest_runtest_call(item):
         if item.config.getoption("--features") and "was left out" in repr(error) + str(error):
             pytest.skip("needs features that are not selected")
         raise
+
+
+@pytest.fixture(autouse=os.environ.get("SANITIZING") == "initcheck")
+def visible_to_initcheck(monkeypatch):
+    initcheck.store_without_tensor_maps(monkeypatch)
+    initcheck.fill_before_repacking(monkeypatch)
 
 
 @pytest.fixture(params=["cpu", "emulator", *[pytest.param("gpu", marks=pytest.mark.gpu)] * HAS_GPU])

@@ -74,7 +74,9 @@ def repacking(problem: Problem, recipe: Recipe, tiling: Tiling, side: int) -> bo
     if delivery in ("sync", "packing"):
         return None
     fits = element is problem.dtype(side) and problem.has_aligned_slices(side)
-    if fits and (delivery != "tma" or _map_strides(problem, side)):
+    # cp.async can read part of a line, but memcheck counts it all, and stops at an array's end.
+    ends_on_line = problem.slice_length(side) * element.size % LINE_BYTES == 0
+    if fits and (_map_strides(problem, side) if delivery == "tma" else ends_on_line):
         return None
     return along_depth or problem.outer[side].extent == 1
 
