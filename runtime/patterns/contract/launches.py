@@ -145,7 +145,7 @@ def _side_members(blueprint: Blueprint, side: int) -> Members:
             ALONG_DEPTH=problem.lies_along_depth(side),
             EXTENT=blueprint.tiling.size[side],
             LINE=own.line,
-            ENDS_ON_LINE=problem.slice_length(side) % own.line == 0,
+            ENDS_ON_LINE=problem.ends_on_line(side, own.line),
             IS_REGULAR=own.is_regular,
             SATURATES=bool(codes and codes.was_f16 and own.element is F16),
             OFFSET=blueprint.stages.offsets[min(side, len(blueprint.stages.offsets) - 1)],

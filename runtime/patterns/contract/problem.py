@@ -110,6 +110,10 @@ class Problem(NamedTuple):
     def slice_length(self, side: int) -> int:
         return self.depth if self.lies_along_depth(side) else self.outer[side].extent
 
+    def ends_on_line(self, side: int, line: int) -> bool:
+        """Whether its slices are of whole lines of so many elements."""
+        return self.slice_length(side) % line == 0
+
     def has_aligned_slices(self, side: int, alignment: int = VECTOR_BYTES) -> bool:
         """Whether each is of neighbours, and starts on a multiple of so many bytes."""
         slot = self.pair[side]

@@ -75,7 +75,7 @@ def repacking(problem: Problem, recipe: Recipe, tiling: Tiling, side: int) -> bo
         return None
     fits = element is problem.dtype(side) and problem.has_aligned_slices(side)
     # cp.async can read part of a line, but memcheck counts it all, and stops at an array's end.
-    ends_on_line = problem.slice_length(side) * element.size % LINE_BYTES == 0
+    ends_on_line = problem.ends_on_line(side, LINE_BYTES // element.size)
     if fits and (_map_strides(problem, side) if delivery == "tma" else ends_on_line):
         return None
     return along_depth or problem.outer[side].extent == 1
@@ -207,7 +207,7 @@ def _fetched_line(
     bits = problem.stored_bits(side)
     if not (problem.codes and problem.is_packed(side)):
         is_aligned = problem.has_aligned_slices(side, min(line * bits // 8, LINE_BYTES))
-        return line, is_aligned and problem.slice_length(side) % line == 0
+        return line, is_aligned and problem.ends_on_line(side, line)
     shortest = max(line, 32 // bits)
     longest = max(min(32, 128 // bits, per_thread), shortest)
     fitting = gcd(problem.codes.packing.span(longest, problem.depth), problem.depth, depth)
