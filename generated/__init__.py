@@ -35,6 +35,12 @@ from .activation import (
 from .cast import (
     cast,
 )
+from .conv import (
+    conv1d,
+    conv2d,
+    conv3d,
+    im2col,
+)
 from .creation import (
     arange,
     fill,
@@ -123,6 +129,11 @@ from .normalization import (
     layer_norm,
     rms_norm,
 )
+from .pooling import (
+    adaptive_avg_pool2d,
+    avg_pool2d,
+    max_pool2d,
+)
 from .positional import (
     rope,
 )
@@ -154,6 +165,9 @@ from .reduction import (
     topk,
     var,
     variance,
+)
+from .resample import (
+    interpolate,
 )
 from .scalar import (
     ratan2,
@@ -245,6 +259,7 @@ __all__ = [
     "abs",
     "acos",
     "acosh",
+    "adaptive_avg_pool2d",
     "add",
     "add_rms_norm",
     "all",
@@ -257,6 +272,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "avg_pool2d",
     "batch_norm",
     "bernoulli",
     "bias_gelu",
@@ -275,6 +291,9 @@ __all__ = [
     "clamp",
     "concat",
     "contiguous",
+    "conv1d",
+    "conv2d",
+    "conv3d",
     "copy",
     "copysign",
     "cos",
@@ -315,8 +334,10 @@ __all__ = [
     "hardswish",
     "hardtanh",
     "hypot",
+    "im2col",
     "index_copy",
     "index_select",
+    "interpolate",
     "is_finite",
     "is_inf",
     "is_nan",
@@ -357,6 +378,7 @@ __all__ = [
     "materialize",
     "matmul",
     "max",
+    "max_pool2d",
     "maxabs",
     "maximum",
     "mean",

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from kernloom.generator import contractions, tables, variants
+from kernloom.generator import axes, tables, variants
 from kernloom.generator.body import parser
 from kernloom.generator.body.builder import Builder
 from kernloom.generator.body.calls import Library, param_type
@@ -54,7 +54,7 @@ def check_kernel(
         report(("inputs",), "it is empty, or has only inputs per row", "name an array, as in [x]")
         return None
     before = len(document.problems)
-    contractions.check_axes(spec, report)
+    axes.check(spec, report)
     if len(document.problems) > before:
         return None
     words = _dtype_words(spec, family_dtypes, report) if family_dtypes else []
@@ -138,7 +138,7 @@ def _check_arguments(
     spec: KernelSpec, settings: Sequence[str], accumulators: Mapping[str, str], report: Report
 ) -> None:
     owners = dict.fromkeys(settings, f"an argument of every {spec.pattern} kernel")
-    for section in ("inputs", "params", "options", "functions"):
+    for section in ("inputs", "geometry", "params", "options", "functions"):
         for name in getattr(spec, section):
             if name in owners:
                 report((section, name), f"'{name}' is already {owners[name]}", "rename it")
@@ -199,7 +199,7 @@ def _check_cases(spec: KernelSpec, settings: Sequence[str], report: Report) -> N
                     suggest(name, spec.inputs),
                 )
         for name, value in case.settings.items():
-            if name not in (*settings, "variant", *spec.options):
+            if name not in (*settings, "variant", *spec.options, *spec.geometry):
                 report(
                     (*path, "settings", name),
                     f"there is no setting {name[:40]!r}",
@@ -246,10 +246,9 @@ def _check_body(spec: KernelSpec, body: Body) -> None:
         raise BodyError("only a map kernel can `assert`", "give NaN with `where` instead")
     if spec.pattern == "top" and len(body.results) != 1:
         raise BodyError("a top kernel gives one value, by which it ranks", "return only that")
-    if spec.pattern == "contract" and (len(body.operands) > len(body.inputs) or body.draws):
+    if spec.pattern == "contract" and (dearer or body.draws):
         raise BodyError(
-            "a contract kernel has no `index`, `size`, subscripts or random numbers",
-            "pass an array that holds them",
+            "a contract kernel has no subscripts or random numbers", "pass an array that holds them"
         )
     if not spec.folds:
         return
@@ -263,13 +262,13 @@ def _check_body(spec: KernelSpec, body: Body) -> None:
         )
     outside = [body.operands[slot] for slot in body.slots_under(body.results)]
     if spec.pattern != "row" and (node := next((each for each in outside if each.varies), None)):
-        name = (
-            node.value
-            if node.op is Op.INPUT
-            else "index()"
-            if node.op is Op.COORDINATE
-            else "random_bits()"
-        )
+        axis = node.value if isinstance(node.value, str) else ""
+        calls: dict[object, str] = {
+            Op.INPUT: axis,
+            Op.COORDINATE: f"index({axis})",
+            Op.PHASE: f"phase({axis})",
+        }
+        name = calls.get(node.op, "random_bits()")
         raise BodyError(
             f"the result uses `{name}` outside a fold",
             f"fold it, as in sum({name}), or "

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from kernloom.generator.names import (
     ArgumentName,
@@ -14,12 +14,15 @@ from kernloom.generator.names import (
     FlagName,
     InputDType,
     PublicName,
+    check_argument,
     check_word,
     invalid,
 )
 from kernloom.runtime.layout import MAX_RANK
+from kernloom.runtime.patterns.contract.expressions import MAX_INTEGER
 
 MAX_BODY_CHARACTERS = 8000
+MAX_EXPRESSION_CHARACTERS = 160
 MAX_OPERANDS = 24  # inputs, results and what a body derives: their strides fill a launch's 4 KiB
 
 
@@ -119,7 +122,19 @@ class Bounded(Model):
     max: Annotated[int | float | str | None, BeforeValidator(_bound)] = None
 
 
+def _expression(value: Any) -> Any:
+    return str(value) if type(value) is int and abs(value) <= MAX_INTEGER else value
+
+
 Axes = Annotated[list[ArgumentName], Field(max_length=MAX_RANK)]
+Expression = Annotated[
+    str, Field(max_length=MAX_EXPRESSION_CHARACTERS), BeforeValidator(_expression, str | int)
+]
+Integer = Annotated[int, Field(ge=-MAX_INTEGER, le=MAX_INTEGER)]
+
+
+def _dimension(text: str) -> str:
+    return check_argument(text.strip()) if text.strip().isidentifier() else text
 
 
 class InputSpec(Bounded):
@@ -128,7 +143,18 @@ class InputSpec(Bounded):
     )
     optional: bool = False
     per_row: bool = Field(False, description="It lacks `dim`, as a label does.")
-    axes: Axes | None = Field(None, description="Of a contract kernel's input: its last ones.")
+    axes: list[Annotated[Expression, AfterValidator(_dimension)]] | None = Field(
+        None,
+        max_length=MAX_RANK,
+        description="Of a contract kernel's input, its last dimensions: axes, or projections.",
+    )
+    boundary: Literal["zero", "clamp", "identity"] | None = Field(
+        None, description="What a projection reads outside the input. The default is zero."
+    )
+
+    @property
+    def projections(self) -> list[str]:
+        return [each for each in self.axes or () if not each.isidentifier()]
 
     @property
     def is_loose(self) -> bool:
@@ -263,6 +289,10 @@ class KernelSpec(Model):
         _short_form(_named, Names),
     ]
     output: Axes | None = Field(None, description="Of a contract kernel. Other axes are folded.")
+    geometry: dict[ArgumentName, Integer | None] = Field(
+        {}, description="Integers for the projections, with their defaults; null has none."
+    )
+    sizes: dict[ArgumentName, Expression] = Field({}, description="Of axes in projections.")
     params: dict[
         ArgumentName,
         Annotated[
@@ -298,13 +328,18 @@ class KernelSpec(Model):
     cases: list[CaseSpec] = []
     dim: int | None = Field(None, ge=-MAX_RANK, lt=MAX_RANK, description="The default of `dim`.")
     rule: str | None = Field(
-        None, pattern=r"^[a-z]+\.[a-z_]+$", description="Built-in kernels only."
+        None, pattern=r"^[a-z]+\.[a-z][a-z0-9_]*$", description="Built-in kernels only."
     )
     helpers: list[PublicName] = Field([], description="Private kernels that the rule runs.")
 
     @property
     def folds(self) -> bool:
         return self.pattern in ("reduce", "row", "contract")
+
+    @property
+    def directions(self) -> int:
+        """How many projected dimensions an input has, at most."""
+        return max((len(each.projections) for each in self.inputs.values()), default=0)
 
     def varies(self, name: str) -> bool:
         """Whether an input differs along what a fold runs over."""

@@ -69,9 +69,8 @@ PublicName = Annotated[
     ),
 ]
 # Inputs, params, options and results.
-ArgumentName = Annotated[
-    str, AfterValidator(_name("[A-Za-z][A-Za-z0-9_]*", _ASCII, *keyword.kwlist, "out", "variant"))
-]
+check_argument = _name("[A-Za-z][A-Za-z0-9_]*", _ASCII, *keyword.kwlist, "out", "variant")
+ArgumentName = Annotated[str, AfterValidator(check_argument)]
 FlagName = Annotated[
     str, AfterValidator(_name("[a-z][a-z0-9_-]*", "lower-case letters, digits, - and _"))
 ]

@@ -111,6 +111,9 @@ def _spec_parameters(spec: KernelSpec, body: Body) -> Iterator[Parameter]:
             yield Parameter(name, f"{_EITHER} | None", "None")
         else:
             yield Parameter(name, _EITHER if len(spec.inputs) > 1 else "_rt.Array")
+    for name, default in spec.geometry.items():
+        integers = "_rt.Integer | _rt.Sequence[_rt.Integer]"
+        yield Parameter(name, integers, "" if default is None else literal(default))
     for name, param in spec.params.items():
         yield Parameter(name, _EITHER + " | None" * (param.default is None), literal(param.default))
     for name, option in spec.options.items():

@@ -18,7 +18,7 @@ from kernloom.runtime.dtypes import DTYPES, F32, F64, I64
 from kernloom.runtime.records import Case, Derived, Folds, Input, Option, Recipe, Ruled
 
 _WORD_BYTES = 8
-_KINDS = {Op.COORDINATE: "coordinate", Op.SIZE: "size", Op.DRAW: "draw"}
+_KINDS = {Op.COORDINATE: "coordinate", Op.SIZE: "size", Op.PHASE: "phase", Op.DRAW: "draw"}
 
 
 def public_operands(kernel: Kernel) -> list[str]:
@@ -105,7 +105,8 @@ def shared_recipes(family: SelectedFamily) -> dict[str, Recipe]:
 def _recipes(selected: SelectedKernel) -> Code:
     declared = selected.kernel.spec.variants.items()
     own = {name: variants.recipe(each) for name, each in declared if each.is_composed}
-    return Code(f"_recipes | {literal(own)}" if own else "_recipes")
+    is_shared = not tables.variants().keys().isdisjoint(selected.variants)
+    return Code(" | ".join(["_recipes"] * is_shared + [literal(own)] * bool(own)))
 
 
 def _input(kernel: Kernel, name: str) -> Input:
@@ -131,6 +132,10 @@ def _bounds(spec: Bounded) -> tuple[float | str | None, float | str | None] | No
 
 
 def _derived(body: Body, node: Node) -> Derived:
+    if node.op is Op.GEOMETRY:
+        return Derived("geometry", node.value[1], name=node.value[0])
+    if node.op in _KINDS and isinstance(node.value, str):
+        return Derived(_KINDS[node.op], None, name=node.value)
     if node.op in _KINDS:
         return Derived(_KINDS[node.op], node.value)
     depends = tuple(body.slots_under(node.args[node.op is Op.SCATTER :]))

@@ -73,9 +73,9 @@ def _environment() -> jinja2.Environment:
 def _headers(family: SelectedFamily) -> list[str]:
     kernels = [selected.kernel for selected in (*family.helpers, *family.kernels)]
     ops = {node.op for kernel in kernels for node in kernel.body.nodes}
-    patterns = {kernel.spec.pattern for kernel in kernels}
+    patterns: set[str] = {kernel.spec.pattern for kernel in kernels}
     if "contract" in patterns:
-        patterns.add("reduce")  # the schedule of its `direct` variant
+        patterns |= {"reduce", "sliding"}  # the schedules of its `direct` variant
     headers = {f'"{pattern}.cuh"{PATTERN_MARK}' for pattern in patterns}
     if ops & {Op.LOOKUP, Op.SCATTER} or any(kernel.body.assertions for kernel in kernels):
         headers.add('"indexing.cuh"')

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kernloom.generator import tables
 from kernloom.generator.documents import Report
-from kernloom.generator.models import KernelSpec, VariantSpec
+from kernloom.generator.models import GateSpec, KernelSpec, VariantSpec
 from kernloom.runtime.device import CPU_VARIANT
 from kernloom.runtime.errors import TilingError, suggest
 from kernloom.runtime.patterns import PATTERNS
@@ -17,17 +17,24 @@ _ORDERS = ("row", "column")
 
 def _offered(spec: KernelSpec) -> dict[str, VariantSpec]:
     own = dict.fromkeys(PATTERNS[spec.pattern].variants, VariantSpec())
-    return {**own, **tables.variants()} if spec.pattern == "contract" else own
+    if spec.pattern != "contract":
+        return own
+    gate = GateSpec.model_construct(flag=pieces.IM2COL_FLAG)
+    unfolding = {pieces.IM2COL: VariantSpec.model_construct(when=gate)} if spec.directions else {}
+    return {**own, **tables.variants(), **unfolding}
 
 
 def of(spec: KernelSpec) -> dict[str, VariantSpec]:
-    """A contraction always keeps the two that can run any call."""
+    """A contraction keeps the one that can run any call, and with any tiled one the CPU's."""
     offered = _offered(spec)
     if not spec.variants:
         return offered
-    kept = ("direct", CPU_VARIANT) * (spec.pattern == "contract")
+    kept = ["direct", *[CPU_VARIANT] * (list(spec.variants) != ["direct"])]
+    kept *= spec.pattern == "contract"
     return {name: offered[name] for name in kept} | {
-        name: offered[name].model_copy(update={"when": each.when}) if name in offered else each
+        name: offered[name].model_copy(update={"when": each.when or offered[name].when})
+        if name in offered
+        else each
         for name, each in spec.variants.items()
     }
 

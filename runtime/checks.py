@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from math import prod
 from numbers import Integral
 from typing import Any
 
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, suggest
 from kernloom.runtime.layout import MAX_RANK, Shape
+
+_MAX_BYTES = 1 << 48
 
 
 def integer(name: str, value: Any, least: int | None = None) -> int:
@@ -27,6 +30,13 @@ def integers(name: str, values: Any, least: int | None = None) -> Shape:
 def checked_shape(name: str, shape: Shape) -> Shape:
     if len(shape) > MAX_RANK:
         raise ArgumentValueError(f"{name} has {len(shape)} dimensions; the limit is {MAX_RANK}")
+    return shape
+
+
+def checked_size(shape: Shape, element_bytes: int) -> Shape:
+    """Of a result."""
+    if prod(filter(None, shape)) * element_bytes >= _MAX_BYTES:
+        raise ArgumentValueError(f"a result of shape {shape} is too large")
     return shape
 
 

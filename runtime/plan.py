@@ -114,6 +114,14 @@ class Alarm(NamedTuple):
 Slot = int | Shifted | Constant | Mailbox | Alarm
 
 
+class Traversal(NamedTuple):
+    """Where windows start along each dimension between the channels and the images."""
+
+    lower: Shape  # the first position
+    upper: Shape  # the last, from the dimension's own last
+    strides: Shape
+
+
 class TensorMap(NamedTuple):
     """An array as the copy engine sees it. Dimensions are innermost first."""
 
@@ -123,6 +131,7 @@ class TensorMap(NamedTuple):
     strides: Shape  # in bytes, without the innermost
     box: Shape
     swizzle: int  # bytes
+    traversal: Traversal | None = None  # then a box is of so many channels of so many windows
 
 
 class Launch(NamedTuple):

@@ -64,11 +64,15 @@ class Derived(NamedTuple):
     size        a dimension
     draw        the number of its stream of random words
     indexed     the position of the input
+
+    A contraction's have a `name` instead: an axis for coordinate, size and phase. Its kind
+    geometry has both, the value being which of the projected dimensions is meant.
     """
 
     kind: str
     value: int | None
     depends: tuple[int, ...] = ()  # the operands that an index is computed from
+    name: str = ""
 
 
 class Option(NamedTuple):
@@ -104,12 +108,16 @@ class Folds(NamedTuple):
 class Contraction(NamedTuple):
     """The axes of a contract kernel. Only a simple fold over two inputs can be tiled."""
 
-    inputs: tuple[tuple[str, ...], ...]
+    inputs: tuple[tuple[str, ...], ...]  # a dimension that is no plain name is a projection
     output: tuple[str, ...]
     pair: tuple[int, int] | None = None  # the positions of those two
     monoid: str = ""
     operator: str = ""  # the whole of the fold's term, if that is one operator on the two
     state: TypeTerm | None = None
+    boundaries: Mapping[int, str] = _NOTHING  # of the inputs that have projections
+    geometry: tuple[str, ...] = ()  # the settings that projections and sizes name
+    # The axes that get no size from an input, in order. An empty one is as long as fits.
+    sizes: Mapping[str, str] = _NOTHING
 
 
 class Tiling(NamedTuple):

@@ -22,7 +22,9 @@ def fill_before_repacking(monkeypatch):
     def with_fills(program, blueprint, first_workspace):
         steps, sizes = launches_of(program, blueprint, first_workspace)
         problem, fills = blueprint.problem, []
-        for number, (slot, source, _) in enumerate(problem.repacks):
+        for number, (slot, source, _, positions) in enumerate(problem.repacks):
+            if positions or [each.slot for each in problem.repacks[:number]].count(slot):
+                continue  # its source has no first element to fill with
             workspace = dense_view(source.dtype, (sizes[number] // source.dtype.size,))
             first_element = source._replace(shape=workspace.shape, strides=(0,))
             slots = (problem.operands[slot].slot, first_workspace + number)

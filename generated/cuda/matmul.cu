@@ -5,6 +5,7 @@
 // Cheap. A Schedule comes from the pattern's header, and is configured by the runtime for a layout.
 #include "contract.cuh"  // schedule
 #include "reduce.cuh"  // schedule
+#include "sliding.cuh"  // schedule
 
 namespace kl::family_matmul {
 

@@ -28,6 +28,7 @@ from kernloom.generator.models import InputSpec, KernelSpec, OptionSpec, ParamSp
 from kernloom.runtime import rules
 from kernloom.runtime.dtypes import Category, TypeTerm
 from kernloom.runtime.errors import suggest
+from kernloom.runtime.patterns.contract.expressions import EXTENT
 
 
 class Callee(NamedTuple):
@@ -108,6 +109,11 @@ def outermost_scope(build: Builder, kernel: KernelSpec) -> tuple[dict[str, Node]
         term = ACCUMULATOR if is_widened else input_type(build, spec)
         declare(name, term, spec.optional, kernel.varies(name))
     scope |= {name: FunctionValue(name) for name in kernel.functions}
+    for name in (*kernel.geometry, EXTENT) if kernel.directions else ():
+        each = tuple(
+            build.node(Op.GEOMETRY, INDEX, value=(name, n)) for n in range(kernel.directions)
+        )
+        scope.setdefault(name, each if len(each) > 1 else each[0])
     for name, param in kernel.params.items():
         declare(name, param_type(build, param), param.default is None, varies=False)
     for name, option in kernel.options.items():

@@ -302,7 +302,11 @@ class _Printer:
 def _derived_name(node: Node) -> str:
     if node.op in (Op.LOOKUP, Op.DRAW):
         return f"{node.value}_at" if node.op is Op.LOOKUP else "word"
-    base = "size" if node.op is Op.SIZE else "position"
+    if node.op is Op.GEOMETRY:
+        return "{}_{}".format(*node.value)
+    base = "position" if node.op is Op.COORDINATE else node.op.name.lower()
+    if isinstance(node.value, str):
+        return f"{base}_{node.value}"
     return base if node.value is None else f"{base}_{'back' * (node.value < 0)}{abs(node.value)}"
 
 

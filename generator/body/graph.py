@@ -28,15 +28,17 @@ class Op(Enum):
     CALL = "the name of one of the kernel's `functions`"
     SAME_DTYPE = "two dtypes"
     # Operands that the schedule derives, and passes in after the inputs.
-    COORDINATE = "a dimension, or None for the position along `dim`"
-    SIZE = "a dimension"
+    COORDINATE = "a dimension or an axis, or None for the position along `dim`"
+    SIZE = "a dimension, or an axis"
+    PHASE = "an axis that a projection divides"
+    GEOMETRY = "its name, and which of the projected dimensions is meant"
     DRAW = "the number of its stream; its arguments are the seed and the offset"
     LOOKUP = "the name of the input that is read; its arguments are the index and any guard"
     # Only as a result.
     SCATTER = "the name of the input that is assigned into; its arguments are the value and index"
 
 
-DERIVED = (Op.COORDINATE, Op.SIZE, Op.DRAW, Op.LOOKUP)
+DERIVED = (Op.COORDINATE, Op.SIZE, Op.PHASE, Op.GEOMETRY, Op.DRAW, Op.LOOKUP)
 
 
 @dataclass(frozen=True, eq=False)

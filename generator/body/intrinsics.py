@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Hashable, Sequence
 
-from kernloom.generator.body.builder import INDEX, Builder
+from kernloom.generator.axes import Axes
+from kernloom.generator.body.builder import ACCUMULATOR, INDEX, Builder
 from kernloom.generator.body.graph import BodyError, Node, Op
 from kernloom.generator.body.primitives import (
     CONVERSIONS,
@@ -16,18 +17,21 @@ from kernloom.generator.body.primitives import (
 )
 from kernloom.generator.body.values import Value, as_dtype, as_node, shown
 from kernloom.generator.models import KernelSpec
-from kernloom.runtime.dtypes import TypeTerm
+from kernloom.runtime.dtypes import Category, TypeTerm
+from kernloom.runtime.errors import suggest
 from kernloom.runtime.layout import MAX_RANK
 
 # Each function, and how many arguments it may have.
 NAMES: dict[str, tuple[int, ...]] = {
     **{name: (primitive.arity,) for name, primitive in FUNCTIONS.items()},
-    **dict.fromkeys((*FOLDS, *LIMITS, "size", NORMAL_QUANTILE.name), (1,)),
+    **dict.fromkeys((*FOLDS, *LIMITS, "size", "phase", NORMAL_QUANTILE.name), (1,)),
     **dict.fromkeys(("cast", *CONVERSIONS), (2,)),
     **dict.fromkeys(("count", "random_bits"), (0,)),
     "where": (3,),
     "index": (0, 1),
 }
+
+_ALONG_AXIS = {"index": Op.COORDINATE, "size": Op.SIZE, "phase": Op.PHASE}
 
 # The params that a kernel gains if its body draws random numbers.
 RANDOM_PARAMS = ("seed", "offset")
@@ -86,6 +90,24 @@ class Intrinsics:
                 return self._draw(site)
         word = build.cast(build.whole("the word", nodes[0]), "u32")
         return build.node(NORMAL_QUANTILE, TypeTerm(("f32",)), word)
+
+    def takes_axis(self, name: str) -> bool:
+        return name == "phase" or (name in _ALONG_AXIS and self._kernel.pattern == "contract")
+
+    def along_axis(self, name: str, arguments: Sequence[ast.expr]) -> Node:
+        """Axes are no values, so they may share their names with any."""
+        layout, op = Axes(self._kernel), _ALONG_AXIS[name]
+        known = layout.divided if op is Op.PHASE else layout.named
+        if not known:
+            raise BodyError("`phase` needs a projection that divides an axis", "write one with //")
+        axis = arguments[0].id if len(arguments) == 1 and isinstance(arguments[0], ast.Name) else ""
+        if axis not in known:
+            what = "an axis that a projection divides" if op is Op.PHASE else "an axis"
+            raise BodyError(f"`{name}` needs the name of {what}", suggest(axis, known))
+        moved_by = {Op.SIZE: (), Op.COORDINATE: (axis,)}.get(op, layout.divided.get(axis, ()))
+        term = self.build.join([ACCUMULATOR], Category.FLOAT) if op is Op.PHASE else INDEX
+        varies = not set(moved_by) <= set(self._kernel.output or ())
+        return self.build.node(op, term, value=axis, varies=varies)
 
     def lookup(self, array: Node, index: Node, guard: Node) -> Node:
         """It is made only where `guard` holds."""

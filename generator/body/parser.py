@@ -24,6 +24,7 @@ from kernloom.generator.body.values import (
     WordOption,
     as_dtype,
     as_node,
+    pick,
     shown,
 )
 from kernloom.generator.models import KernelSpec
@@ -293,7 +294,10 @@ class _Parser:
                         )
                     return DTypeValue(term.bases[0])
                 case ast.Subscript(value=array, slice=index):
-                    source, place = self._node(array, scope), self._node(index, scope)
+                    source, place = self._value(array, scope), self._node(index, scope)
+                    if isinstance(source, tuple):
+                        return pick(source, place, shown(array))
+                    source = as_node(source, shown(array))
                     return self._intrinsics.lookup(source, place, self._guard)
                 case ast.UnaryOp(op=ast.UAdd(), operand=operand):
                     return self._node(operand, scope)
@@ -450,6 +454,8 @@ class _Parser:
         if callee is None and name in intrinsics.NAMES:
             if call.keywords:
                 raise intrinsics.wrong_arguments(name)
+            if self._intrinsics.takes_axis(name):
+                return self._intrinsics.along_axis(name, call.args)
             arguments = [(self._value(arg, scope), arg) for arg in call.args]
             return self._intrinsics.call(name, arguments, (*self._sites, call))
         callee = callee or caller.library.built_in(name)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from kernloom.generator.body.graph import BodyError, Node
+from kernloom.generator.body.graph import BodyError, Node, Op
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,17 @@ def as_node(value: Value, text: str) -> Node:
     raise BodyError(
         f"`{text}` is a word, not a number", "compare an option with a word: `mode == 'fast'`"
     )
+
+
+def pick(values: tuple[Value, ...], place: Node, text: str) -> Value:
+    count = len(values)
+    if (
+        place.op is not Op.LITERAL
+        or type(place.value) is not int
+        or not -count <= place.value < count
+    ):
+        raise BodyError(f"`{text}` gives {count} values", f"pick one, from `{text}[0]` on")
+    return values[place.value]
 
 
 def as_dtype(value: Value, text: str) -> str:

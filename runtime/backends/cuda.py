@@ -104,11 +104,17 @@ class CudaBackend(Backend):
         name = _MAP_ELEMENTS[tensor_map.element]
         element = getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}")
         swizzle = f"{tensor_map.swizzle}B" if tensor_map.swizzle > 16 else "NONE"
+        function, steps = "cuTensorMapEncodeTiled", [1] * rank
+        boxes: list[Any] = [[*map(cu.cuuint32_t, tensor_map.box)]]
+        if traversal := tensor_map.traversal:
+            function, steps = "cuTensorMapEncodeIm2col", [1, *traversal.strides, 1]
+            boxes = [traversal.lower, traversal.upper, *tensor_map.box]
+        encode_map = getattr(cu, function)
         layout = (
             [*map(cu.cuuint64_t, tensor_map.sizes)],
             [*map(cu.cuuint64_t, tensor_map.strides)],
-            [*map(cu.cuuint32_t, tensor_map.box)],
-            [cu.cuuint32_t(1)] * rank,
+            *boxes,
+            [*map(cu.cuuint32_t, steps)],
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
             cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
@@ -116,10 +122,10 @@ class CudaBackend(Backend):
         )
 
         def encode(address: int) -> bytes:
-            status, encoded = cu.cuTensorMapEncodeTiled(element, rank, address, *layout)
+            status, encoded = encode_map(element, rank, address, *layout)
             if status:  # as with a launch, the thread may lack the context
                 with driver.on_device(self._ordinal):
-                    encoded = driver.call("cuTensorMapEncodeTiled", element, rank, address, *layout)
+                    encoded = driver.call(function, element, rank, address, *layout)
             return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
 
         return encode

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 # Waking a thread takes about as long as this many elements.
 _ELEMENTS_PER_THREAD = 1 << 18
 _EMULATED_BLOCK_BYTES = 64 << 20
-_TENSOR_MAP = struct.Struct("<Q3q3q3i?")
+_TENSOR_MAP = struct.Struct("<Q5q5q2i3h3h3BB?")
 
 # The values of Fault in target/host.cuh.
 _FAULTS = {
@@ -80,7 +80,9 @@ class HostBackend(Backend):
 
     def _encoder(self, tensor_map: TensorMap) -> Callable[[int], bytes]:
         """As target/emulator_copies.cuh reads it, after the checks that the driver would make."""
-        _, element, sizes, strides, box, swizzle = tensor_map
+        _, element, sizes, strides, box, swizzle, traversal = tensor_map
+        lower, upper, steps = traversal or ((), (), ())
+        corner_limit = 1 << 16 // max(len(lower), 1) - 1
         size = 4 if element == "tf32" else int(element[1:]) // 8
 
         def encode(address: int) -> bytes:
@@ -90,9 +92,18 @@ class HostBackend(Backend):
                 or not all(0 < n <= 1 << 32 for n in sizes)
                 or not all(0 < n <= 256 for n in box)
                 or box[0] * size != swizzle
+                or not all(-corner_limit <= n < corner_limit for n in (*lower, *upper))
+                or not all(0 < step <= 8 for step in steps)
             ):
                 raise BackendError(f"the emulator found a {tensor_map} that is not valid")
-            return _TENSOR_MAP.pack(address, *sizes, size, *strides, *box, element == "tf32")
+            return _TENSOR_MAP.pack(
+                address,
+                *(n for each in (sizes, (size, *strides)) for n in (*each, 0, 0)[:5]),
+                *box[:2],
+                *(n for each in (lower, upper, steps) for n in (*each, 0, 0, 0)[:3]),
+                len(lower),
+                element == "tf32",
+            )
 
         return encode
 

@@ -26,11 +26,13 @@ struct Arguments : Config::Maps {
   Slot slots[PARTIALS + 1];
   i64 stride[PARTIALS + 1][3 + BATCH_RANK];  // by role, then along the batches. The partials' depth is the split.
   i32 extent[3];
+  i32 terms;           // the depth, less any padding
   i32 steps, splits;   // the stages that a split takes, and their number
   i32 items, workers;  // work, and the clusters that share it
   i32 whole_bands;
   Divisor<i32> tiles, batches, band, band_height[2], batch[BATCH_RANK];
   Divisor<i32> scale_block[2];  // of a packed input: across and along its depth
+  typename Config::Unfolding unfolding;
 
   // Tiles go down a band of rows before they go across, so those that run together share their inputs in L2.
   KL_FN Work work(i32 item) const {
@@ -66,6 +68,7 @@ struct Arguments : Config::Maps {
 };
 
 struct NoMaps {};
+struct NoUnfolding {};
 
 // A body's one fold.
 template <class Body>

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import islice
-from math import prod
 from typing import Any, cast
 
 from kernloom.runtime import rules, signature
 from kernloom.runtime.arrays import INSPECTORS
-from kernloom.runtime.checks import check_flag, checked_shape
+from kernloom.runtime.checks import check_flag, checked_shape, checked_size
 from kernloom.runtime.dtypes import DType
-from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
+from kernloom.runtime.errors import ArgumentTypeError
 from kernloom.runtime.intake import names_of
 from kernloom.runtime.layout import Shape, View, dense_view, memory_order
 from kernloom.runtime.patterns import PATTERNS
@@ -21,7 +20,9 @@ from kernloom.runtime.plan import Argument, Constant, Fitter, Launch, Plan, Requ
 from kernloom.runtime.records import Input, Record
 from kernloom.runtime.rules.windows import Bundle, Given, Scalar, Window
 
-_MAX_BYTES = 1 << 48
+Order = Sequence[int] | None  # of dimensions in memory, innermost first
+
+_UNSET = {"dim": None, "keepdim": False, "acc": None, "dtype": None, "tf32": False}
 
 
 def plan(record: Record, request: Request) -> Plan:
@@ -80,14 +81,14 @@ class Call:
         record, request, _ = self._part(self._record, (), {**self.arguments, **given})
         return contract.typed(record, request).signature.results[0]
 
-    def result(self, dtype: DType, shape: Shape, like: Window | None = None) -> Window:
-        """The next result: row-major, or laid out `like` an input."""
-        order = memory_order(shape, [like.view]) if like and like.shape == shape else None
-        view = result_view(
-            self._request, len(self._results), dtype, checked_shape("the result", shape), order
-        )
-        if prod(filter(None, shape)) * dtype.size >= _MAX_BYTES:
-            raise ArgumentValueError(f"a result of shape {shape} is too large")
+    def result(
+        self, dtype: DType, shape: Shape, like: Window | None = None, order: Order = None
+    ) -> Window:
+        """The next result: row-major, or laid out `like` an input, or in an `order`."""
+        if like and like.shape == shape:
+            order = memory_order(shape, [like.view])
+        shape = checked_size(checked_shape("the result", shape), dtype.size)
+        view = result_view(self._request, len(self._results), dtype, shape, order)
         self._results.append(view)
         return Window.of(len(self._request.inputs) + len(self._results) - 1, view)
 
@@ -96,8 +97,8 @@ class Call:
         self._in_place |= {(each.position, len(self._results)) for each in inputs}
         return self.result(inputs[0].dtype, inputs[0].shape, inputs[0])
 
-    def temporary(self, dtype: DType, shape: Shape) -> Window:
-        view = dense_view(dtype, shape)
+    def temporary(self, dtype: DType, shape: Shape, order: Order = None) -> Window:
+        view = dense_view(dtype, shape, order)
         return Window.of(self._workspace(view.size * dtype.size), view)
 
     def fit(self, number: Scalar, fit: Callable[[Any, Any], Any], other: Scalar) -> None:
@@ -146,10 +147,10 @@ class Call:
         named = record._replace(inputs=tuple(map(self._public, record.inputs, inputs)))
         if packed := arguments.get("packed"):
             inputs.append(arguments["scales"])
-        is_whole = record.pattern not in ("reduce", "contract") and not record.scatters
+        is_whole = results and record.pattern != "reduce" and not record.scatters
         request = self._request._replace(
             inputs=tuple(map(_argument, inputs, [*inputs[1:], None])),
-            settings={"dim": None, "keepdim": False, "acc": None, "dtype": None, **arguments},
+            settings=_UNSET | arguments,
             outs=tuple(map(_view, results, [*results[1:], None])),
             dtype=arguments.get("T"),
             shape=results[0].shape if is_whole else None,

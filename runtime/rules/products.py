@@ -74,12 +74,14 @@ def linear(
     if isinstance(bias, Window):
         expect_shape("bias", bias, shape[-1:], ())
     if isinstance(residual, Window):
-        if broadcast({"residual": residual.shape, "the result": shape}) != shape:
-            raise ArgumentValueError(
-                f"residual {residual.shape} must broadcast to the shape {shape}"
-            )
-        given["residual"] = residual.expand(shape)
+        given["residual"] = broadcast_residual(residual, shape)
     call.run(call.result(call.result_dtype(**given), shape), **given)
+
+
+def broadcast_residual(residual: Window, shape: Shape) -> Window:
+    if broadcast({"residual": residual.shape, "the result": shape}) != shape:
+        raise ArgumentValueError(f"residual {residual.shape} must broadcast to the shape {shape}")
+    return residual.expand(shape)
 
 
 def _unpacked(call: Call, x: Window, weight: Bundle) -> dict[str, Any]:
@@ -126,7 +128,6 @@ def scaled_matmul(
         a_scale=_scale("a_scale", a_scale, shape, -2),
         b_scale=_scale("b_scale", b_scale, shape, -1),
         T=a.dtype,
-        tf32=False,
     )
 
 

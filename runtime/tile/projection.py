@@ -34,6 +34,28 @@ class Affine:
         total = sum(factor * point[axis] for axis, factor in self.coefficients.items())
         return (total + self.offset) // self.divisor
 
+    def __add__(self, other: Affine) -> Affine:
+        if self.divisor > 1 and other.divisor > 1:
+            raise TilingError("the sum of two quotients is not affine")
+        # A whole term may go under the other's division, once it is multiplied by the divisor.
+        terms = ((self, other.divisor), (other, self.divisor))
+        coefficients = {
+            axis: sum(each.coefficients.get(axis, 0) * factor for each, factor in terms)
+            for axis in {**self.coefficients, **other.coefficients}
+        }
+        offset = sum(each.offset * factor for each, factor in terms)
+        return Affine(coefficients, offset, self.divisor * other.divisor)
+
+    def __mul__(self, factor: int) -> Affine:
+        if self.divisor > 1:
+            raise TilingError("a multiple of a quotient is not affine")
+        scaled = {axis: n * factor for axis, n in self.coefficients.items()}
+        return Affine(scaled, self.offset * factor)
+
+    def __floordiv__(self, divisor: int) -> Affine:
+        quotient = Affine(self.coefficients, self.offset, self.divisor * divisor)
+        return quotient if self.coefficients else Affine({}, quotient.at({}))
+
 
 class Projection:
     """An operand's dimensions, each an axis or an Affine. It is broadcast along any other axis."""

@@ -39,9 +39,9 @@ class Storage:
         return cls(slices, length, f"Strided<{length}, {length + padding}>", size, size)
 
     @classmethod
-    def swizzled(cls, slices: int, length: int) -> Storage:
-        """As the copy engine writes it and wgmma reads it."""
-        width = gcd(length, WIDEST_SWIZZLE)
+    def swizzled(cls, slices: int, length: int, run: int = WIDEST_SWIZZLE) -> Storage:
+        """As the copy engine writes it and wgmma reads it. No box crosses a `run` of bytes."""
+        width = gcd(length, run, WIDEST_SWIZZLE)
         size = _aligned(slices * length, 8 * width)
         return cls(slices, length, f"Swizzled<{slices}, {length}, {width}>", size, size, width)
 

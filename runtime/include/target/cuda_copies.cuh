@@ -120,6 +120,25 @@ KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarri
                  : "memory");
 }
 
+template <int BLOCKS, int SWEEPS>
+KL_FN void load_windows(Address to, const TensorMap& map, i32 channel, Vec<i32, SWEEPS> position, i32 image,
+                        Vec<i32, SWEEPS> distance, Mbarrier barrier) {
+  constexpr int MIDDLE = SWEEPS / 2, LAST = SWEEPS - 1;
+#define KL_LOAD(rank, multicast, corner, distances, blocks)                                                     \
+  asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes"       \
+               multicast " [%0], [%1, {%3, " corner ", %7}], [%2], {" distances "}" blocks ";"                  \
+               ::"r"(to), "l"(&map), "r"(barrier.address), "r"(channel), "r"(position.at[0]),                   \
+               "r"(position.at[MIDDLE]), "r"(position.at[LAST]), "r"(image), "h"(u16(distance.at[0])),          \
+               "h"(u16(distance.at[MIDDLE])), "h"(u16(distance.at[LAST])), "h"(u16((1 << BLOCKS) - 1)) : "memory")
+#define KL_LOAD_ANY_RANK(multicast, blocks)                                         \
+  if constexpr (SWEEPS == 1) KL_LOAD("3d", multicast, "%4", "%8", blocks);          \
+  if constexpr (SWEEPS == 2) KL_LOAD("4d", multicast, "%4, %5", "%8, %9", blocks);  \
+  if constexpr (SWEEPS == 3) KL_LOAD("5d", multicast, "%4, %5, %6", "%8, %9, %10", blocks);
+  if constexpr (BLOCKS == 1) { KL_LOAD_ANY_RANK("", "") } else { KL_LOAD_ANY_RANK(".multicast::cluster", ", %11") }
+#undef KL_LOAD_ANY_RANK
+#undef KL_LOAD
+}
+
 KL_FN void prefetch_box(const TensorMap& map, Vec<i32, 3> corner) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
                ::"l"(&map), "r"(corner.at[0]), "r"(corner.at[1]), "r"(corner.at[2]));

@@ -7,8 +7,10 @@ namespace kl {
 // backends/host.py packs it.
 struct alignas(64) TensorMap {
   u8* base;
-  i64 size[3], stride[3];
-  i32 box[3];
+  i64 size[5], stride[5];
+  i32 box[2];
+  i16 lower[3], upper[3];
+  u8 step[3], sweeps;  // with none, a box is a plain one
   bool rounds_to_tf32;
 
   void prefetch() const {}
@@ -19,7 +21,7 @@ struct alignas(64) TensorMap {
 namespace emulator {
 
 struct Line { Address to; int bytes, group; const void* from; };
-struct Box { const TensorMap* map; Vec<i32, 3> corner; Address place; };
+struct Box { const TensorMap* map; Address place; i32 corner[5], distance[5]; };
 
 // First in, first out.
 template <class T, int CAPACITY>
@@ -72,23 +74,38 @@ inline void land(const Line& line) {
   __builtin_memcpy(block->shared + line.to, line.from, line.bytes);
 }
 
+// From one row of a box to the next. Windows go on from line to line, and from image to image.
+inline void advance(const TensorMap& map, i32 (&corner)[5]) {
+  for (int d = 0; d < map.sweeps; ++d) {
+    if ((corner[1 + d] += map.step[d]) < map.size[1 + d] + map.upper[d]) return;
+    corner[1 + d] = map.lower[d];
+  }
+  ++corner[1 + map.sweeps];
+}
+
 // Moves a box between shared and global memory.
-inline void move(const Box& box, bool is_load) {
+inline void move(Box box, bool is_load) {
   const TensorMap& map = *box.map;
-  const auto [left, top, z] = box.corner.at;
-  const int size = map.stride[0], width = map.row_bytes();
-  for (int y = 0; y < map.box[1]; ++y)
+  const int size = map.stride[0], width = map.row_bytes(), rank = map.sweeps ? map.sweeps + 2 : 3;
+  for (int y = 0; y < map.box[1]; ++y, advance(map, box.corner)) {
+    i64 row = 0;
+    bool has_row = true;
+    for (int d = 1; d < rank; ++d) {
+      const i64 position = box.corner[d] + box.distance[d];
+      row += position * map.stride[d], has_row &= u64(position) < map.size[d];
+    }
     for (int x = 0; x < map.box[0]; ++x) {
       const Address plain = box.place + y * width + x * size;
       u8* const near = block->shared + (plain ^ (plain >> 3 & (width - 16)));
-      u8* const far = map.base + (left + x) * map.stride[0] + (top + y) * map.stride[1] + z * map.stride[2];
-      const bool is_inside = u64(left + x) < map.size[0] && u64(top + y) < map.size[1] && u64(z) < map.size[2];
+      const i64 far = row + i64(box.corner[0] + x) * size;
+      const bool is_inside = has_row && u64(box.corner[0] + x) < map.size[0];
       for (int i = 0; i < size; ++i)
-        if (is_load) near[i] = is_inside ? far[i] : 0;
-        else if (is_inside) far[i] = near[i];
+        if (is_load) near[i] = is_inside ? map.base[far + i] : 0;
+        else if (is_inside) map.base[far + i] = near[i];
       u32& word = *reinterpret_cast<u32*>(near);
       if (map.rounds_to_tf32 && (word << 1) < 0xff000000) word = (word + 0xfff + (word >> 13 & 1)) & ~0x1fffu;
     }
+  }
 }
 
 }  // namespace emulator
@@ -177,14 +194,32 @@ struct Mbarrier {
   }
 };
 
-template <int BLOCKS>
-__attribute__((noinline)) void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarrier barrier) {
-  for (int rank = 0; rank < BLOCKS; ++rank) {
-    emulator::Block& b = BLOCKS == 1 ? *emulator::block : Mbarrier::peer(rank);
-    emulator::Phases& phases = barrier.state(b);
-    __builtin_memset(emulator::shared_bytes(to, map.bytes(), 128, b), 0xff, map.bytes());
-    phases.boxes.push({&map, corner, to}, b), ++phases.changes.round;
+namespace emulator {
+
+__attribute__((noinline)) inline void request(const Box& box, int blocks, Mbarrier barrier) {
+  for (int rank = 0; rank < blocks; ++rank) {
+    Block& b = blocks == 1 ? *block : Mbarrier::peer(rank);
+    Phases& phases = barrier.state(b);
+    __builtin_memset(shared_bytes(box.place, box.map->bytes(), 128, b), 0xff, box.map->bytes());
+    phases.boxes.push(box, b), ++phases.changes.round;
   }
+}
+
+}  // namespace emulator
+
+template <int BLOCKS>
+KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarrier barrier) {
+  emulator::request({&map, to, {corner.at[0], corner.at[1], corner.at[2]}}, BLOCKS, barrier);
+}
+
+template <int BLOCKS, int SWEEPS>
+KL_FN void load_windows(Address to, const TensorMap& map, i32 channel, Vec<i32, SWEEPS> position, i32 image,
+                        Vec<i32, SWEEPS> distance, Mbarrier barrier) {
+  emulator::Box box{&map, to, {channel}};
+  for (int d = 0; d < SWEEPS; ++d)
+    box.corner[1 + d] = position.at[d], box.distance[1 + d] = distance.at[d] & ((1 << 16 / SWEEPS) - 1);
+  box.corner[1 + SWEEPS] = image;
+  emulator::request(box, BLOCKS, barrier);
 }
 
 template <int PENDING>
@@ -196,7 +231,7 @@ KL_FN void await_box_reads() {
 inline void store_box(const TensorMap& map, Vec<i32, 3> corner, Address from) {
   emulator::shared_bytes(from, map.bytes(), 128);
   await_box_reads<3>();
-  emulator::own_copies().stores.push({&map, corner, from});
+  emulator::own_copies().stores.push({&map, from, {corner.at[0], corner.at[1], corner.at[2]}});
 }
 
 }  // namespace kl

@@ -101,7 +101,16 @@ struct Blocked {
     const auto& stride = a.stride[Source::SLOT];
     const i64 start = a.batch_offset(Source::SLOT, work) + at[0] * stride[Side::ROLE] + at[1] * stride[DEPTH];
     const auto* const from = a.slots[Source::SLOT].template as_pointer<typename Source::Element>();
-    if constexpr (IS_SAME<Codes, Unpacked>) {
+    if constexpr (Side::IS_UNFOLDED) {
+      const auto* const images = from + a.batch_offset(Source::SLOT, work);
+      const i32 span = a.unfolding.span.value;
+      for (int done = 0, run = span - at[1] % span; done < count; done += run, run = span) {
+        const auto source = a.unfolding.source(at[0], at[1] + done);
+        const int length = lesser(run, count - done);
+        if (source.is_inside) KL_LANES for (int j = 0; j < length; ++j) to[(done + j) * spacing] = widen(images[source.offset + j]);
+        else KL_LANES for (int j = 0; j < length; ++j) to[(done + j) * spacing] = 0;
+      }
+    } else if constexpr (IS_SAME<Codes, Unpacked>) {
       const i64 step = Source::IS_CONTIGUOUS ? 1 : stride[Side::ALONG_DEPTH ? DEPTH : Side::ROLE];
       KL_LANES for (int j = 0; j < count; ++j) to[j * spacing] = widen(from[start + j * step]);
     } else {

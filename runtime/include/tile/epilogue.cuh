@@ -68,7 +68,7 @@ struct Epilogue<Config, Body, List<Inputs...>, List<Results...>> {
   template <int N>
   KL_FN auto apply(const Operands<N>& operands, const Vec<State, N>& states) const {
     return for_lanes<N>([&](int j) KL_LAMBDA {
-      return Body::finish(Folding<Body>::row(states.at[j], a.extent[DEPTH]), operands.template at<Inputs, READ>(j)...);
+      return Body::finish(Folding<Body>::row(states.at[j], a.terms), operands.template at<Inputs, READ>(j)...);
     });
   }
 

@@ -55,7 +55,8 @@ struct Window {
   KL_FN Window(const Arguments<Config>& a, const typename Arguments<Config>::Work& work)
       : a(a), array(a.slots[Source::SLOT].template as_pointer<Stored>()),
         outer(work.origin[Side::ROLE]), depth(work.origin[DEPTH]) {
-    start = a.batch_offset(Source::SLOT, work) + outer * stride(Side::ROLE) + depth * stride(DEPTH);
+    start = a.batch_offset(Source::SLOT, work);
+    if constexpr (!Side::IS_UNFOLDED) start = start + outer * stride(Side::ROLE) + depth * stride(DEPTH);
   }
 
   KL_FN i64 stride(Role role) const {
@@ -103,10 +104,16 @@ struct ByLines {
     constexpr u32 SIZE = sizeof(Element);
     const Spot own = of_line(line(Side::IS_REGULAR ? 0 : job));
     const Spot on = Side::IS_REGULAR ? of_line(Share::line(0, job)) : Spot{};
-    const i64 further = on.slice * window.stride(window.SLICED) + on.byte / SIZE * window.stride(window.ALONG);
-    return {{own.slice | on.slice, own.byte | on.byte},
-            window.offset(step, own.slice, own.byte / SIZE) + further,
-            window.inside(step, own.slice, own.byte / SIZE, on.slice) - i32(on.byte / SIZE)};
+    const Spot spot{own.slice | on.slice, own.byte | on.byte};
+    const i32 inside = window.inside(step, own.slice, own.byte / SIZE, on.slice) - i32(on.byte / SIZE);
+    if constexpr (Side::IS_UNFOLDED) {  // a line lies within one tap
+      const auto [offset, is_inside] =
+          window.a.unfolding.source(window.outer + spot.slice, window.depth + step * Config::DEPTH + spot.byte / SIZE);
+      return {spot, window.start + offset, is_inside ? inside : 0};
+    } else {
+      const i64 further = on.slice * window.stride(window.SLICED) + on.byte / SIZE * window.stride(window.ALONG);
+      return {spot, window.offset(step, own.slice, own.byte / SIZE) + further, inside};
+    }
   }
 
   template <class Fetched>
@@ -267,6 +274,46 @@ struct Tma {
     const i32 along = (Side::ALONG_DEPTH ? deep : outer) + piece(i) / PARTS * (Storage::WIDTH / SIZE);
     return {along, (Side::ALONG_DEPTH ? outer : deep) + i32(piece(i) % PARTS * (PIECE_BYTES / Storage::WIDTH)), batch};
   }
+};
+
+// The copy engine again, for an unfolded input. A box is one tap's channels, or some of them, of a stage's windows.
+template <class Config, class Side, int MAP, int SHARERS>
+struct TmaWindows {
+  using Storage = typename Side::Storage;
+  static constexpr Delivery DELIVERY = Delivery::tma;
+  static constexpr int ARRIVALS = 1, SIZE = sizeof(typename Side::Element), BYTES = Side::EXTENT * Config::DEPTH * SIZE;
+  static constexpr int WINDOWS = Side::EXTENT / SHARERS, CHANNELS = Storage::WIDTH / SIZE;
+
+  const Arguments<Config>& a;
+  typename Config::Unfolding::Corner corner;
+  i32 depth, first_channel;
+
+  KL_FN TmaWindows(const Arguments<Config>& a, const typename Arguments<Config>::Work& work)
+      : a(a), corner(a.unfolding.corner(work.origin[Side::ROLE] + first_window())), depth(work.origin[DEPTH]) {
+    const i64 images_and_channels = a.batch_offset(Side::Source::SLOT, work);
+    corner.image += i32(images_and_channels >> 32), first_channel = i32(images_and_channels);
+  }
+
+  KL_FN i32 fetch(i32 step) const { return depth + step * Config::DEPTH; }
+
+  KL_FN void start(i32 deep, Address stage, Mbarrier barrier) const {
+    if (Config::LOADING_THREADS > 1 && thread_index() % Config::LOADING_THREADS) return;
+    barrier.arrive_expecting(BYTES);
+    stage += first_window() * Storage::WIDTH;
+    KL_UNROLL for (int box = 0; box < Config::DEPTH / CHANNELS; ++box, deep += CHANNELS) {
+      const bool is_there = deep < a.extent[DEPTH];
+      const auto tap = a.unfolding.tap(is_there ? deep : 0);
+      const i32 channel = is_there ? first_channel + tap.channel : a.unfolding.beyond;
+      load_windows<SHARERS>(stage + box * Storage::BOX_BYTES, a.maps[MAP], channel, corner.position, corner.image,
+                            tap.distance, barrier);
+    }
+  }
+
+  KL_FN void signal(Mbarrier) const {}
+  KL_FN void prefetch(i32) const {}
+
+ private:
+  static KL_FN u32 first_window() { return u32(block_index()) % SHARERS * WINDOWS; }
 };
 
 }  // namespace kl::contract

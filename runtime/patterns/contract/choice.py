@@ -8,8 +8,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from kernloom.runtime.errors import ArgumentValueError, TilingError
-from kernloom.runtime.patterns.contract import composer, estimates
+from kernloom.runtime.patterns.contract import composer, estimates, sides, unfolding
 from kernloom.runtime.patterns.contract.blueprint import Blueprint
+from kernloom.runtime.patterns.contract.pieces import IM2COL
 from kernloom.runtime.patterns.contract.problem import LEFT, Problem
 from kernloom.runtime.plan import Request
 from kernloom.runtime.records import Recipe, Record, Tiling
@@ -32,6 +33,7 @@ class Candidate(NamedTuple):
     problem: Problem | None = None
     tiling: Tiling | None = None
     splits: int = 1
+    product: str = ""  # the variant that multiplies for im2col
 
     @property
     def label(self) -> str:
@@ -41,6 +43,7 @@ class Candidate(NamedTuple):
         size, warps, stages, cluster, teams = self.tiling
         counts = {"stages": stages, "teams": teams, "splits": self.splits}
         parts = [
+            *filter(None, [self.product]),
             _times(size),
             f"warps {_times(warps if warps[2] > 1 else warps[:2])}",
             *(f"{name} {n}" for name, n in counts.items() if n > 1),
@@ -61,13 +64,15 @@ def choose(
     refusals: dict[str, str] = {}
     found = ranked(record, problem, contenders(record, problem, variants, refusals))
     for candidate in (each for each in found if request.tiling in (None, each.label)):
-        _, variant, oriented, tiling, splits = candidate
+        _, variant, oriented, tiling, splits, product = candidate
         try:
             if not (oriented and tiling):
                 if request.packed:
                     raise TilingError("it cannot decode a quantized weight")
                 return Chosen(variant, None)
-            composed = composer.compose(oriented, record.recipes[variant], tiling, splits)
+            composed = composer.compose(
+                oriented, record.recipes[product or variant], tiling, splits
+            )
         except TilingError as error:
             refusals.setdefault(variant, str(error))
             continue
@@ -86,11 +91,16 @@ def contenders(
     record: Record, problem: Problem | str, variants: Sequence[str], refusals: dict[str, str]
 ) -> list[str]:
     """Those that suit the call and the device, less those that a ring of stages would outrun."""
-    for variant in (each for each in variants if each in record.recipes):
+    for variant in (each for each in variants if each != "direct"):
         try:
             if isinstance(problem, str):
                 raise TilingError(problem)
-            composer.check_device(problem, record.recipes[variant])
+            if variant != IM2COL:
+                composer.check_device(problem, record.recipes[variant])
+            elif len(variants) > 1 and (not problem.unfolding or problem.unfolding.overlaps):
+                raise TilingError("it is chosen only where windows do not overlap")
+            elif not _products(record, problem):
+                raise TilingError("no other variant can multiply what it lays out")
         except TilingError as error:
             refusals[variant] = str(error)
     recipes = {each: record.recipes.get(each) for each in variants if each not in refusals}
@@ -102,6 +112,11 @@ def contenders(
     ]
 
 
+def _products(record: Record, problem: Problem) -> list[str]:
+    tiled = [each for each in record.variants if each in record.recipes]
+    return contenders(record, unfolding.materialised(problem), tiled, {})
+
+
 def ranked(record: Record, problem: Problem | str, variants: Sequence[str]) -> Iterator[Candidate]:
     """The quickest first. Some may prove not to fit the device."""
     if isinstance(problem, str):
@@ -110,12 +125,19 @@ def ranked(record: Record, problem: Problem | str, variants: Sequence[str]) -> I
     for variant in variants:
         if recipe := record.recipes.get(variant):
             streams += [_tiled(each, variant, recipe) for each in orientations(problem, recipe)]
+        elif variant == IM2COL:
+            found = ranked(record, unfolding.materialised(problem), _products(record, problem))
+            streams.append(each._replace(variant=IM2COL, product=each.variant) for each in found)
         else:
             streams.append(iter([Candidate(estimates.direct(problem), variant)]))
     return merge(*streams, key=lambda each: each.microseconds)
 
 
 def _tiled(problem: Problem, variant: str, recipe: Recipe) -> Iterator[Candidate]:
+    try:
+        problem = sides.unfolded(problem, recipe)
+    except TilingError:  # `contenders` has checked only the other orientation's loader
+        return
     model, seen = estimates.Tiled(problem, recipe), set()
     times, splits = model.microseconds().ravel(), model.splits.ravel()
     for place in times.argsort(kind="stable"):

@@ -35,6 +35,7 @@ def check_device(problem: Problem, recipe: Recipe) -> None:
         raise TilingError(f"it needs sm_{least} or later, which the {device.name} is not")
     if recipe.pipeline == "streaming" and dtype not in (F16, BF16):
         raise TilingError(f"it takes f16 and bf16, not {dtype}")
+    sides.unfolded(problem, recipe)
 
 
 def compose(problem: Problem, recipe: Recipe, tiling: Tiling, splits: int) -> Blueprint:

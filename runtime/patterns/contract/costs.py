@@ -98,6 +98,12 @@ class Costs(NamedTuple):
     fold_result: float = 9.9e-05
     fold_sharpness: float = 4.89
 
+    # Projected inputs: boxes of windows, and the variant `direct`.
+    window_byte: float = 9e-06
+    narrow_window: float = 0.535
+    slid_term: float = 2.5e-05
+    slid_wait: float = 0.04
+
     # A core of a CPU with AVX-512, in f32. The calibration leaves these as they are.
     cpu_term: float = 2.3e-05
     cpu_copy: float = 0.00072
@@ -107,6 +113,8 @@ class Costs(NamedTuple):
     cpu_fold_term: float = 0.00023
     cpu_fold_strided_term: float = 0.0023
     cpu_fold_result: float = 0.038
+    cpu_slid_term: float = 0.00025
+    cpu_slid_result: float = 0.001
 
 
 FITTED = Costs()

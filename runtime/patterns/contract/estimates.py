@@ -8,7 +8,7 @@ tilings and a row for each number of splits. No branch depends on a cost, so cos
 from __future__ import annotations
 
 from functools import cache
-from math import prod
+from math import gcd, prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -37,7 +37,10 @@ def _slowest(*bounds: Array, sharpness: float) -> Array:
 def _input_bytes(problem: Problem, side: int) -> float:
     slot = problem.pair[side]
     count = prod(each.extent for each in problem.batches if each.strides[slot])
-    return count * problem.outer[side].extent * problem.depth * problem.stored_bits(side) / 8
+    elements = problem.outer[side].extent * problem.depth
+    if (found := problem.unfolding) and problem.is_unfolded(side):
+        elements = min(elements, found.images * found.pixels * found.channels)
+    return count * elements * problem.stored_bits(side) / 8
 
 
 def _results(problem: Problem) -> float:
@@ -46,6 +49,8 @@ def _results(problem: Problem) -> float:
 
 def direct(problem: Problem, costs: Costs = FITTED) -> Array:
     results, size = _results(problem), max(problem.stored_bits(LEFT) / 16, 1)
+    if problem.unfolding:
+        return _slid(problem, costs)
     is_dense = all(problem.lies_along_depth(side) for side in (LEFT, RIGHT))
     if problem.device.is_fast_cpu:
         term = costs.cpu_fold_term if is_dense else costs.cpu_fold_strided_term
@@ -56,6 +61,18 @@ def direct(problem: Problem, costs: Costs = FITTED) -> Array:
     busy = results * (problem.depth * term + costs.fold_result)
     slowest = _slowest(memory, busy, sharpness=costs.fold_sharpness)
     return costs.fold_launch + slowest / problem.device.multiprocessors
+
+
+def _slid(problem: Problem, costs: Costs) -> Array:
+    results, terms, count = _results(problem), problem.terms, problem.device.multiprocessors
+    if problem.device.is_fast_cpu:
+        return results * (terms * costs.cpu_slid_term + costs.cpu_slid_result) / _CORES
+    dtype = problem.operands[problem.inputs].dtype
+    assert dtype
+    moved = _input_bytes(problem, LEFT) + _input_bytes(problem, RIGHT) + results * dtype.size
+    busy = results * terms * costs.slid_term * problem.state.size / 4
+    bounds = (moved * costs.fold_memory_byte / count, busy / count, terms * costs.slid_wait)
+    return costs.fold_launch + _slowest(*bounds, sharpness=costs.fold_sharpness)
 
 
 class _Tilings(NamedTuple):
@@ -109,6 +126,9 @@ class Tiled:
             ]
             copy = costs.copy_launch + self.input_bytes[side] * costs.copy_byte / self.count
             total = total + np.array(copies) * copy
+        for each in problem.repacks:
+            copied = each.target.size * each.target.dtype.size
+            total = total + costs.copy_launch + copied * costs.copy_byte / self.count
         partials = _results(problem) * problem.state.size * costs.merge_byte / self.count
         merge = costs.merge_launch + self.splits * (costs.merge_split + partials)
         return total + (self.splits > 1) * merge
@@ -142,7 +162,8 @@ class Tiled:
         left = costs.cpu_copy if self.problem.lies_along_depth(LEFT) else costs.cpu_turned_row
         right = costs.cpu_turned_column if self.problem.lies_along_depth(RIGHT) else costs.cpu_copy
         tile = depth * (terms * costs.cpu_term + rows * left + columns * right)
-        return np.ceil(self.items / _CORES) * (tile + costs.cpu_tile)
+        copies = sum(each.target.size for each in self.problem.repacks) * costs.cpu_copy / _CORES
+        return np.ceil(self.items / _CORES) * (tile + costs.cpu_tile) + copies
 
     def _streamed(self) -> Array:
         problem, costs, (rows, columns, box) = self.problem, self.costs, self.tilings.size
@@ -244,6 +265,9 @@ class Tiled:
                 if not problem.lies_along_depth(side):
                     width = np.gcd((size * problem.dtype(side).size).astype(int), CACHE_LINE)
                     cost = cost * (1 + costs.narrow_box * (CACHE_LINE / width - 1))
+                if problem.unfolding and problem.is_unfolded(side):
+                    width = gcd(problem.unfolding.span * problem.dtype(side).size, CACHE_LINE)
+                    cost = costs.window_byte * (1 + costs.narrow_window * (CACHE_LINE / width - 1))
             if problem.is_packed(side):
                 waiting = waiting + size * self.depth * costs.code
             elif delivery == "sync" and not alignment:

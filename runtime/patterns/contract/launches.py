@@ -7,8 +7,8 @@ from math import prod
 from typing import NamedTuple
 
 from kernloom.runtime.dtypes import F16
-from kernloom.runtime.layout import View, ceil_div
-from kernloom.runtime.patterns.contract import sides
+from kernloom.runtime.layout import ceil_div
+from kernloom.runtime.patterns.contract import sides, sliding, unfolding
 from kernloom.runtime.patterns.contract.blueprint import COLUMN, ROW, Blueprint, leaf, partitioning
 from kernloom.runtime.patterns.contract.pieces import PIPELINES
 from kernloom.runtime.patterns.contract.problem import Dimension, Problem
@@ -33,29 +33,26 @@ def of(
     """The launches, and the bytes of each workspace."""
     problem, launches = blueprint.problem, []
     workspaces: list[int] = []
-    traffic = sum(_stored_bytes(each.argument) for each in problem.operands)
-    traffic += _stored_bytes(problem.codes and problem.codes.scales)
     operands = list(problem.operands)
-    for slot, source, target in problem.repacks:
-        workspace = first_workspace + len(workspaces)
-        copy = plan_copy(source, target, (operands[slot].slot, workspace), problem.device)
-        launches.append(copy._replace(traffic=0, is_plain_copy=False))
+    for slot, source, target, positions in problem.repacks:
+        slots = (operands[slot].slot, first_workspace + len(workspaces))
+        copy = (
+            sliding.plan_copy(source, positions, target, slots, problem.device)
+            if positions
+            else plan_copy(source, target, slots, problem.device)
+        )
+        launches.append(copy._replace(is_plain_copy=False))
         workspaces.append(ceil_div(target.byte_span[1], 16) * 16)
-        operands[slot] = operands[slot]._replace(slot=workspace)
-        traffic += _stored_bytes(source) - _stored_bytes(target)
+        operands[slot] = operands[slot]._replace(slot=slots[1])
     problem = problem._replace(operands=tuple(operands))
 
     if blueprint.splits == 1:
         product = _product(program, blueprint, _Partials.of(problem, operands[-1].slot))
-        return (*launches, product._replace(traffic=traffic)), tuple(workspaces)
+        return (*launches, product), tuple(workspaces)
     partials = _Partials.of(problem, first_workspace + len(workspaces))
     workspaces.append(partials.split_bytes * blueprint.splits)
-    product = _product(program, blueprint, partials)._replace(traffic=traffic)
+    product = _product(program, blueprint, partials)
     return (*launches, product, _merge(program, partials, blueprint.splits)), tuple(workspaces)
-
-
-def _stored_bytes(array: object) -> int:
-    return array.stored_size * array.dtype.size // array.packing if isinstance(array, View) else 0
 
 
 class _Partials(NamedTuple):
@@ -93,6 +90,7 @@ def _product(program: Program, blueprint: Blueprint, partials: _Partials) -> Lau
     vector = blueprint.run if is_cpu or problem.outer[1].extent % blueprint.run == 0 else 1
     accesses = _accesses(problem, vector)
     headers = [pipeline.header, *[blueprint.recipe.instruction] * bool(blueprint.pieces)]
+    headers += ["unfolding"] * bool(problem.unfolding)
     definitions = "".join(f'#include "tile/{header}.cuh"\n' for header in headers)
 
     loaders = []
@@ -120,10 +118,20 @@ def _product(program: Program, blueprint: Blueprint, partials: _Partials) -> Lau
         ),
     )
     program = program._replace(config=members, definitions=definitions + program.definitions)
-    pitches = {each.slot: sides.batch_pitch(problem, each.slot) or 1 for each in maps}
-    launch = _launch(program, partials, launcher, blueprint.steps, blueprint.splits, pitches)
+    mapped = {
+        each.slot: unfolding.batch_steps(problem)
+        if each.traversal
+        else _batch_steps(problem, each.slot)
+        for each in maps
+    }
+    launch = _launch(program, partials, launcher, blueprint.steps, blueprint.splits, mapped)
     work = prod(launcher.partitioning.space.values()) // (16 if is_cpu else 1)
     return launch._replace(elements=work, shared_bytes=stages.bytes, maps=maps)
+
+
+def _batch_steps(problem: Problem, slot: int) -> list[int]:
+    pitch = sides.batch_pitch(problem, slot) or 1
+    return [each.strides[slot] // pitch for each in problem.batches]
 
 
 def _side_members(blueprint: Blueprint, side: int) -> Members:
@@ -143,6 +151,7 @@ def _side_members(blueprint: Blueprint, side: int) -> Members:
         *constants(
             ROLE=f"contract::{('ROW', 'COLUMN')[side]}",
             ALONG_DEPTH=problem.lies_along_depth(side),
+            IS_UNFOLDED=problem.is_unfolded(side),
             EXTENT=blueprint.tiling.size[side],
             LINE=own.line,
             ENDS_ON_LINE=problem.ends_on_line(side, own.line),
@@ -156,6 +165,7 @@ def _side_members(blueprint: Blueprint, side: int) -> Members:
 
 def _merge(program: Program, partials: _Partials, splits: int) -> Launch:
     problem = partials.problem.swapped() if partials.problem.is_swapped else partials.problem
+    problem = problem._replace(unfolding=None)
     vector = _MERGE_VECTOR if problem.outer[1].extent % _MERGE_VECTOR == 0 else 1
     size = (_MERGE_WARPS, _MERGE_LANES * vector, _SPLITS_IN_FLIGHT)
     levels = (leaf(1, vector, problem.depth), Level.units({COLUMN: _MERGE_LANES}))
@@ -198,7 +208,8 @@ def _common_members(
     is_split: bool,
 ) -> Members:
     cut, same = launcher.partitioning, problem.outer[0].strides[: problem.inputs]
-    return config(
+    found = f"Unfolding<{len(problem.unfolding.sweeps)}>" if problem.unfolding else "NoUnfolding"
+    members = config(
         problem.operands,
         accesses[:-1],
         problem.inputs,
@@ -218,6 +229,7 @@ def _common_members(
         CLUSTER_ROWS=cut.takers("cluster", ROW),
         CLUSTER_COLUMNS=cut.takers("cluster", COLUMN),
     )
+    return (*members, ("using Unfolding", f"contract::{found}"))
 
 
 def _launch(
@@ -226,9 +238,9 @@ def _launch(
     launcher: Launcher,
     steps: int,
     splits: int,
-    pitches: dict[int, int],
+    mapped: dict[int, list[int]],
 ) -> Launch:
-    """Packs contract.cuh's Arguments. With a tensor map, an array counts batches in `pitches`."""
+    """Packs contract.cuh's Arguments. An array that is `mapped` counts batches as its map does."""
     problem, cut = partials.problem, launcher.partitioning
     dimensions = (*problem.outer, *problem.depths)
     strides = [
@@ -236,7 +248,7 @@ def _launch(
         for slot in range(len(problem.operands) + 2)
         for stride in (
             *(each.strides[slot] for each in dimensions),
-            *(each.strides[slot] // pitches.get(slot, 1) for each in problem.batches),
+            *mapped.get(slot, (each.strides[slot] for each in problem.batches)),
         )
     ]
     down, across = cut.takers("cubes", ROW), cut.takers("cubes", COLUMN)
@@ -244,6 +256,7 @@ def _launch(
     packing = problem.codes.packing if problem.codes else None
     geometry = Geometry(32).indices(
         *(each.extent for each in dimensions),
+        problem.terms,
         steps,
         splits,
         launcher.items,
@@ -260,7 +273,19 @@ def _launch(
         launcher.blocks,
         launcher.threads,
         *slots_of(problem.operands, scales, partials.slot),
-        struct.pack(f"<{len(strides)}q", *strides) + geometry.pack(),
+        struct.pack(f"<{len(strides)}q", *strides) + geometry.pack() + _packed_unfolding(problem),
         launcher.items,
         cluster=launcher.cluster,
     )
+
+
+def _packed_unfolding(problem: Problem) -> bytes:
+    if not (found := problem.unfolding):
+        return b""
+    packed = b""
+    for each in found.sweeps:
+        words = Geometry(32).divisors(each.outputs, each.taps)
+        words.indices(each.size, each.stride, each.dilation, each.start)
+        packed += struct.pack("<q", each.pitch) + words.pack()
+    words = Geometry(32).divisors(found.span).indices(unfolding.beyond(problem))
+    return packed + struct.pack("<q", found.image_pitch) + words.pack()

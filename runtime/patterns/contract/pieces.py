@@ -9,6 +9,9 @@ from kernloom.runtime.records import Recipe, Tiling
 
 LOADING_WARPS = 4  # of the specialized pipeline: registers move between groups of four
 
+# The variant that copies a projected input's windows out, for the others to multiply as a matrix.
+IM2COL, IM2COL_FLAG = "im2col", "loader-im2col"
+
 
 class Pipeline(NamedTuple):
     flag: str

@@ -8,20 +8,15 @@ from typing import NamedTuple
 
 from kernloom.runtime.device import VECTOR_BYTES, Device
 from kernloom.runtime.dtypes import DType, common
-from kernloom.runtime.layout import Shape, View, ceil_div, merge
-from kernloom.runtime.patterns.contract.axes import Lined
-from kernloom.runtime.patterns.operands import Operand, stored
-from kernloom.runtime.plan import Request
-from kernloom.runtime.records import Folds, Record
-from kernloom.runtime.signature import Signature
-from kernloom.runtime.tile.algebra import Monoid, Semiring
+from kernloom.runtime.layout import Shape, View, ceil_div
+from kernloom.runtime.patterns.contract.projections import Position
+from kernloom.runtime.patterns.operands import Operand
+from kernloom.runtime.records import Folds
+from kernloom.runtime.tile.algebra import Semiring
 from kernloom.runtime.tile.packing import Packing
-from kernloom.runtime.tile.projection import Role
 
 LEFT, RIGHT = 0, 1
 
-_MAX_EXTENT = 2**31 - 2**24  # coordinates have 32 bits, and tiles reach past the edge
-_MAX_STRIDES = 400  # that fit in a launch's argument
 CACHE_LINE = 128
 
 
@@ -44,6 +39,40 @@ class Repack(NamedTuple):
     slot: int
     source: View
     target: View
+    positions: tuple[Position, ...] = ()  # in the source, beside its strides
+
+
+class Sweep(NamedTuple):
+    """A projected dimension, where position = start + output * stride + tap * dilation."""
+
+    size: int
+    pitch: int
+    outputs: int = 1
+    stride: int = 1
+    taps: int = 1
+    dilation: int = 1
+    start: int = 0
+
+
+class Unfolding(NamedTuple):
+    """An input whose rows are the windows of its images. The batches have its other strides."""
+
+    slot: int
+    channels: int
+    channel_pitch: int
+    sweeps: tuple[Sweep, ...]  # innermost first
+    images: int
+    image_pitch: int
+    span: int = 0  # the depth of a tap, with any padding, once a loader has settled it
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether its matrix has more elements than it has itself."""
+        return prod(each.outputs * each.taps for each in self.sweeps) > self.pixels
+
+    @property
+    def pixels(self) -> int:
+        return prod(each.size for each in self.sweeps)
 
 
 class Problem(NamedTuple):
@@ -60,6 +89,8 @@ class Problem(NamedTuple):
     tf32: bool
     device: Device
     operations: int  # of the epilogue, roughly
+    terms: int  # that a result has, which padding does not add to
+    unfolding: Unfolding | None = None
     is_swapped: bool = False
     repacks: tuple[Repack, ...] = ()
 
@@ -84,6 +115,9 @@ class Problem(NamedTuple):
 
     def is_packed(self, side: int) -> bool:
         return self.codes is not None and self.codes.slot == self.pair[side]
+
+    def is_unfolded(self, side: int) -> bool:
+        return self.unfolding is not None and self.unfolding.slot == self.pair[side]
 
     def factor_dtype(self, side: int) -> DType:
         """What tensor cores take it as. They mix the two kinds of fp8, and nothing else."""
@@ -134,150 +168,59 @@ class Problem(NamedTuple):
             pair=self.pair[::-1], outer=self.outer[::-1], is_swapped=not self.is_swapped
         )
 
-    def repacked(self, side: int, dtype: DType, along_depth: bool) -> Problem:
-        """With an input copied to a workspace, in slices that start on cache lines."""
+    def repacked(
+        self, side: int, dtype: DType, along_depth: bool, depths: Shape | None = None
+    ) -> Problem:
+        """With an input copied to a workspace, in slices that start on cache lines.
+
+        Zeros pad it to the extents of `depths`, if those are given.
+        """
         slot, operand = self.pair[side], self.operands[self.pair[side]]
         assert operand.dtype
         dimensions = [*self.outer, *self.depths, *self.batches]
         deep = list(range(2, 2 + len(self.depths)))
         varied = [d for d in range(deep[-1] + 1, len(dimensions)) if dimensions[d].strides[slot]]
         inner, rest = (deep, [side]) if along_depth else ([side], deep)
+        extents = dict(enumerate(each.extent for each in dimensions))
+        extents |= zip(deep, depths or (), strict=False)
 
         steps, step = dict.fromkeys(range(len(dimensions)), 0), 1
         for d in (order := [*inner, *rest, *varied]):
             if d == rest[0]:
                 line = (CACHE_LINE if step >= 4 * CACHE_LINE else VECTOR_BYTES) // dtype.size
                 step = ceil_div(step, line) * line
-            steps[d], step = step, step * dimensions[d].extent
+            steps[d], step = step, step * extents[d]
 
-        shape = tuple(dimensions[d].extent for d in reversed(order))
-        strides = tuple(dimensions[d].strides[slot] for d in reversed(order))
+        order.reverse()
+        padded = {
+            d: Position(slot, tuple(int(e == d) for e in order), 0, size, strides[slot])
+            for d, (size, strides) in enumerate(dimensions)
+            if size < extents[d]
+        }
+        shape = tuple(extents[d] for d in order)
+        strides = tuple(dimensions[d].strides[slot] * (d not in padded) for d in order)
         source = View(operand.dtype, shape, strides, operand.misalignment)
-        target = View(dtype, shape, tuple(steps[d] for d in reversed(order)))
-        moved = [
-            each._replace(strides=_with(each.strides, slot, steps[d]))
-            for d, each in enumerate(dimensions)
-        ]
-        operands = list(self.operands)
-        operands[slot] = operand._replace(dtype=dtype, argument=target, strides=target.strides)
-        return self._replace(
-            operands=tuple(operands),
+        target = View(dtype, shape, tuple(steps[d] for d in order))
+        moved = [with_stride(each, slot, steps[d]) for d, each in enumerate(dimensions)]
+        return self.copied(Repack(slot, source, target, tuple(padded.values())))._replace(
             outer=tuple(moved[:2]),
             depths=tuple(moved[2 : deep[-1] + 1]),
             batches=tuple(moved[deep[-1] + 1 :]),
-            repacks=(*self.repacks, Repack(slot, source, target)),
         )
+
+    def copied(self, repack: Repack) -> Problem:
+        """Its caller gives the dimensions their new strides."""
+        operands, target = list(self.operands), repack.target
+        operands[repack.slot] = operands[repack.slot]._replace(
+            dtype=target.dtype, argument=target, strides=target.strides
+        )
+        return self._replace(operands=tuple(operands), repacks=(*self.repacks, repack))
 
     def flattened(self) -> Problem:
         """Once both inputs step through every depth as one."""
         return self._replace(depths=(self.depths[0]._replace(extent=self.depth),))
 
 
-def _with(strides: Shape, slot: int, stride: int) -> Shape:
-    return (*strides[:slot], stride, *strides[slot + 1 :])
-
-
-def problem_of(
-    record: Record,
-    request: Request,
-    lined: Lined,
-    results: Sequence[View],
-    types: Signature,
-    variables: dict[str, DType],
-) -> Problem | str:
-    """Or else the reason why the call cannot be tiled."""
-    contraction, space = record.contraction, lined.space
-    assert contraction and record.folds
-    pair, shape = contraction.pair, tuple(space.values())
-    if not pair or not contraction.state or None in (lined.inputs[slot] for slot in pair):
-        return "it needs a body with one sum, mean, prod, max or min, over a term of two inputs"
-    state = contraction.state.resolve(variables)
-    is_mean_of_integers = contraction.state.at_least and not variables["A"].is_float
-    if state.size < 4 or is_mean_of_integers:
-        return "it needs a fold in 32 or 64 bits, and floats for a mean"
-
-    padding = len(shape) - len(lined.result_shape)
-    spread = [
-        each._replace(shape=each.shape + (1,) * padding, strides=each.strides + (0,) * padding)
-        for each in results
-    ]
-    arguments = [
-        each._replace(shape=(), strides=()) if spec.is_param and isinstance(each, View) else each
-        for spec, each in zip(record.inputs, lined.inputs, strict=True)
-    ]
-    operands = [
-        stored(
-            dtype,
-            argument,
-            shape,
-            slot if slot < len(arguments) else slot + len(request.inputs) - len(arguments),
-        )
-        for slot, (dtype, argument) in enumerate(
-            zip((*types.elements, *types.written), (*arguments, *spread), strict=True)
-        )
-    ]
-
-    strides, roles = [operand.strides for operand in operands], _roles(lined, pair)
-
-    def merged(role: Role, leader: int) -> list[Dimension]:
-        own = [d for d in reversed(range(len(roles))) if roles[d] is role]
-        found = merge(shape, strides, sorted(own, key=lambda d: abs(strides[leader][d])))
-        return list(map(Dimension, found.extents, zip(*found.strides, strict=True)))
-
-    # Of several dimensions that cannot be merged, the longest is tiled and the others are batches.
-    (rows, *more_rows), (columns, *more_columns) = (
-        sorted(merged(role, len(arguments)), key=lambda each: -each.extent)
-        for role in (Role.ROW, Role.COLUMN)
-    )
-    batches = [*more_rows, *more_columns, *merged(Role.BATCH, len(arguments))]
-    codes = None
-    if packed := request.packed:
-        scales = request.inputs[-1]
-        assert isinstance(scales, View)
-        if max(map(abs, scales.byte_span)) > _MAX_EXTENT * scales.dtype.size:
-            return f"the scales must lie within {_MAX_EXTENT} elements"
-        packing = Packing(packed.format, *packed.block)
-        codes = Codes(packed.position, packing, scales, len(request.inputs) - 1, packed.was_f16)
-    problem = Problem(
-        tuple(operands),
-        len(arguments),
-        pair,
-        (rows, columns),
-        tuple(merged(Role.DEPTH, pair[LEFT])),
-        tuple([each for each in batches if each.extent > 1] or batches[:1]),
-        Semiring(Monoid(contraction.monoid), contraction.operator),
-        state,
-        record.folds,
-        codes,
-        request.settings["tf32"],
-        request.device,
-        record.operations
-        + sum(_function_operations(request.settings[name]) for name in record.functions),
-    )
-    if max(rows.extent, columns.extent, problem.depth, problem.batch_count) > _MAX_EXTENT:
-        return f"it takes at most {_MAX_EXTENT} rows, columns, batches and elements of depth"
-    if (len(operands) + 2) * (len(problem.batches) + 4) > _MAX_STRIDES:
-        return "there are too many operands with too many batch dimensions"
-    # The result's neighbours are best in a row.
-    result = problem.inputs
-    is_column_major = rows.strides[result] == 1 or (columns.extent == 1 and rows.extent > 1)
-    return problem.swapped()._replace(is_swapped=False) if is_column_major else problem
-
-
-def _roles(lined: Lined, pair: Sequence[int]) -> list[Role]:
-    """An input that is broadcast along an axis does not name it, unless both are."""
-    axes = list(lined.space)
-    views = [each for slot in pair if isinstance(each := lined.inputs[slot], View)]
-    left, right = (
-        {
-            axis
-            for d, axis in enumerate(axes)
-            if view.shape[d] > 1 and (view.strides[d] or not any(each.strides[d] for each in views))
-        }
-        for view in views
-    )
-    return [Role.of(axis, left, right, axes[: len(lined.result_shape)]) for axis in axes]
-
-
-def _function_operations(kernel: object) -> int:
-    return 0 if kernel is None else int(vars(kernel)["_kernel"].record.operations)
+def with_stride(dimension: Dimension, slot: int, stride: int) -> Dimension:
+    strides = dimension.strides
+    return dimension._replace(strides=(*strides[:slot], stride, *strides[slot + 1 :]))

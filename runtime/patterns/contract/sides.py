@@ -9,6 +9,7 @@ from typing import NamedTuple
 from kernloom.runtime.dtypes import F32, UNSIGNED, DType
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.layout import ceil_div
+from kernloom.runtime.patterns.contract import unfolding
 from kernloom.runtime.patterns.contract.pieces import LOADERS, Loader
 from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
 from kernloom.runtime.plan import TensorMap
@@ -58,7 +59,7 @@ def repacking(problem: Problem, recipe: Recipe, tiling: Tiling, side: int) -> bo
     """None if its loader takes it as it is, or else whether a copy lies along the depth."""
     element, along_depth = element_of(problem, recipe, side), problem.lies_along_depth(side)
     delivery = loader_of(problem, recipe, side).delivery
-    if problem.is_packed(side):
+    if problem.is_packed(side) or problem.is_unfolded(side):
         return None
     if len(problem.depths) > 1:
         return True
@@ -86,10 +87,29 @@ def repacked(problem: Problem, recipe: Recipe, tiling: Tiling) -> Problem:
         [repacking(problem, recipe, tiling, each) for each in (LEFT, RIGHT)]
     ):
         if along_depth is not None:
-            is_copied = loader_of(problem, recipe, side).delivery in ("async", "tma")
-            dtype = element_of(problem, recipe, side) if is_copied else problem.dtype(side)
-            problem = problem.repacked(side, dtype, along_depth)
+            problem = problem.repacked(side, _loaded_dtype(problem, recipe, side), along_depth)
     return problem.flattened()
+
+
+def _loaded_dtype(problem: Problem, recipe: Recipe, side: int) -> DType:
+    """Only what passes through registers can be converted on the way."""
+    is_copied = loader_of(problem, recipe, side).delivery in ("async", "tma")
+    return element_of(problem, recipe, side) if is_copied else problem.dtype(side)
+
+
+def unfolded(problem: Problem, recipe: Recipe) -> Problem:
+    """With any projected input as the recipe's loader takes it. Raises if it cannot."""
+    if not problem.unfolding:
+        return problem
+    if recipe.pipeline == "streaming":
+        raise TilingError("it cannot follow a projection")
+    side = problem.pair.index(problem.unfolding.slot)
+    delivery = loader_of(problem, recipe, side).delivery
+    own = problem.dtype(side) if delivery == "packing" else element_of(problem, recipe, side)
+    problem = unfolding.fitted(problem, own, _loaded_dtype(problem, recipe, 1 - side), delivery)
+    if delivery == "tma":
+        unfolding.traversal(problem)
+    return problem
 
 
 def batch_pitch(problem: Problem, slot: int) -> int:
@@ -157,6 +177,8 @@ def _storage(problem: Problem, recipe: Recipe, tiling: Tiling, side: int, depth:
     ):
         return Storage.strided(slices, length)
     if loader.storage == "swizzled":
+        if problem.unfolding and problem.is_unfolded(side) and loader.delivery == "tma":
+            return Storage.swizzled(slices, length, problem.unfolding.span * element.size)
         return Storage.swizzled(slices, length)
 
     tile, across = _tile(problem, side, element), max(extent // Instruction.MMA.leaf(element)[0], 1)
@@ -178,24 +200,37 @@ def in_stage(
         # The blocks along the other side's axis share this one's stage.
         sharers, boxes = tiling.cluster[1 - side], storage.length // storage.swizzle
         parts = max(sharers // gcd(sharers, boxes), ceil_div(storage.slices, _MAX_BOX))
+        parts = sharers if problem.is_unfolded(side) else parts
         if boxes * parts % sharers or storage.slices % (parts * max(8, 128 // storage.swizzle)):
             raise TilingError(f"the copy engine cannot cut {storage.slices} slices into {parts}")
         box = (storage.swizzle // element.size, storage.slices // parts)
-        found = _map_strides(problem, side, box, element is F32 and recipe.instruction == "wgmma")
-        code = f"Tma<Config, {name}, {maps}, {parts}, {sharers}>"
-        return plain._replace(loader=code, tensor_map=found)
+        is_rounded = element is F32 and recipe.instruction == "wgmma"
+        if not problem.is_unfolded(side):
+            code = f"Tma<Config, {name}, {maps}, {parts}, {sharers}>"
+            return plain._replace(
+                loader=code, tensor_map=_map_strides(problem, side, box, is_rounded)
+            )
+        if box[1] > _MAX_BOX:
+            raise TilingError(f"the copy engine takes up to {_MAX_BOX} windows at once")
+        code = f"TmaWindows<Config, {name}, {maps}, {sharers}>"
+        return plain._replace(
+            loader=code, tensor_map=unfolding.tensor_map(problem, box, is_rounded)
+        )
 
     sizes = (storage.length, threads, 1 if storage.swizzle else storage.slices)
     is_regular = loader.share != "cooperative" and all(n.bit_count() == 1 for n in sizes)
     tile, elements = _tile(problem, side, element), tiling.size[side] * depth
+    corners = 0
+    if problem.unfolding and problem.is_unfolded(side):  # each line keeps its window's
+        corners = min(ceil_div(storage.lines, threads), 16) * (len(problem.unfolding.sweeps) + 2)
     if loader.delivery == "async":
-        share = _share(loader, storage, storage.lines, tile, threads)
-        return plain._replace(loader=f"Async<Config, {name}, {share}>", is_regular=is_regular)
+        code = f"Async<Config, {name}, {_share(loader, storage, storage.lines, tile, threads)}>"
+        return plain._replace(loader=code, registers=corners, is_regular=is_regular)
 
     line, is_whole = _fetched_line(problem, side, plain.line, depth, elements // threads)
     share = _share(loader, storage, elements // line, tile, threads)
     held = line * problem.stored_bits(side) // 32 + problem.is_packed(side) if is_whole else 8
-    registers = ceil_div(elements // line, threads) * held
+    registers = ceil_div(elements // line, threads) * held + corners
     code = f"Sync<Config, {name}, {share}>"
     return Side(element, storage, line, is_whole, code, None, registers, is_regular)
 

@@ -30,6 +30,7 @@ _LANES = (4, 8)  # a warp's threads along the rows and the columns, without tens
 SPARE_REGISTERS = {Instruction.REGISTERS: 60, Instruction.MMA: 64, Instruction.WGMMA: 36}
 MAX_SUMS = 192  # that leave a thread its spare registers
 _TMA_REGISTERS = 24  # of a warp that only asks for boxes
+_CORNER_REGISTERS = 16  # if those are of windows
 
 
 class _Arithmetic(NamedTuple):
@@ -113,7 +114,7 @@ def compose(problem: Problem, recipe: Recipe, tiling: Tiling, depth: int, steps:
     registers = arithmetic.registers + fetched
     if is_specialized:
         registers, members = _divide_registers(
-            arithmetic.registers, fetched, warps, members, device.arch
+            arithmetic.registers, _loading_registers(problem, fetched), warps, members, device.arch
         )
         members |= {
             "TEAMS": tiling.teams,
@@ -145,12 +146,17 @@ def compose(problem: Problem, recipe: Recipe, tiling: Tiling, depth: int, steps:
     )
 
 
+def _loading_registers(problem: Problem, fetched: int) -> int:
+    """Of a thread that only loads. It fetches one stage while it writes another."""
+    held = 2 * fetched + 56 if fetched else _CORNER_REGISTERS * bool(problem.unfolding)
+    return _TMA_REGISTERS + ceil_div(held, 8) * 8
+
+
 def _divide_registers(
-    computing: int, fetched: int, warps: int, members: dict[str, int | str], arch: str
+    computing: int, loading: int, warps: int, members: dict[str, int | str], arch: str
 ) -> tuple[int, dict[str, int | str]]:
     """The loading warps give up registers if the others need more than an even share."""
     groups = warps // LOADING_WARPS
-    loading = _TMA_REGISTERS + ceil_div(fetched and 2 * fetched + 56, 8) * 8
     even = 512 // (groups + 1) // 8 * 8
     most = min((even * (groups + 1) - loading) // groups // 8 * 8, 248)
     if (
