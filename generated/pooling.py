@@ -160,14 +160,14 @@ _adaptive_avg_pool2d_kernel = _rt.Kernel(
         results=(_rt.TypeTerm(("A",)),),
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
         variants=("direct",),
-        operations=5,
+        operations=8,
         settings=("variant", "output_size"),
         derived=(
             _rt.Derived("geometry", value=0, name="extent"),
             _rt.Derived("geometry", value=1, name="extent"),
-            _rt.Derived("coordinate", None, name="i"), _rt.Derived("size", None, name="i"),
-            _rt.Derived("coordinate", None, name="j"), _rt.Derived("size", None, name="j"),
-            _rt.Derived("coordinate", None, name="r"), _rt.Derived("coordinate", None, name="s"),
+            _rt.Derived("coordinate", None, name="r"), _rt.Derived("size", None, name="i"),
+            _rt.Derived("phase", None, name="i"), _rt.Derived("coordinate", None, name="s"),
+            _rt.Derived("size", None, name="j"), _rt.Derived("phase", None, name="j"),
         ),
         ruled=_rt.Ruled("pooling.adaptive_average", ("x",)),
         helpers=(_even_windows_record,),
@@ -176,8 +176,8 @@ _adaptive_avg_pool2d_kernel = _rt.Kernel(
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
             "f8e5m2": _rt.Precision("f32"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=False, in_terms=511, in_finish=126),
-        contraction=_rt.Contraction((("i * extent // size(i) + r", "j * extent // size(j) + s"),), ("i", "j"), boundaries={0: "zero"}, geometry=("output_size", "longest"), sizes={"i": "output_size", "j": "output_size", "r": "longest", "s": "longest"}),
+        folds=_rt.Folds(passes=1, state_bytes=16, gives_indices=False, needs_elements=False, in_terms=511),
+        contraction=_rt.Contraction((("i * extent // size(i) + r", "j * extent // size(j) + s"),), ("i", "j"), weight=8, boundaries={0: "zero"}, geometry=("output_size", "longest"), sizes={"i": "output_size", "j": "output_size", "r": "longest", "s": "longest"}),
         cases=(
             _rt.Case({"x": (64, 512, 17, 17)}, settings={"output_size": 7}),
             _rt.Case({"x": (64, 2048, 7, 7)}, settings={"output_size": 1}),
@@ -196,9 +196,8 @@ def adaptive_avg_pool2d(
 ) -> _rt.Array:
     """The means of `output_size` windows that cover the image, and overlap where they cannot divide it.
 
-        rows = (index(i) * extent[0] % size(i) + extent[0] - 1) // size(i) + 1
-        columns = (index(j) * extent[1] % size(j) + extent[1] - 1) // size(j) + 1
-        sum(where(index(r) < rows and index(s) < columns, x, 0)) / (rows * columns)
+        inside = index(r) * size(i) < phase(i) + extent[0] and index(s) * size(j) < phase(j) + extent[1]
+        sum(where(inside, x, 0)) / sum(cast(inside, acc))
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2.
     """

@@ -42,8 +42,10 @@ _interpolate_kernel = _rt.Kernel(
         settings=("variant", "size", "scale_factor", "mode", "align_corners"),
         options=(_rt.Option("is_cubic", (False, True)),),
         derived=(
-            _rt.Derived("coordinate", None, name="r"), _rt.Derived("phase", None, name="i"),
-            _rt.Derived("coordinate", None, name="s"), _rt.Derived("phase", None, name="j"),
+            _rt.Derived("geometry", value=0, name="divisor"),
+            _rt.Derived("geometry", value=1, name="divisor"), _rt.Derived("phase", None, name="i"),
+            _rt.Derived("phase", None, name="j"), _rt.Derived("coordinate", None, name="r"),
+            _rt.Derived("coordinate", None, name="s"),
         ),
         ruled=_rt.Ruled("resampling.interpolate", ("x",)),
         helpers=(_nearest_pixel_record,),
@@ -52,8 +54,8 @@ _interpolate_kernel = _rt.Kernel(
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
             "f8e5m2": _rt.Precision("f32"), "u8": _rt.Precision("f32"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=False, in_terms=31),
-        contraction=_rt.Contraction((("(i * step + start) // divisor + r - (taps - 1) // 2", "(j * step + start) // divisor + s - (taps - 1) // 2"),), ("i", "j"), boundaries={0: "clamp"}, geometry=("step", "start", "divisor", "taps"), sizes={"r": "taps", "s": "taps", "i": "", "j": ""}),
+        folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=False, in_terms=127),
+        contraction=_rt.Contraction((("(i * step + start) // divisor + r - (taps - 1) // 2", "(j * step + start) // divisor + s - (taps - 1) // 2"),), ("i", "j"), weight=44, boundaries={0: "clamp"}, geometry=("step", "start", "divisor", "taps"), sizes={"r": "taps", "s": "taps", "i": "", "j": ""}),
         cases=(
             _rt.Case({"x": (16, 256, 64, 64)}, settings={"scale_factor": 2, "mode": "nearest"}),
             _rt.Case({"x": (16, 3, 480, 640)}, settings={"size": 224, "mode": "bilinear"}),
@@ -76,10 +78,12 @@ def interpolate(
 ) -> _rt.Array:
     """The image at another `size`, or by a `scale_factor`. Its edges repeat; u8 is rounded and saturates.
 
+        down = phase(i) * (1 / cast(divisor[0], acc))
+        across = phase(j) * (1 / cast(divisor[1], acc))
         if is_cubic:
-            weight = cubic_filter(index(r) - 1 - phase(i)) * cubic_filter(index(s) - 1 - phase(j))
+            weight = cubic_filter(index(r) - 1 - down) * cubic_filter(index(s) - 1 - across)
         else:
-            weight = linear_filter(index(r) - phase(i)) * linear_filter(index(s) - phase(j))
+            weight = linear_filter(index(r) - down) * linear_filter(index(s) - across)
         y = sum(x * weight)
         cast(round(y) if T == u8 else y, T)
 

@@ -6,10 +6,12 @@ from kernloom.generator.axes import Axes
 from kernloom.generator.body.graph import Body, Node, Op, reachable
 from kernloom.generator.body.primitives import Fold, Primitive
 from kernloom.generator.models import KernelSpec
+from kernloom.runtime.dtypes import Category
 from kernloom.runtime.records import Contraction
 
 # The folds whose state is a single number, and the monoid of each.
 _MONOIDS = {"Sum": "sum", "Mean": "sum", "Prod": "prod", "Max": "max", "Min": "min"}
+_BRANCHING = ("//", "%", "**", "pow", "fmod", "trunc_divide")
 
 
 def describe(spec: KernelSpec, body: Body) -> Contraction:
@@ -19,6 +21,7 @@ def describe(spec: KernelSpec, body: Body) -> Contraction:
     plain = Contraction(
         tuple(inputs),
         tuple(spec.output or ()),
+        weight=_weight(body),
         boundaries={
             position: each.boundary or "zero"
             for position, each in enumerate(spec.inputs.values())
@@ -47,6 +50,17 @@ def describe(spec: KernelSpec, body: Body) -> Contraction:
     left, right = (list(body.inputs).index(node.value) for node in arrays)
     state = fold.type if fold.op.name == "mean" else fold.value
     return plain._replace(pair=(left, right), monoid=monoid, operator=operator, state=state)
+
+
+def _weight(body: Body) -> int:
+    terms = reachable(fold.args[0] for folds in body.passes for fold in folds)
+    total = 0
+    for op in (node.op for node in terms):
+        if isinstance(op, Primitive):
+            is_function = op.lifts_to is Category.FLOAT and not op.symbol
+            total += 60 if op.name in _BRANCHING else 10 if is_function else 1
+        total += 10 * (op is Op.CALL)
+    return max(total, 1)
 
 
 def _unpromoted(node: Node) -> Node:

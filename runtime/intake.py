@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import is_
 from typing import Any, NamedTuple, cast
 
 from kernloom.runtime.arrays import INSPECTORS, kind_of
@@ -33,13 +34,26 @@ def is_emulating() -> bool:
 
 def hashable_settings(record: Record, settings: Sequence[Any]) -> tuple[Any, ...]:
     """Lists become tuples, so that `dim=[0, 1]` works."""
-    converted = tuple(tuple(value) if isinstance(value, list) else value for value in settings)
+    converted = tuple(map(_without_lists, settings))
     for name, value in zip(record.settings, converted, strict=True):
-        parts = value if isinstance(value, tuple) else (value,)
+        parts = [each for part in _items(value) for each in _items(part)]
         # A tensor hashes by identity, and could change under a stored call.
         if any(type(part).__hash__ is None or hasattr(type(part), "__dlpack__") for part in parts):
             raise ArgumentTypeError(f"{name} cannot be a {type(value).__name__}")
     return converted
+
+
+def _without_lists(value: Any, levels: int = 2) -> Any:
+    """The same object, if it has none."""
+    if not levels or type(value) not in (list, tuple):
+        return tuple(value) if levels and isinstance(value, list) else value
+    items = tuple(_without_lists(each, levels - 1) for each in value)
+    is_same = type(value) is tuple and all(map(is_, items, value))
+    return value if is_same else items
+
+
+def _items(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
 
 
 def as_outs(record: Record, out: Any) -> tuple[Any, ...]:

@@ -114,6 +114,7 @@ class Contraction(NamedTuple):
     monoid: str = ""
     operator: str = ""  # the whole of the fold's term, if that is one operator on the two
     state: TypeTerm | None = None
+    weight: int = 1  # of the folds' terms: about as many instructions as they take
     boundaries: Mapping[int, str] = _NOTHING  # of the inputs that have projections
     geometry: tuple[str, ...] = ()  # the settings that projections and sizes name
     # The axes that get no size from an input, in order. An empty one is as long as fits.

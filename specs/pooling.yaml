@@ -54,9 +54,8 @@ kernels:
       - {shapes: {x: [64, 512, 17, 17]}, settings: {output_size: 7}}
       - {shapes: {x: [64, 2048, 7, 7]}, settings: {output_size: 1}}
     body: |
-      rows = (index(i) * extent[0] % size(i) + extent[0] - 1) // size(i) + 1
-      columns = (index(j) * extent[1] % size(j) + extent[1] - 1) // size(j) + 1
-      sum(where(index(r) < rows and index(s) < columns, x, 0)) / (rows * columns)
+      inside = index(r) * size(i) < phase(i) + extent[0] and index(s) * size(j) < phase(j) + extent[1]
+      sum(where(inside, x, 0)) / sum(cast(inside, acc))
   even_windows:
     private: true
     pattern: reduce

@@ -26,10 +26,12 @@ kernels:
       - {shapes: {x: [16, 3, 480, 640]}, settings: {size: 224, mode: bilinear}}
       - {shapes: {x: [16, 3, 480, 640]}, settings: {size: 224, mode: bicubic}}
     body: |
+      down = phase(i) * (1 / cast(divisor[0], acc))
+      across = phase(j) * (1 / cast(divisor[1], acc))
       if is_cubic:
-          weight = cubic_filter(index(r) - 1 - phase(i)) * cubic_filter(index(s) - 1 - phase(j))
+          weight = cubic_filter(index(r) - 1 - down) * cubic_filter(index(s) - 1 - across)
       else:
-          weight = linear_filter(index(r) - phase(i)) * linear_filter(index(s) - phase(j))
+          weight = linear_filter(index(r) - down) * linear_filter(index(s) - across)
       y = sum(x * weight)
       cast(round(y) if T == u8 else y, T)
   linear_filter:

@@ -80,21 +80,15 @@ KL_KERNEL(Schedule) avg_pool2d_kernel(KL_ARGUMENTS typename Schedule::Arguments 
 template <class D, class A, class M>
 struct adaptive_avg_pool2d_body {
   using T = Compute<D>;
-  using Row = fold::Row<fold::Together<fold::Sum<A>>>;
-  static KL_FN auto terms(Constant<0>, const Row& row, Compute<A> x, i64 extent_0, i64 extent_1, i64 position_i, i64 size_i, i64 position_j, i64 size_j, i64 position_r, i64 position_s) {
-    const i64 t = subtract(add(floor_remainder(multiply(position_i, extent_0), size_i), extent_0), i64(1));
-    const i64 rows = add(floor_divide(t, size_i), i64(1));
-    const i64 t_2 = subtract(add(floor_remainder(multiply(position_j, extent_1), size_j), extent_1), i64(1));
-    const i64 columns = add(floor_divide(t_2, size_j), i64(1));
-    return where(bit_and(position_r < rows, position_s < columns), x, Compute<A>(0));
+  using Row = fold::Row<fold::Together<fold::Sum<A>, fold::Sum<A>>>;
+  static KL_FN auto terms(Constant<0>, const Row& row, Compute<A> x, i64 extent_0, i64 extent_1, i64 position_r, i64 size_i, i64 phase_i, i64 position_s, i64 size_j, i64 phase_j) {
+    const bool inside = bit_and(multiply(position_r, size_i) < add(phase_i, extent_0), multiply(position_s, size_j) < add(phase_j, extent_1));
+    return tuple(where(inside, x, Compute<A>(0)), cast<A>(inside));
   }
-  static KL_FN auto finish(const Row& row, Compute<A>, i64 extent_0, i64 extent_1, i64 position_i, i64 size_i, i64 position_j, i64 size_j, i64, i64) {
-    const i64 t = subtract(add(floor_remainder(multiply(position_i, extent_0), size_i), extent_0), i64(1));
-    const i64 rows = add(floor_divide(t, size_i), i64(1));
-    const i64 t_2 = subtract(add(floor_remainder(multiply(position_j, extent_1), size_j), extent_1), i64(1));
-    const i64 columns = add(floor_divide(t_2, size_j), i64(1));
+  static KL_FN auto finish(const Row& row, Compute<A>, i64, i64, i64, i64, i64, i64, i64, i64) {
     const Compute<A> sum = fold::folded<0, 0>(row);
-    return sum / Compute<A>(multiply(rows, columns));
+    const Compute<A> sum_2 = fold::folded<0, 1>(row);
+    return sum / sum_2;
   }
 };
 

@@ -34,20 +34,22 @@ template <class D, class A, class M, bool is_cubic>
 struct interpolate_body {
   using T = Compute<D>;
   using Row = fold::Row<fold::Together<fold::Sum<A>>>;
-  static KL_FN auto terms(Constant<0>, const Row& row, Compute<A> x, i64 position_r, Compute<A> phase_i, i64 position_s, Compute<A> phase_j) {
-    const Compute<A> d = absolute(Compute<A>(subtract(position_r, i64(1))) - phase_i);
+  static KL_FN auto terms(Constant<0>, const Row& row, Compute<A> x, i64 divisor_0, i64 divisor_1, i64 phase_i, i64 phase_j, i64 position_r, i64 position_s) {
+    const Compute<A> down = Compute<A>(phase_i) * (Compute<A>(1) / cast<A>(divisor_0));
+    const Compute<A> across = Compute<A>(phase_j) * (Compute<A>(1) / cast<A>(divisor_1));
+    const Compute<A> d = absolute(Compute<A>(subtract(position_r, i64(1))) - down);
     const Compute<A> t = d - Compute<A>(1);
     const Compute<A> t_2 = d - Compute<A>(2);
     const Compute<A> t_3 = where(d <= Compute<A>(1), t * ((Compute<A>(1.25) * d - Compute<A>(1)) * d - Compute<A>(1)), Compute<A>(-0.75) * t * (t_2 * t_2));
-    const Compute<A> d_2 = absolute(Compute<A>(subtract(position_s, i64(1))) - phase_j);
+    const Compute<A> d_2 = absolute(Compute<A>(subtract(position_s, i64(1))) - across);
     const Compute<A> t_4 = d_2 - Compute<A>(1);
     const Compute<A> t_5 = d_2 - Compute<A>(2);
     const Compute<A> t_6 = where(d_2 <= Compute<A>(1), t_4 * ((Compute<A>(1.25) * d_2 - Compute<A>(1)) * d_2 - Compute<A>(1)), Compute<A>(-0.75) * t_4 * (t_5 * t_5));
     const Compute<A> weight = t_3 * t_6;
-    const Compute<A> weight_2 = (Compute<A>(1) - absolute(Compute<A>(position_r) - phase_i)) * (Compute<A>(1) - absolute(Compute<A>(position_s) - phase_j));
+    const Compute<A> weight_2 = (Compute<A>(1) - absolute(Compute<A>(position_r) - down)) * (Compute<A>(1) - absolute(Compute<A>(position_s) - across));
     return x * where(bool(is_cubic), weight, weight_2);
   }
-  static KL_FN auto finish(const Row& row, Compute<A>, i64, Compute<A>, i64, Compute<A>) {
+  static KL_FN auto finish(const Row& row, Compute<A>, i64, i64, i64, i64, i64, i64) {
     const Compute<A> y = fold::folded<0, 0>(row);
     return cast<D>(where(IS_SAME<D, u8>, round_even(y), y));
   }

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Hashable, Sequence
 
 from kernloom.generator.axes import Axes
-from kernloom.generator.body.builder import ACCUMULATOR, INDEX, Builder
+from kernloom.generator.body.builder import INDEX, Builder
 from kernloom.generator.body.graph import BodyError, Node, Op
 from kernloom.generator.body.primitives import (
     CONVERSIONS,
@@ -17,7 +17,7 @@ from kernloom.generator.body.primitives import (
 )
 from kernloom.generator.body.values import Value, as_dtype, as_node, shown
 from kernloom.generator.models import KernelSpec
-from kernloom.runtime.dtypes import Category, TypeTerm
+from kernloom.runtime.dtypes import TypeTerm
 from kernloom.runtime.errors import suggest
 from kernloom.runtime.layout import MAX_RANK
 
@@ -105,9 +105,8 @@ class Intrinsics:
             what = "an axis that a projection divides" if op is Op.PHASE else "an axis"
             raise BodyError(f"`{name}` needs the name of {what}", suggest(axis, known))
         moved_by = {Op.SIZE: (), Op.COORDINATE: (axis,)}.get(op, layout.divided.get(axis, ()))
-        term = self.build.join([ACCUMULATOR], Category.FLOAT) if op is Op.PHASE else INDEX
         varies = not set(moved_by) <= set(self._kernel.output or ())
-        return self.build.node(op, term, value=axis, varies=varies)
+        return self.build.node(op, INDEX, value=axis, varies=varies)
 
     def lookup(self, array: Node, index: Node, guard: Node) -> Node:
         """It is made only where `guard` holds."""

@@ -34,7 +34,7 @@ struct Position {};
 // elements comes again so many PLACES further on, and so many taps BACK.
 template <Mask MOVES, int PLACES, int BACK, class... Positions>
 struct Array {};
-template <int NUMBER, Mask DIVIDED> struct Phase {};
+template <int NUMBER, Mask DIVIDED> struct Phase {};  // what a position's division leaves
 
 template <class Config>
 struct Arguments {
@@ -44,7 +44,7 @@ struct Arguments {
   Slot slots[Config::SLOTS];
   // Its extents count threads, or taps. The numerators' strides follow the operands'.
   Dimensions<Index, Config::RANK, Config::SLOTS + Config::POSITIONS> space;
-  Index threads, last_lane, last_place;
+  Index threads, terms, last_lane, last_place;
   struct { Divisor<Index> divisor; Index offset, shift, size, pitch; } positions[Config::POSITIONS + 1];
 
   template <Mask MOVES>
@@ -70,6 +70,8 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> {
   using Index = typename Config::Index;
   using Point = typename Arguments<Config>::Point;
   static constexpr int VEC = Config::VEC, RUN = Config::RUN, TAPS = Config::TAPS;
+  static constexpr int MASKS = Config::MASKS;  // how many lanes can differ in which terms count: 0, 1 or VEC
+  using Strips = typename Config::Strips;
 
   const Arguments<Config>& a;
   Point origin{};
@@ -96,14 +98,14 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> {
     KL_STEPS for (int u = 0; u < RUN; ++u)
       (read<Inputs, Config::IN_FINISH>(operands[u], moved(origin, PLACE, u)), ...);
     KL_STEPS for (int u = 0; u < RUN; ++u)
-      write(u, for_lanes<VEC>([&](int j) KL_LAMBDA { return Body::finish(rows[u][j], lane<Inputs>(operands[u], j)...); }));
+      write(u, [&](int j) KL_LAMBDA { return Body::finish(rows[u][j], lane<Inputs>(operands[u], j)...); });
   }
 
   KL_FN void copy() const {
     Operands operands[RUN];
     KL_STEPS for (int u = 0; u < RUN; ++u) (read<Inputs, EVERY>(operands[u], moved(origin, PLACE, u)), ...);
     KL_STEPS for (int u = 0; u < RUN; ++u)
-      write(u, for_lanes<VEC>([&](int j) KL_LAMBDA { return (lane<Inputs>(operands[u], j), ...); }));
+      write(u, [&](int j) KL_LAMBDA { return (lane<Inputs>(operands[u], j), ...); });
   }
 
  private:
@@ -113,15 +115,17 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> {
 
   template <class Op> static KL_FN auto lane(const Values<Op>& values, int j) { return values.lanes[j]; }
   static KL_FN Point moved(Point point, int dimension, Index by) { return point.at[dimension] += by, point; }
+  static KL_FN Point within(const Point& strip, int u, int s) { return moved(moved(strip, PLACE, u), TAP, s); }
 
   template <int NUMBER, Boundary BOUNDARY, bool IS_DENSE, class Whole, Mask DIVIDED, bool HAS_QUOTIENT>
-  KL_FN void add(Found& found, const Point& point, Position<NUMBER, BOUNDARY, IS_DENSE, Whole, DIVIDED, HAS_QUOTIENT>) const {
+  KL_FN void add(Found& found, const Point& point,
+                 Position<NUMBER, BOUNDARY, IS_DENSE, Whole, DIVIDED, HAS_QUOTIENT>) const {
     const auto& own = a.positions[NUMBER];
     Index at = own.shift + Whole::at(point);
     if constexpr (HAS_QUOTIENT) at += own.divisor.divide(a.template numerator<NUMBER, DIVIDED>(point));
     const bool is_inside = Unsigned<sizeof(Index)>(at) < Unsigned<sizeof(Index)>(own.size);
     if constexpr (BOUNDARY == Boundary::clamp) at = lesser<Index>(at < 0 ? 0 : at, own.size - 1);
-    if constexpr (BOUNDARY >= Boundary::zero && BOUNDARY != Boundary::clamp) found.is_inside &= is_inside;
+    else if constexpr (BOUNDARY != Boundary::never_reached) found.is_inside &= is_inside;
     if constexpr (BOUNDARY == Boundary::identity) found.counts &= is_inside;
     found.offset += IS_DENSE ? at : at * own.pitch;
   }
@@ -159,12 +163,10 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> {
 
   template <class Op, int NUMBER, Mask DIVIDED>
   KL_FN void read(Values<Op>& values, const Point& point, Phase<NUMBER, DIVIDED>) const {
-    using T = typename Op::Element;
     const Divisor<Index>& divisor = a.positions[NUMBER].divisor;
-    const T unit = 1 / T(divisor.value);
     KL_LANES for (int j = 0; j < VEC; ++j) {
       const Index numerator = a.template numerator<NUMBER, DIVIDED>(moved(point, LANE, j));
-      values.lanes[j] = T(numerator - divisor.divide(numerator) * divisor.value) * unit;
+      values.lanes[j] = numerator - divisor.divide(numerator) * divisor.value;
     }
   }
 
@@ -182,7 +184,7 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> {
     } else {
       const Found found = find(Op::SLOT, point, array);
       Lanes<Op, VEC> loaded;
-      load_if(found.is_inside, loaded.stored, base + found.offset);
+      load_unbranched(found.is_inside, loaded.stored, base + found.offset);
       KL_LANES for (int j = 0; j < VEC; ++j) values.lanes[j] = loaded[j];
     }
   }
@@ -199,30 +201,32 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> {
     read<Op, Config::IN_TERMS>(strip[u][s], point);
   }
 
-  // Visits the start of each strip of TAPS. A dimension with so many COUNT taps is unrolled; 0 leaves it a loop.
-  template <int COUNT, int... OUTER, class Visit>
-  KL_FN void each_strip(Indices<COUNT, OUTER...>, const Point& point, Visit visit) const {
-    constexpr int OWN = OTHERS + sizeof...(OUTER);
+  // Visits the start of each strip of TAPS. A dimension is unrolled if its COUNT is not 0.
+  template <class Visit, int COUNT, int... INNER>
+  KL_FN void each_strip(const Point& point, Visit visit, Indices<COUNT, INNER...>) const {
+    constexpr int OWN = OTHERS + sizeof...(INNER);
+    const auto next = [&](Index t) KL_LAMBDA { each_strip(moved(point, OWN, t), visit, Indices<INNER...>{}); };
     if constexpr (COUNT > 0)
-      KL_STEPS for (int t = 0; t < COUNT; ++t) each_strip(Indices<OUTER...>{}, moved(point, OWN, t), visit);
-    else if constexpr (TAPS > 1 || sizeof...(OUTER) > 0)
-      KL_ROLLED for (Index t = 0; t < a.space.extent[OWN].value; ++t) each_strip(Indices<OUTER...>{}, moved(point, OWN, t), visit);
-    else
-      for (Index t = 0; t < a.space.extent[OWN].value; ++t) visit(moved(point, OWN, t));
+      KL_STEPS for (int t = 0; t < COUNT; ++t) next(t);
+    else if constexpr (TAPS > 1 || sizeof...(INNER) > 0)
+      KL_ROLLED for (Index t = 0; t < a.space.extent[OWN].value; ++t) next(t);
+    else  // with one load to a turn, the compiler may unroll it a little
+      for (Index t = 0; t < a.space.extent[OWN].value; ++t) next(t);
   }
-  template <class Visit> KL_FN void each_strip(Indices<>, const Point& point, Visit visit) const { visit(point); }
+  template <class Visit> KL_FN void each_strip(const Point& point, Visit visit, Indices<>) const { visit(point); }
 
   // Unless the body needs `count()`, the compiler drops this.
   template <class Row>
   KL_FN void count_terms(Row (&rows)[RUN][VEC]) const {
-    Index totals[RUN][VEC] = {};
-    each_strip(typename Config::Strips{}, origin, [&](const Point& start) KL_LAMBDA {
-      KL_STEPS for (int u = 0; u < RUN; ++u)
-        KL_STEPS for (int s = 0; s < TAPS; ++s)
-          KL_LANES for (int j = 0; j < VEC; ++j) totals[u][j] += counts(moved(moved(moved(start, PLACE, u), TAP, s), LANE, j));
-    });
+    Index totals[RUN][MASKS + !MASKS] = {};
+    if constexpr (MASKS > 0)
+      each_strip(origin, [&](const Point& start) KL_LAMBDA {
+        KL_STEPS for (int u = 0; u < RUN; ++u)
+          KL_STEPS for (int s = 0; s < TAPS; ++s)
+            KL_LANES for (int j = 0; j < MASKS; ++j) totals[u][j] += counts(moved(within(start, u, s), LANE, j));
+      }, Strips{});
     KL_STEPS for (int u = 0; u < RUN; ++u)
-      KL_LANES for (int j = 0; j < VEC; ++j) rows[u][j] = {totals[u][j], {}};
+      KL_LANES for (int j = 0; j < VEC; ++j) rows[u][j] = {MASKS ? totals[u][j * (MASKS > 1)] : a.terms, {}};
   }
 
   template <int PASS, class Row>
@@ -236,10 +240,11 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> {
     each([&](int u, int j) KL_LAMBDA { starts[u][j] = Fold::identity(); });
     for (bool goes_on = true; goes_on;) {
       each([&](int u, int j) KL_LAMBDA { states[u][j] = starts[u][j]; });
-      each_strip(typename Config::Strips{}, origin, [&](const Point& start) KL_LAMBDA { fold_strip<PASS>(rows, states, start); });
+      each_strip(origin, [&](const Point& start) KL_LAMBDA { fold_strip<PASS>(rows, states, start); }, Strips{});
       goes_on = false;
       if constexpr (Fold::REPEATS)
-        for (int n = 0; n < RUN * VEC; ++n) goes_on |= Fold::goes_on(starts[n / VEC][n % VEC], states[n / VEC][n % VEC]);
+        KL_STEPS for (int u = 0; u < RUN; ++u)
+          KL_STEPS for (int j = 0; j < VEC; ++j) goes_on |= Fold::goes_on(starts[u][j], states[u][j]);
     }
     each([&](int u, int j) KL_LAMBDA { get<PASS>(rows[u][j].results) = Fold::result(states[u][j], rows[u][j].count); });
     if constexpr (PASS + 1 < Row::PASSES) run_pass<PASS + 1>(rows);
@@ -251,22 +256,26 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> {
     Operands strip[RUN][TAPS];
     KL_STEPS for (int u = 0; u < RUN; ++u)
       KL_STEPS for (int s = 0; s < TAPS; ++s) {
-        const Point point = moved(moved(start, PLACE, u), TAP, s);
+        const Point point = within(start, u, s);
         (recall<Inputs>(strip, u, s, point, typename Inputs::Source{}), ...);
+        if (MASKS == 1 && !counts(point)) continue;
         KL_LANES for (int j = 0; j < VEC; ++j) {
           const auto terms = Body::terms(Constant<PASS>{}, rows[u][j], lane<Inputs>(strip[u][s], j)...);
           State state = states[u][j];
           Fold::absorb(state, singly(as_tuple(terms)), Config::TapNumber::at(point), 0);
-          if (counts(moved(point, LANE, j))) states[u][j] = state;
+          if (MASKS <= 1 || counts(moved(point, LANE, j))) states[u][j] = state;
         }
       }
   }
 
   template <int... I, class... Types>
-  static KL_FN auto singly(const Items<Indices<I...>, Types...>& terms) { return tuple(Vec<Types, 1>{get<I>(terms)}...); }
+  static KL_FN auto singly(const Items<Indices<I...>, Types...>& terms) {
+    return tuple(Vec<Types, 1>{get<I>(terms)}...);
+  }
 
-  template <class Columns>
-  KL_FN void write(int u, const Columns& values) const {
+  template <class Lane>
+  KL_FN void write(int u, Lane results) const {
+    const auto values = for_lanes<VEC>(results);
     const Point point = moved(origin, PLACE, u);
     (store<Results>(a.slots[Results::SLOT], find(Results::SLOT, point, typename Results::Source{}).offset,
                     a.space.stride[Results::SLOT][LANE], get<Results::SLOT - sizeof...(Inputs)>(values)), ...);

@@ -97,6 +97,24 @@ KL_FN void load_if(bool is_there, Vec<T, N>& to, const T* from) {
   to = bit_cast<Vec<T, N>>(words);
 }
 
+// Even so, the compiler may move the unpacking into load_if's branch, which takes an instruction for each element.
+template <int N, class T>
+KL_FN void load_unbranched(bool is_there, Vec<T, N>& to, const T* from) {
+  constexpr int BYTES = sizeof to;
+  Words<BYTES> words{};
+  auto& word = words.word;
+#define KL_LOAD(type, values, pointer, flag, ...)                                                              \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, " flag ", 0; @p ld.global." type " " values ", [" pointer "]; }" \
+               : __VA_ARGS__ : "l"(from), "r"(u32(is_there)))
+  if constexpr (BYTES == 4) KL_LOAD("u32", "%0", "%1", "%2", "+r"(word[0]));
+  else if constexpr (BYTES == 8) KL_LOAD("v2.u32", "{%0, %1}", "%2", "%3", "+r"(word[0]), "+r"(word[1]));
+  else if constexpr (BYTES == 16)
+    KL_LOAD("v4.u32", "{%0, %1, %2, %3}", "%4", "%5", "+r"(word[0]), "+r"(word[1]), "+r"(word[2]), "+r"(word[3]));
+  else return load_if(is_there, to, from);
+#undef KL_LOAD
+  to = bit_cast<Vec<T, N>>(words);
+}
+
 template <int N, class T>
 KL_FN void store_vector(T* to, const Vec<T, N>& from) {
   *reinterpret_cast<Words<sizeof from>*>(to) = bit_cast<Words<sizeof from>>(from);

@@ -42,6 +42,10 @@ KL_FN u64 mul_high(u64 a, u64 b) { return u64((unsigned __int128)a * b >> 64); }
 
 template <class T> KL_FN T* settled(T* pointer) { return pointer; }
 
+// The target's own load_if is found when this is instantiated.
+template <int N, class T>
+KL_FN void load_unbranched(bool is_there, Vec<T, N>& to, const T* from) { load_if(is_there, to, from); }
+
 KL_FN void await_previous_kernel() {}
 
 }  // namespace kl

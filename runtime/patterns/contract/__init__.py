@@ -58,7 +58,9 @@ def _described(record: Record, request: Request) -> tuple[Types, axes.Lined, tup
         result_view(request, number, dtype, checked_size(lined.result_shape, dtype.size), order)
         for number, dtype in enumerate(types.signature.results)
     )
-    return types, lined if record.derived else lined.without_plain_projections(), results
+    if not record.derived and len(lined.space) > len(lined.result_shape):
+        lined = lined.without_plain_projections()
+    return types, lined, results
 
 
 def tiled(record: Record, request: Request) -> Problem | str:
@@ -92,7 +94,7 @@ def plan(record: Record, request: Request) -> Plan:
     steps, workspaces = (
         launches.of(program, chosen.blueprint, len(request.inputs) + len(results))
         if chosen.blueprint
-        else direct.slid(program, record, request, lined, results, types.signature, accumulator)
+        else direct.slid(program, record, request, lined, results, types.signature)
     )
     traffic = sum(map(_stored_bytes, (*request.inputs, *results)))
     return Plan(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kernloom.runtime import signature
-from kernloom.runtime.dtypes import F64, I64, Category, DType
+from kernloom.runtime.dtypes import I64, Category, DType
 from kernloom.runtime.layout import View, dense_view
 from kernloom.runtime.patterns import reduce, reduce_teams
 from kernloom.runtime.patterns.contract import sliding
@@ -48,12 +48,11 @@ def slid(
     lined: Lined,
     results: tuple[View, ...],
     types: Signature,
-    accumulator: DType,
 ) -> tuple[tuple[Launch, ...], tuple[int, ...]]:
     """The launches, and the bytes of each workspace."""
-    assert record.folds
+    assert record.folds and record.contraction
     operands, given = operands_of(record, request, lined, results, types), len(record.inputs)
-    operands[given:given] = [_derived(each, lined, accumulator) for each in record.derived]
+    operands[given:given] = [_derived(each, lined) for each in record.derived]
     layout = Layout.of(
         operands,
         lined.positions,
@@ -72,7 +71,8 @@ def slid(
             launches.append(copy._replace(is_plain_copy=False))
             workspaces.append(target.byte_span[1])
             operands[slot] = stored(source.dtype, target, layout.extents, workspace)
-    last = sliding.launch(program, layout._replace(operands=operands), record.folds, request.device)
+    layout, weight = layout._replace(operands=operands), record.contraction.weight
+    last = sliding.launch(program, layout, request.device, record.folds, weight)
     return (*launches, last), tuple(workspaces)
 
 
@@ -86,15 +86,14 @@ def _scattered(layout: Layout, slot: int) -> View | None:
     return view if 0 < view.size * _REUSES <= layout.results * layout.taps else None
 
 
-def _derived(derived: Derived, lined: Lined, accumulator: DType) -> Operand:
+def _derived(derived: Derived, lined: Lined) -> Operand:
     name, nowhere = derived.name, (0,) * len(lined.space)
     if derived.kind == "coordinate":
         steps = tuple(int(axis.name == name) for axis in lined.space)
         return Operand(None, None, steps, Constant(0), sliding.COORDINATE)
     if derived.kind == "phase":
         number = next(n for n, each in enumerate(lined.projected) if name in each.uses.divided)
-        dtype = accumulator.compute if accumulator.is_float else F64
-        return Operand(dtype, None, nowhere, Constant(0), sliding.PHASE, depends=(number,))
+        return Operand(None, None, nowhere, Constant(0), sliding.PHASE, depends=(number,))
     if derived.kind == "size":
         value = lined.space[Axis(name)]
     else:

@@ -32,6 +32,7 @@ COORDINATE, PHASE = "coordinate", "phase"
 _THREADS = 128
 _CPU_VECTOR = 32
 _LONGEST_STRIP = 16
+_MOST_OPERATIONS = 6000  # that are unrolled: compiling takes more than their share of time
 _MAX_RANK, _MAX_STRIDES = 32, 400  # that fit in a mask, and in a launch's argument
 
 
@@ -146,7 +147,7 @@ class Layout(NamedTuple):
         return run, 0
 
 
-def share_of(layout: Layout, device: Device) -> Share:
+def share_of(layout: Layout, device: Device, weight: int) -> Share:
     lanes, places = layout.extents[LANE], layout.extents[PLACE]
     if device.is_fast_cpu:
         return Share(min(power_of_two_below(lanes), _CPU_VECTOR), 1, 0)
@@ -162,8 +163,10 @@ def share_of(layout: Layout, device: Device) -> Share:
         run > places or layout.results < run * vector * device.resident_threads // 2
     ):
         run //= 2
+    affordable = _MOST_OPERATIONS // (vector * weight)  # terms
+    run = max(min(run, affordable // layout.extents[TAP]), 1)
     run = ceil_div(places, ceil_div(places, run))  # as few places as need no more threads
-    return Share(vector, run, 16)
+    return Share(vector, run, min(_LONGEST_STRIP, affordable // run))
 
 
 def _linear(steps: Sequence[int]) -> str:
@@ -222,14 +225,17 @@ def _index_bits(layout: Layout) -> int:
     return index_bits(Dimensions((max(*reaches, layout.results, layout.taps),), ()))
 
 
-def launch(program: Program, layout: Layout, folds: Folds | None, device: Device) -> Launch:
+def launch(
+    program: Program, layout: Layout, device: Device, folds: Folds | None = None, weight: int = 1
+) -> Launch:
+    """`weight` is that of a term. Without `folds`, it copies."""
     extents, positions = layout.extents, layout.positions
     if (
         len(extents) > _MAX_RANK
         or (len(extents) + 7) * (len(layout.operands) + len(positions) + 3) > _MAX_STRIDES
     ):
         raise ArgumentValueError("there are too many operands with too many dimensions")
-    vector, run, unrolled = share_of(layout, device)
+    vector, run, unrolled = share_of(layout, device, weight)
     counts = list(extents)
     counts[LANE], counts[PLACE] = ceil_div(extents[LANE], vector), ceil_div(extents[PLACE], run)
     work, threads = prod(counts[d] for d in layout.order), 1 if device.is_fast_cpu else _THREADS
@@ -238,6 +244,11 @@ def launch(program: Program, layout: Layout, folds: Folds | None, device: Device
         n * (0 < extents[TAP] * prod(outer[: d + 1]) <= unrolled) for d, n in enumerate(outer)
     ]
 
+    masking = [
+        each
+        for each in positions
+        if each.boundary is Boundary.IDENTITY and not each.stays_inside(extents)
+    ]
     slots, bits = range(len(layout.operands)), _index_bits(layout)
     members = config(
         [layout.operands[slot]._replace(source=_source(layout, slot, run)) for slot in slots],
@@ -252,6 +263,7 @@ def launch(program: Program, layout: Layout, folds: Folds | None, device: Device
         VEC=vector,
         RUN=run,
         TAPS=extents[TAP],
+        MASKS=vector if any(each.steps[LANE] for each in masking) else int(bool(masking)),
     )
     members += (
         ("using Order", f"Indices<{', '.join(map(str, layout.order))}>"),
@@ -262,7 +274,7 @@ def launch(program: Program, layout: Layout, folds: Folds | None, device: Device
     quotients = [_split(layout, each)[1] for each in positions]
     strides = (*(op.strides for op in layout.operands), *(each.steps for each in quotients))
     geometry = Geometry(bits).dimensions(Dimensions(tuple(counts), strides))
-    geometry.indices(work, extents[LANE] - vector, extents[PLACE] - run)
+    geometry.indices(work, layout.taps, extents[LANE] - vector, extents[PLACE] - run)
     for each in quotients:
         shift = each.numerators(extents)[0] // each.divisor
         geometry.divisors(each.divisor)
@@ -293,4 +305,4 @@ def plan_copy(
     layout = Layout.of(
         operands, [each._replace(slot=0) for each in positions], 1, shape, len(shape)
     )
-    return launch(Program("sliding", None, "copy", "kl::sliding::Copy", ()), layout, None, device)
+    return launch(Program("sliding", None, "copy", "kl::sliding::Copy", ()), layout, device)

@@ -222,7 +222,7 @@ def _image_pitch(problem: Problem) -> int:
     found = problem.unfolding
     assert found
     strides = (each.strides[found.slot] for each in problem.batches)
-    return (found.image_pitch if found.images > 1 else max(strides)) or LINE_BYTES
+    return (found.image_pitch if found.images > 1 else gcd(*strides)) or LINE_BYTES
 
 
 def batch_steps(problem: Problem) -> list[int]:
