@@ -46,10 +46,9 @@ _max_pool2d_kernel = _rt.Kernel(
         precision={
             "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
-            "f8e5m2": _rt.Precision("f32"), "i8": _rt.Precision("i32"),
-            "i16": _rt.Precision("i32"), "i32": _rt.Precision("i32"), "i64": _rt.Precision("i64"),
-            "u8": _rt.Precision("u32"), "u16": _rt.Precision("u32"), "u32": _rt.Precision("u32"),
-            "u64": _rt.Precision("u64"),
+            "f8e5m2": _rt.Precision("f32"), "i8": _rt.Precision("i8"), "i16": _rt.Precision("i16"),
+            "i32": _rt.Precision("i32"), "i64": _rt.Precision("i64"), "u8": _rt.Precision("u32"),
+            "u16": _rt.Precision("u32"), "u32": _rt.Precision("u32"), "u64": _rt.Precision("u64"),
         },
         folds=_rt.Folds(passes=1, state_bytes=8, gives_indices=False, needs_elements=True, in_terms=1),
         contraction=_rt.Contraction((("i * stride + r * dilation - padding", "j * stride + s * dilation - padding"),), ("i", "j"), boundaries={0: "identity"}, geometry=("kernel_size", "stride", "padding", "dilation"), sizes={"r": "kernel_size", "s": "kernel_size", "i": "", "j": ""}),

@@ -36,6 +36,10 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Dtypes are compared by identity, which a plan from another process must keep."""
+        return _named, (self.name,)
+
     @property
     def is_float(self) -> bool:
         return self.category is Category.FLOAT
@@ -158,3 +162,7 @@ class TypeTerm(NamedTuple):
     def resolve(self, variables: dict[str, DType]) -> DType:
         dtype = reduce(common, (variables.get(base) or DTYPES[base] for base in self.bases), BOOL)
         return dtype if dtype.category >= self.at_least else DEFAULTS[Category(self.at_least)]
+
+
+def _named(name: str) -> DType:
+    return DTYPES.get(name, U64_INDEX)

@@ -14,6 +14,7 @@ kernels:
         boundary: identity
     output: [i, j]
     sizes: &taps {r: kernel_size, s: kernel_size}
+    precision: [{input: i8, accumulator: i8}, {input: i16, accumulator: i16}]
     variants: [direct]
     cases: &halving
       - {shapes: {x: [128, 64, 112, 112]}, settings: {kernel_size: 3, stride: 2, padding: 1}}

@@ -1,230 +1,75 @@
 // The direct schedule of contractions that have projections or coordinates: pooling, resampling, depthwise
 // convolution, and any semiring or fold. patterns/contract/sliding.py plans it.
 //
-// A thread has VEC neighbouring results at each of RUN places, and folds their windows by itself. What two of those
-// windows share, it loads once. Other overlaps are left to the caches.
+// A thread has VEC neighbouring results at each of RUN places, and folds their windows by itself, a patch of taps at a
+// time. What its windows share within a patch, it loads once. Other overlaps are left to the caches.
 #pragma once
 #include "folds.cuh"
-#include "operands.cuh"
+#include "sliding_operands.cuh"
 
 namespace kl::sliding {
-
-// The first dimensions of the space. After them come the other taps, and then the result's other dimensions.
-enum Dimension { LANE, TAP, PLACE, OTHERS };
-
-enum class Boundary { never_reached, zero, clamp, identity };
-
-// A coordinate. Since its steps are constants, so are the distances within a window.
-template <i64... STEPS>
-struct Linear {
-  template <class Index, int RANK>
-  static KL_FN Index at(const Vec<Index, RANK>& point) {
-    constexpr Index steps[] = {STEPS...};
-    Index sum = 0;
-    KL_UNROLL for (int d = RANK - 1; d >= 0; --d) sum += point.at[d] * steps[d];
-    return sum;
-  }
-};
-
-// A projected dimension of an array: a Whole coordinate, and a quotient that moves along the DIVIDED dimensions.
-template <int NUMBER, Boundary BOUNDARY, bool IS_DENSE, class Whole, Mask DIVIDED, bool HAS_QUOTIENT>
-struct Position {};
-
-// The sources of operands, beside Linear. An array has strides along the dimensions that it MOVES in. One of its
-// elements comes again so many PLACES further on, and so many taps BACK.
-template <Mask MOVES, int PLACES, int BACK, class... Positions>
-struct Array {};
-template <int NUMBER, Mask DIVIDED> struct Phase {};  // what a position's division leaves
-
-template <class Config>
-struct Arguments {
-  using Index = typename Config::Index;
-  using Point = Vec<Index, Config::RANK>;
-
-  Slot slots[Config::SLOTS];
-  // Its extents count threads, or taps. The numerators' strides follow the operands'.
-  Dimensions<Index, Config::RANK, Config::SLOTS + Config::POSITIONS> space;
-  Index threads, terms, last_lane, last_place;
-  struct { Divisor<Index> divisor; Index offset, shift, size, pitch; } positions[Config::POSITIONS + 1];
-
-  template <Mask MOVES>
-  KL_FN Index offset(int row, const Point& point) const {
-    Index sum = 0;
-    KL_UNROLL for (int d = Config::RANK - 1; d >= 0; --d)
-      if (MOVES >> d & 1) sum += point.at[d] * space.stride[row][d];
-    return sum;
-  }
-
-  // It is never negative: the position's `shift` makes up for that.
-  template <int NUMBER, Mask DIVIDED>
-  KL_FN Index numerator(const Point& point) const {
-    return positions[NUMBER].offset + offset<DIVIDED>(Config::SLOTS + NUMBER, point);
-  }
-};
 
 template <class Config, class Body, class Inputs = typename Config::Inputs, class Results = typename Config::Results>
 struct Thread;
 
 template <class Config, class Body, class... Inputs, class... Results>
-struct Thread<Config, Body, List<Inputs...>, List<Results...>> {
+struct Thread<Config, Body, List<Inputs...>, List<Results...>> : Reader<Config> {
+  using Base = Reader<Config>;
+  using Base::Base, Base::a, Base::origin, Base::find, Base::moved;
   using Index = typename Config::Index;
   using Point = typename Arguments<Config>::Point;
-  static constexpr int VEC = Config::VEC, RUN = Config::RUN, TAPS = Config::TAPS;
+  using Patches = typename Config::Patches;
+  static constexpr int VEC = Config::VEC, RUN = Config::RUN, WIDTH = Config::WIDTH, HEIGHT = Config::HEIGHT;
   static constexpr int MASKS = Config::MASKS;  // how many lanes can differ in which terms count: 0, 1 or VEC
-  using Strips = typename Config::Strips;
 
-  const Arguments<Config>& a;
-  Point origin{};
-
-  // The last threads move back until they fit, and repeat a little of their neighbours' work.
-  template <int... ORDER>
-  KL_FN Thread(const Arguments<Config>& a, Index flat, Indices<ORDER...>) : a(a) {
-    constexpr int order[] = {ORDER...};
-    KL_UNROLL for (int n = 0; n < int(sizeof...(ORDER)); ++n) {
-      const Divisor<Index>& extent = a.space.extent[order[n]];
-      const Index outer = n + 1 < int(sizeof...(ORDER)) ? extent.divide(flat) : 0;
-      origin.at[order[n]] = flat - outer * extent.value, flat = outer;
-    }
-    origin.at[LANE] = lesser<Index>(origin.at[LANE] * VEC, a.last_lane);
-    origin.at[PLACE] = lesser<Index>(origin.at[PLACE] * RUN, a.last_place);
-  }
-
-  KL_FN void run() const {
+  KL_FN void fold() const {
     typename Body::Row rows[RUN][VEC];
     count_terms(rows);
     run_pass<0>(rows);
-    // A load cannot pass a store that may alias it, so everything is read first.
-    Operands operands[RUN];
-    KL_STEPS for (int u = 0; u < RUN; ++u)
-      (read<Inputs, Config::IN_FINISH>(operands[u], moved(origin, PLACE, u)), ...);
-    KL_STEPS for (int u = 0; u < RUN; ++u)
-      write(u, [&](int j) KL_LAMBDA { return Body::finish(rows[u][j], lane<Inputs>(operands[u], j)...); });
+    write<Config::IN_FINISH>([&](int u, int j, auto... operands) KL_LAMBDA {
+      return Body::finish(rows[u][j], operands...);
+    });
   }
 
-  KL_FN void copy() const {
-    Operands operands[RUN];
-    KL_STEPS for (int u = 0; u < RUN; ++u) (read<Inputs, EVERY>(operands[u], moved(origin, PLACE, u)), ...);
-    KL_STEPS for (int u = 0; u < RUN; ++u)
-      write(u, [&](int j) KL_LAMBDA { return (lane<Inputs>(operands[u], j), ...); });
-  }
+  KL_FN void copy() const { write<EVERY>([](int, int, auto element) KL_LAMBDA { return element; }); }
 
  private:
-  template <class Op> struct Values { Compute<typename Op::Element> lanes[VEC]; };
-  struct Operands : Values<Inputs>... {};
-  struct Found { Index offset; bool is_inside, counts; };
+  template <int TAPS> struct Operands : Values<Inputs, TAPS, VEC>... {};
 
-  template <class Op> static KL_FN auto lane(const Values<Op>& values, int j) { return values.lanes[j]; }
-  static KL_FN Point moved(Point point, int dimension, Index by) { return point.at[dimension] += by, point; }
-  static KL_FN Point within(const Point& strip, int u, int s) { return moved(moved(strip, PLACE, u), TAP, s); }
+  template <class Op, int TAPS>
+  static KL_FN auto at(const Values<Op, TAPS, VEC>& values, int w, int j) { return values.at[w][j]; }
 
-  template <int NUMBER, Boundary BOUNDARY, bool IS_DENSE, class Whole, Mask DIVIDED, bool HAS_QUOTIENT>
-  KL_FN void add(Found& found, const Point& point,
-                 Position<NUMBER, BOUNDARY, IS_DENSE, Whole, DIVIDED, HAS_QUOTIENT>) const {
-    const auto& own = a.positions[NUMBER];
-    Index at = own.shift + Whole::at(point);
-    if constexpr (HAS_QUOTIENT) at += own.divisor.divide(a.template numerator<NUMBER, DIVIDED>(point));
-    const bool is_inside = Unsigned<sizeof(Index)>(at) < Unsigned<sizeof(Index)>(own.size);
-    if constexpr (BOUNDARY == Boundary::clamp) at = lesser<Index>(at < 0 ? 0 : at, own.size - 1);
-    else if constexpr (BOUNDARY != Boundary::never_reached) found.is_inside &= is_inside;
-    if constexpr (BOUNDARY == Boundary::identity) found.counts &= is_inside;
-    found.offset += IS_DENSE ? at : at * own.pitch;
+  // Visits the corner of each patch. A dimension is unrolled if its COUNT is not 0.
+  template <class Visit, int COUNT, int... INNER>
+  KL_FN void each_patch(const Point& point, Indices<COUNT, INNER...>, Visit visit) const {
+    constexpr int OWN = OTHERS + sizeof...(INNER);
+    const auto next = [&](Index t) KL_LAMBDA { each_patch(moved(point, OWN, t), Indices<INNER...>{}, visit); };
+    if constexpr (COUNT > 0)
+      KL_STEPS for (int t = 0; t < COUNT; ++t) next(t);
+    else if constexpr (WIDTH * HEIGHT > 1 || sizeof...(INNER) > 0)
+      KL_ROLLED for (Index t = 0; t < a.space.extent[OWN].value; ++t) next(t);
+    else  // with one load to a turn, the compiler may unroll it a little
+      for (Index t = 0; t < a.space.extent[OWN].value; ++t) next(t);
   }
-
-  template <Mask MOVES, int PLACES, int BACK, class... Positions>
-  KL_FN Found find(int slot, const Point& point, Array<MOVES, PLACES, BACK, Positions...>) const {
-    Found found{a.template offset<MOVES>(slot, point), true, true};
-    (add(found, point, Positions{}), ...);
-    return found;
-  }
-  template <class Other> KL_FN Found find(int, const Point&, Other) const { return {0, true, true}; }
+  template <class Visit> KL_FN void each_patch(const Point& point, Indices<>, Visit visit) const { visit(point); }
 
   // A term is left out of the fold where it would read past an `identity` boundary.
   KL_FN bool counts(const Point& point) const {
     return ((!(Config::IN_TERMS & Inputs::BIT) | find(Inputs::SLOT, point, typename Inputs::Source{}).counts) & ...);
   }
 
-  template <class Op, Mask WANTED>
-  KL_FN void read(Values<Op>& values, const Point& point) const {
-    if constexpr (WANTED & Op::BIT) read(values, point, typename Op::Source{});
-    else values = {};
-  }
-
-  template <class Op>
-  KL_FN void read(Values<Op>& values, const Point&, Stored) const {
-    Lanes<Op, 1> number;
-    number.load(a.slots[Op::SLOT], 0, 0);
-    KL_LANES for (int j = 0; j < VEC; ++j) values.lanes[j] = number[0];
-  }
-
-  template <class Op, i64... STEPS>
-  KL_FN void read(Values<Op>& values, const Point& point, Linear<STEPS...> coordinate) const {
-    KL_LANES for (int j = 0; j < VEC; ++j) values.lanes[j] = coordinate.at(moved(point, LANE, j));
-  }
-
-  template <class Op, int NUMBER, Mask DIVIDED>
-  KL_FN void read(Values<Op>& values, const Point& point, Phase<NUMBER, DIVIDED>) const {
-    const Divisor<Index>& divisor = a.positions[NUMBER].divisor;
-    KL_LANES for (int j = 0; j < VEC; ++j) {
-      const Index numerator = a.template numerator<NUMBER, DIVIDED>(moved(point, LANE, j));
-      values.lanes[j] = numerator - divisor.divide(numerator) * divisor.value;
-    }
-  }
-
-  template <class Op, Mask MOVES, int PLACES, int BACK, class... Positions>
-  KL_FN void read(Values<Op>& values, const Point& point, Array<MOVES, PLACES, BACK, Positions...> array) const {
-    using Element = typename Op::Element;
-    const Element* const base = a.slots[Op::SLOT].template as_pointer<Element>();
-    if constexpr (Op::ACCESS == Access::strided) {
-      KL_LANES for (int j = 0; j < VEC; ++j) {
-        const Found found = find(Op::SLOT, moved(point, LANE, j), array);
-        Element element{};
-        if (found.is_inside) element = base[found.offset];
-        values.lanes[j] = widen(element);
-      }
-    } else {
-      const Found found = find(Op::SLOT, point, array);
-      Lanes<Op, VEC> loaded;
-      load_unbranched(found.is_inside, loaded.stored, base + found.offset);
-      KL_LANES for (int j = 0; j < VEC; ++j) values.lanes[j] = loaded[j];
-    }
-  }
-
-  template <class Op, Mask MOVES, int PLACES, int BACK, class... Positions>
-  KL_FN void recall(Operands (&strip)[RUN][TAPS], int u, int s, const Point& point,
-                    Array<MOVES, PLACES, BACK, Positions...>) const {
-    Values<Op>& values = strip[u][s];
-    if (u >= PLACES && u32(s + BACK) < TAPS) values = strip[u - PLACES][s + BACK];
-    else read<Op, Config::IN_TERMS>(values, point);
-  }
-  template <class Op, class Other>
-  KL_FN void recall(Operands (&strip)[RUN][TAPS], int u, int s, const Point& point, Other) const {
-    read<Op, Config::IN_TERMS>(strip[u][s], point);
-  }
-
-  // Visits the start of each strip of TAPS. A dimension is unrolled if its COUNT is not 0.
-  template <class Visit, int COUNT, int... INNER>
-  KL_FN void each_strip(const Point& point, Visit visit, Indices<COUNT, INNER...>) const {
-    constexpr int OWN = OTHERS + sizeof...(INNER);
-    const auto next = [&](Index t) KL_LAMBDA { each_strip(moved(point, OWN, t), visit, Indices<INNER...>{}); };
-    if constexpr (COUNT > 0)
-      KL_STEPS for (int t = 0; t < COUNT; ++t) next(t);
-    else if constexpr (TAPS > 1 || sizeof...(INNER) > 0)
-      KL_ROLLED for (Index t = 0; t < a.space.extent[OWN].value; ++t) next(t);
-    else  // with one load to a turn, the compiler may unroll it a little
-      for (Index t = 0; t < a.space.extent[OWN].value; ++t) next(t);
-  }
-  template <class Visit> KL_FN void each_strip(const Point& point, Visit visit, Indices<>) const { visit(point); }
-
   // Unless the body needs `count()`, the compiler drops this.
   template <class Row>
   KL_FN void count_terms(Row (&rows)[RUN][VEC]) const {
     Index totals[RUN][MASKS + !MASKS] = {};
     if constexpr (MASKS > 0)
-      each_strip(origin, [&](const Point& start) KL_LAMBDA {
+      each_patch(origin, Patches{}, [&](const Point& corner) KL_LAMBDA {
         KL_STEPS for (int u = 0; u < RUN; ++u)
-          KL_STEPS for (int s = 0; s < TAPS; ++s)
-            KL_LANES for (int j = 0; j < MASKS; ++j) totals[u][j] += counts(moved(within(start, u, s), LANE, j));
-      }, Strips{});
+          KL_STEPS for (int tap = 0; tap < HEIGHT * WIDTH; ++tap) {
+            const Point point = moved(moved(moved(corner, PLACE, u), DOWN, tap / WIDTH), ACROSS, tap % WIDTH);
+            KL_LANES for (int j = 0; j < MASKS; ++j) totals[u][j] += counts(moved(point, LANE, j));
+          }
+      });
     KL_STEPS for (int u = 0; u < RUN; ++u)
       KL_LANES for (int j = 0; j < VEC; ++j) rows[u][j] = {MASKS ? totals[u][j * (MASKS > 1)] : a.terms, {}};
   }
@@ -240,7 +85,7 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> {
     each([&](int u, int j) KL_LAMBDA { starts[u][j] = Fold::identity(); });
     for (bool goes_on = true; goes_on;) {
       each([&](int u, int j) KL_LAMBDA { states[u][j] = starts[u][j]; });
-      each_strip(origin, [&](const Point& start) KL_LAMBDA { fold_strip<PASS>(rows, states, start); }, Strips{});
+      each_patch(origin, Patches{}, [&](const Point& corner) KL_LAMBDA { fold_patch<PASS>(rows, states, corner); });
       goes_on = false;
       if constexpr (Fold::REPEATS)
         KL_STEPS for (int u = 0; u < RUN; ++u)
@@ -251,21 +96,34 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> {
   }
 
   template <int PASS, class Row, class State>
-  KL_FN void fold_strip(const Row (&rows)[RUN][VEC], State (&states)[RUN][VEC], const Point& start) const {
-    using Fold = typename Row::template Pass<PASS>;
-    Operands strip[RUN][TAPS];
+  KL_FN void fold_patch(const Row (&rows)[RUN][VEC], State (&states)[RUN][VEC], const Point& corner) const {
+    Operands<WIDTH> patch[RUN][HEIGHT];
     KL_STEPS for (int u = 0; u < RUN; ++u)
-      KL_STEPS for (int s = 0; s < TAPS; ++s) {
-        const Point point = within(start, u, s);
-        (recall<Inputs>(strip, u, s, point, typename Inputs::Source{}), ...);
-        if (MASKS == 1 && !counts(point)) continue;
-        KL_LANES for (int j = 0; j < VEC; ++j) {
-          const auto terms = Body::terms(Constant<PASS>{}, rows[u][j], lane<Inputs>(strip[u][s], j)...);
-          State state = states[u][j];
-          Fold::absorb(state, singly(as_tuple(terms)), Config::TapNumber::at(point), 0);
-          if (MASKS <= 1 || counts(moved(point, LANE, j))) states[u][j] = state;
+      KL_STEPS for (int h = 0; h < HEIGHT; ++h) {
+        const Point line = moved(moved(corner, PLACE, u), DOWN, h);
+        (recall<Inputs>(patch, u, h, line), ...);
+        KL_STEPS for (int w = 0; w < WIDTH; ++w) {
+          const Point point = moved(line, ACROSS, w);
+          if (MASKS == 1 && !counts(point)) continue;
+          KL_LANES for (int j = 0; j < VEC; ++j) {
+            const auto terms = Body::terms(Constant<PASS>{}, rows[u][j], at<Inputs>(patch[u][h], w, j)...);
+            State state = states[u][j];
+            Row::template Pass<PASS>::absorb(state, singly(as_tuple(terms)), Config::TapNumber::at(point), 0);
+            if (MASKS <= 1 || counts(moved(point, LANE, j))) states[u][j] = state;
+          }
         }
       }
+  }
+
+  // A line of taps, from an earlier place's window if that had it.
+  template <class Op>
+  KL_FN void recall(Operands<WIDTH> (&patch)[RUN][HEIGHT], int u, int h, const Point& line) const {
+    using Repeat = Repetition<typename Op::Source>;
+    Values<Op, WIDTH, VEC>& values = patch[u][h];
+    if (Repeat::PLACES > 0 && u >= Repeat::PLACES && u32(h + Repeat::BACK) < HEIGHT)
+      values = patch[u - Repeat::PLACES][h + Repeat::BACK];
+    else
+      this->template read<Op, Config::IN_TERMS>(values, line);
   }
 
   template <int... I, class... Types>
@@ -273,12 +131,18 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> {
     return tuple(Vec<Types, 1>{get<I>(terms)}...);
   }
 
-  template <class Lane>
-  KL_FN void write(int u, Lane results) const {
-    const auto values = for_lanes<VEC>(results);
-    const Point point = moved(origin, PLACE, u);
-    (store<Results>(a.slots[Results::SLOT], find(Results::SLOT, point, typename Results::Source{}).offset,
-                    a.space.stride[Results::SLOT][LANE], get<Results::SLOT - sizeof...(Inputs)>(values)), ...);
+  // A load cannot pass a store that may alias it, so all that is WANTED is read first.
+  template <Mask WANTED, class Finish>
+  KL_FN void write(Finish finish) const {
+    Operands<1> operands[RUN];
+    KL_STEPS for (int u = 0; u < RUN; ++u)
+      (this->template read<Inputs, WANTED>(operands[u], moved(origin, PLACE, u)), ...);
+    KL_STEPS for (int u = 0; u < RUN; ++u) {
+      const auto values = for_lanes<VEC>([&](int j) KL_LAMBDA { return finish(u, j, at<Inputs>(operands[u], 0, j)...); });
+      const Point point = moved(origin, PLACE, u);
+      (store<Results>(a.slots[Results::SLOT], find(Results::SLOT, point, typename Results::Source{}).offset,
+                      a.space.stride[Results::SLOT][LANE], get<Results::SLOT - sizeof...(Inputs)>(values)), ...);
+    }
   }
 };
 
@@ -296,7 +160,7 @@ struct Schedule {
     await_previous_kernel();
     if (flat >= a.threads) return;
     if constexpr (IS_SAME<Body, Copy>) thread.copy();
-    else thread.run();
+    else thread.fold();
   }
 };
 

@@ -60,6 +60,11 @@ class Sliding(NamedTuple):
             pairs: Sequence[Any] = [(total // 2, total - total // 2) for total in totals]
         elif isinstance(padding, tuple) and len(padding) == count:
             pairs = padding
+        elif isinstance(padding, tuple) and len(padding) != 1:
+            raise ArgumentValueError(
+                f"padding must be an integer, or have an integer or a pair (before, after) "
+                f"for each of {count} dimensions, not {padding!r}"
+            )
         else:
             pairs = per_direction("padding", padding, count, 0)
         before, after = zip(*(per_direction("padding", each, 2, 0) for each in pairs), strict=True)

@@ -63,7 +63,7 @@ def interpolate(
     result = call.result(
         call.result_dtype(**given), (*x.shape[:2], *outputs), order=order_like(x, 2)
     )
-    if _TAPS[mode] == 1:
+    if _TAPS[mode] == 1 or steps == [1, 1]:  # a weight of 0 would spread an infinity as NaN
         call.run_helper("nearest_pixel", result, **given)
     else:
         call.run(result, **given)

@@ -6,7 +6,7 @@ unfolding  reads a projected input as a matrix of its windows
 choice     picks a variant and a tiling, by `estimates` that add up `costs`
 composer   makes a `blueprint` of that from the `pieces`, most of them `staged`, with two `sides`
 launches   packs the launches
-direct     does without tiles, as a reduction or by `sliding`
+direct     does without tiles, as a reduction or by `sliding` over a `sliding_layout`
 """
 
 from __future__ import annotations

@@ -8,7 +8,7 @@ from kernloom.runtime.layout import View, dense_view
 from kernloom.runtime.patterns import reduce, reduce_teams
 from kernloom.runtime.patterns.contract import sliding
 from kernloom.runtime.patterns.contract.axes import Lined, operands_of
-from kernloom.runtime.patterns.contract.sliding import LANE, Layout
+from kernloom.runtime.patterns.contract.sliding_layout import LANE, Layout
 from kernloom.runtime.patterns.map import plan_copy
 from kernloom.runtime.patterns.operands import Operand, stored
 from kernloom.runtime.plan import Constant, Launch, Number, Plan, Program, Request
