@@ -23,10 +23,13 @@ struct Linear {
   }
 };
 
-// Where lanes run along a projection, all that a line of taps reads is COUNT aligned chunks of SIZE elements. The
-// first lane's first tap is at START in them.
-template <int COUNT_ = 0, int SIZE_ = 1, int START_ = 0>
-struct Chunks { static constexpr int COUNT = COUNT_, SIZE = SIZE_, START = START_; };
+// Where lanes run along a projection, a line of taps reads some of COUNT aligned chunks of SIZE elements: those whose
+// bit is in USED. The first lane's first tap is at START in them.
+template <int COUNT_, int SIZE_, int START_, u64 USED_>
+struct Chunks {
+  static constexpr int COUNT = COUNT_, SIZE = SIZE_, START = START_;
+  static constexpr u64 USED = USED_;
+};
 
 // A projected dimension of an array: a Whole coordinate, and any quotient, which moves along the DIVIDED dimensions.
 template <int NUMBER_, Boundary BOUNDARY_, bool IS_DENSE_, class Whole_, bool HAS_QUOTIENT_, Mask DIVIDED_, class Line_>
@@ -38,6 +41,10 @@ struct Position {
   static constexpr bool IS_DENSE = IS_DENSE_, HAS_QUOTIENT = HAS_QUOTIENT_;
   static constexpr Mask DIVIDED = DIVIDED_;
 };
+
+template <class... Positions> struct FirstChunked { using Type = void; };
+template <class P, class... Others>
+struct FirstChunked<P, Others...> { using Type = If<(P::Line::COUNT > 0), P, typename FirstChunked<Others...>::Type>; };
 
 // The sources of operands, beside Linear and Stored numbers. An array has strides along the dimensions that it MOVES
 // in. Unless PLACES is 0, its elements come again so many places further on, and so many taps BACK.
@@ -101,13 +108,13 @@ struct Reader {
 
   static KL_FN Point moved(Point point, int dimension, Index by) { return point.at[dimension] += by, point; }
 
-  // With chunks, the offset is that of the element's chunk.
-  struct Found { Index offset = 0; bool is_inside = true, counts = true; u32 in_line = 0; };
+  struct Found { Index offset = 0; bool is_inside = true, counts = true; };
 
+  // With chunks, it finds the element's chunk, or the one that is so many `chunks` further on.
   template <Mask MOVES, int PLACES, int BACK, class... Positions>
-  KL_FN Found find(int slot, const Point& point, Array<MOVES, PLACES, BACK, Positions...>) const {
+  KL_FN Found find(int slot, const Point& point, Array<MOVES, PLACES, BACK, Positions...>, int chunks = 0) const {
     Found found{a.template offset<MOVES>(slot, point)};
-    (add<Positions>(found, point), ...);
+    (add<Positions>(found, point, chunks), ...);
     return found;
   }
   template <class Other> KL_FN Found find(int, const Point&, Other) const { return {}; }
@@ -120,14 +127,15 @@ struct Reader {
 
  private:
   template <class P>
-  KL_FN void add(Found& found, const Point& point) const {
+  static KL_FN u32 in_chunks(Index lane, Index tap) { return P::Line::START + P::Whole::at(Point{lane, tap}); }
+
+  template <class P>
+  KL_FN void add(Found& found, const Point& point, int chunks) const {
     const auto& own = a.positions[P::NUMBER];
     Index at = own.shift + P::Whole::at(point);
     if constexpr (P::HAS_QUOTIENT) at += own.divisor.divide(a.template numerator<P::NUMBER, P::DIVIDED>(point));
-    if constexpr (P::Line::COUNT > 0) {
-      found.in_line = P::Line::START + P::Whole::at(Point{point.at[LANE] - origin.at[LANE], point.at[ACROSS]});
-      at -= Index(found.in_line % P::Line::SIZE);
-    }
+    if constexpr (constexpr int SIZE = P::Line::SIZE; P::Line::COUNT > 0)
+      at += chunks * SIZE - int(in_chunks<P>(point.at[LANE] - origin.at[LANE], point.at[ACROSS]) % SIZE);
     const bool is_inside = Unsigned<sizeof(Index)>(at) < Unsigned<sizeof(Index)>(own.size);
     if constexpr (P::BOUNDARY == Boundary::clamp) at = lesser<Index>(at < 0 ? 0 : at, own.size - 1);
     if constexpr (P::BOUNDARY >= Boundary::zero) found.is_inside &= is_inside;
@@ -166,25 +174,23 @@ struct Reader {
   KL_FN void read(Values<Op, TAPS, VEC>& values, const Point& line,
                   Array<MOVES, PLACES, BACK, Positions...> array) const {
     using Element = typename Op::Element;
-    constexpr int CHUNKS = (Positions::Line::COUNT + ... + 0), SIZE = (Positions::Line::SIZE * ... * 1);
     const Element* const base = a.slots[Op::SLOT].template as_pointer<Element>();
     const auto load = [&](auto& vector, const Found& found) KL_LAMBDA {
       if constexpr (((Positions::BOUNDARY < Boundary::zero) && ...)) load_vector(vector, base + found.offset);
       else load_unbranched(found.is_inside, vector, base + found.offset);
     };
 
-    if constexpr (CHUNKS > 0) {
-      Compute<Element> widened[CHUNKS * SIZE];
-      bool is_loaded[CHUNKS] = {};
-      fill(values, line, [&](const Point& point) KL_LAMBDA {
-        const Found found = find(Op::SLOT, point, array);
-        if (const u32 number = found.in_line / SIZE; !is_loaded[number]) {
-          Vec<Element, SIZE> chunk;
-          load(chunk, found), is_loaded[number] = true;
-          KL_STEPS for (int e = 0; e < SIZE; ++e) widened[number * SIZE + e] = widen(chunk.at[e]);
-        }
-        return widened[found.in_line];
-      });
+    if constexpr (((Positions::Line::COUNT > 0) || ...)) {
+      using Chunked = typename FirstChunked<Positions...>::Type;
+      using Line = typename Chunked::Line;
+      Compute<Element> elements[Line::COUNT * Line::SIZE];
+      KL_STEPS for (int n = 0; n < Line::COUNT; ++n) {
+        Vec<Element, Line::SIZE> chunk{};
+        if (Line::USED >> n & 1) load(chunk, find(Op::SLOT, line, array, n - Line::START / Line::SIZE));
+        KL_STEPS for (int e = 0; e < Line::SIZE; ++e) elements[n * Line::SIZE + e] = widen(chunk.at[e]);
+      }
+      KL_STEPS for (int w = 0; w < TAPS; ++w)
+        KL_STEPS for (int j = 0; j < VEC; ++j) values.at[w][j] = elements[in_chunks<Chunked>(j, w)];
     } else if constexpr (Op::ACCESS == Access::strided) {
       fill(values, line, [&](const Point& point) KL_LAMBDA {
         const Found found = find(Op::SLOT, point, array);

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 from math import gcd, prod
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from kernloom.runtime.tile.projection import Boundary
 LANE, ACROSS, DOWN, PLACE, OTHERS = range(5)  # as in sliding_operands.cuh
 
 _LONGEST_SIDE, _LARGEST_PATCH = 16, 64  # in taps
-_MOST_CHUNKS = 64
+_MOST_CHUNKS = 63
 
 
 class Chunks(NamedTuple):
@@ -24,6 +25,7 @@ class Chunks(NamedTuple):
     number: int = 0
     size: int = 1
     start: int = 0
+    used: int = 0  # a bit for each
 
 
 class Layout(NamedTuple):
@@ -145,10 +147,12 @@ class Layout(NamedTuple):
             aligned = gcd(operand.misalignment, VECTOR_BYTES) // operand.dtype.size
             pitches = (each.pitch for each in others)
             size = gcd(aligned or 1, own.size, step * vector, *operand.strides, *pitches)
-        line = own._replace(steps=(step, across))
-        first, last = (n // size for n in line.numerators((vector, self.extents[ACROSS])))
-        found = Chunks(last - first + 1, size, own.offset - first * size)
-        return found if found.number <= _MOST_CHUNKS else Chunks()
+        points = product(range(vector), range(self.extents[ACROSS]))
+        read = {(own.offset + step * lane + across * tap) // size for lane, tap in points}
+        first, count = min(read), max(read) - min(read) + 1
+        if count > _MOST_CHUNKS:
+            return Chunks()
+        return Chunks(count, size, own.offset - first * size, sum(1 << n - first for n in read))
 
     def repetition(self, slot: int, run: int) -> tuple[int, int]:
         """After how many places an array's elements come again, if ever, and how far back."""
