@@ -37,11 +37,14 @@ _TARGET_FLAGS = {
     "cpu": ("-O2", "-ftree-vectorize", "-fpeel-loops", *_NATIVE),
     "emulator": ("-O1", "-DKL_EMULATOR", *_NATIVE),
 }
+# Kernels use nothing of libstdc++, and reading its symbols is most of the linker's work.
+_GCC_LIBRARIES = ("-nodefaultlibs", "-lm", "-lc", "-lgcc") if sys.platform == "linux" else ()
 
 
 class Compiler(NamedTuple):
     command: tuple[str, ...]
     identity: str  # changes when the compiler is upgraded, and is cheaper than asking it
+    libraries: tuple[str, ...] = ()
 
 
 def find_compiler() -> Compiler:
@@ -52,7 +55,9 @@ def find_compiler() -> Compiler:
                 f"CXX is set to '{chosen[0]}', which was not found; install it or unset CXX"
             )
         return Compiler((path, *chosen[1:]), _stamp(path))
-    if path := shutil.which("g++") or shutil.which("clang++"):
+    if path := shutil.which("g++"):
+        return Compiler((path,), _stamp(path), _GCC_LIBRARIES)
+    if path := shutil.which("clang++"):
         return Compiler((path,), _stamp(path))
     if (zig := importlib.util.find_spec("ziglang")) and zig.origin:
         # Building zig's libc takes seconds; the few symbols needed are already in the process.
@@ -74,6 +79,7 @@ def shared_library(program: Program, arch: str) -> bytes:
             source, library = Path(folder, "kernel.cpp"), Path(folder, "kernel.so")
             source.write_text(program.source, encoding="utf-8")
             arguments = [*command, f"-I{disk_cache.INCLUDE}", str(source), "-o", str(library)]
+            arguments += compiler.libraries
             run = subprocess.run(
                 arguments, capture_output=True, text=True, errors="replace", check=False
             )
@@ -83,7 +89,7 @@ def shared_library(program: Program, arch: str) -> bytes:
                 )
             return library.read_bytes()
 
-    ingredients = (program.source, *command, compiler.identity, _processor())
+    ingredients = (program.source, *command, *compiler.libraries, compiler.identity, _processor())
     return disk_cache.fetch(f"{program.kernel} for the {arch}", ".so", ingredients, build)
 
 
