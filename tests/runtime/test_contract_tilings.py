@@ -1,6 +1,7 @@
 """Each tiling of each variant, and which of them a call picks."""
 
 import re
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -94,9 +95,15 @@ def holds_codes(size):
         return False
 
 
+@cache
+def compile_once(program, arch):
+    """Many shapes and tilings come to the same program."""
+    return nvrtc.compile_program(program, arch, "--ptxas-options=-v")
+
+
 def compiled(planned, arch="sm_90a"):
     programs = {launch.program for launch in planned.launches}
-    results = [nvrtc.compile_program(each, arch, "--ptxas-options=-v") for each in programs]
+    results = [compile_once(each, arch) for each in programs]
     return SimpleNamespace(
         **{key: "".join(getattr(r, key) for r in results) for key in ("log", "ptx")}
     )
