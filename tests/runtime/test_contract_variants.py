@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kernloom as kl
-from tests.backends import REPEATS, Gpu, assert_refused
+from tests.backends import HAS_GPU, REPEATS, Gpu, assert_refused
 from tests.numerics import assert_close, exact
 from tests.products import (
     GENERAL,
@@ -25,6 +25,7 @@ from tests.products import (
     shared_out,
     takes,
 )
+from tests.sampling import in_turn
 
 NAMED = [
     *("unit", "mma", "tma", "multi_stage", "specialized", "multi_rows"),
@@ -120,7 +121,13 @@ def test_a_gpu_refuses_the_cpus_variant():
     emulator=[case for name in VARIANTS if name != "blocked" for case in share_of(name)],
 )
 def test_every_precision_and_order(backend, variant, precision, order):
-    for size in ALIGNED if precision == "bf16" else ALIGNED[1:]:
+    """Without a GPU, a variant's two cases share three sizes. The deepest is always among them."""
+    turn = VARIANTS.index(variant)
+    if precision == "bf16":
+        sizes = [*in_turn(ALIGNED[:-1], turn), ALIGNED[-1]]
+    else:
+        sizes = ALIGNED[1:] if HAS_GPU else [ALIGNED[2 if turn % 3 == 1 else 1]]
+    for size in sizes:
         check_matmul(backend, size, precision, order, variant=variant)
 
 

@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import kernloom as kl
 from tests.numerics import assert_same, bf16, small_integers
 from tests.runtime.layouts import shapes, views
+from tests.sampling import examples, sampled
 
 
-@settings(max_examples=70)
+@examples(70)
 @given(st.data(), shapes, st.sampled_from([np.float32, np.float16, np.int8]))
 def test_any_strides(backend, data, shape, dtype):
     a = data.draw(views(shape, dtype))
@@ -20,9 +21,16 @@ def test_any_strides(backend, data, shape, dtype):
         assert_same(backend.call(kl.sub, a, b, out=data.draw(views(shape, dtype, False))), expected)
 
 
-@pytest.mark.parametrize("dtype", [np.int8, bf16, np.float32, np.float64])
-@pytest.mark.parametrize(
-    "shape", [(256, 384), (144, 80), (132, 260), (134, 70), (131, 70), (3, 66, 133)]
+TILED = [(256, 384), (144, 80), (132, 260), (134, 70), (131, 70), (3, 66, 133)]
+
+
+@sampled(
+    "dtype, shape",
+    [
+        (dtype, shape)
+        for n, dtype in enumerate([np.int8, bf16, np.float32, np.float64])
+        for shape in TILED[n:] + TILED[:n]  # so that each host gets every shape
+    ],
 )
 def test_transposed_inputs_are_tiled(backend, dtype, shape):
     a = small_integers(shape, dtype)

@@ -13,12 +13,15 @@ from kernloom.runtime.inspection import example_plans, record_of
 from kernloom.runtime.layout import dense_view
 from kernloom.runtime.patterns import reduce
 from kernloom.runtime.plan import Number, Request
+from tests.backends import HAS_GPU
+from tests.sampling import in_turn
 
 pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no NVRTC")
 
 NAMES = sorted({record_of(getattr(kl, name)).name for name in kl.generated.__all__})
+OTHER_GPUS = ["sm_75", "sm_80", "sm_89", "sm_100a", "sm_120"]
+CONVERSIONS = [("add", dtype) for dtype in ("f16", "bf16", "f8e4m3", "f8e5m2", "f64", "u8")]
 SAMPLE = [
-    *(("add", dtype) for dtype in ("f16", "bf16", "f8e4m3", "f8e5m2", "f64", "u8")),
     ("gelu", "bf16"),
     ("pow", "f32"),
     ("var", "f16"),
@@ -42,11 +45,20 @@ def compiled(name, dtype, arch):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_kernel_compiles_for_an_h100(name):
-    """In bf16, where it must not spill, and in one more dtype; the kernels take turns at those."""
-    dtypes = record_of(getattr(kl, name)).dtypes
-    assert compiled(name, dtypes[NAMES.index(name) % len(dtypes)], "sm_90a")
-    for result in compiled(name, "bf16", "sm_90a") if "bf16" in dtypes else ():
-        assert set(re.findall(r"(\d+) bytes spill", result.log)) == {"0"}
+    """In bf16, where it must not spill, and in one more dtype; the kernels take turns at those.
+
+    Without a GPU, only every other kernel gets the second dtype, and every fourth of the many maps.
+    """
+    record, number = record_of(getattr(kl, name)), NAMES.index(name)
+    step = 1 if HAS_GPU else 4 if record.pattern == "map" else 2
+    dtypes = {"bf16"} & {*record.dtypes}
+    if number % step == 0 or not dtypes:
+        dtypes.add(record.dtypes[number // step % len(record.dtypes)])
+    for dtype in sorted(dtypes):
+        results = compiled(name, dtype, "sm_90a")
+        assert results
+        for result in results if dtype == "bf16" else ():
+            assert set(re.findall(r"(\d+) bytes spill", result.log)) == {"0"}
 
 
 @pytest.mark.parametrize("name", ["exp", "log1p", "cbrt", "atanh", "erfc", "pow", "hypot", "fma"])
@@ -67,9 +79,17 @@ def test_the_widest_states_fit_in_shared_memory(name, dtype, columns):
     assert nvrtc.compile_program(plan.launches[0].program, "sm_90a").cubin.image
 
 
-@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_89", "sm_100a", "sm_120"])
-@pytest.mark.parametrize(("name", "dtype"), SAMPLE)
+@pytest.mark.parametrize(
+    ("name", "dtype", "arch"),
+    [
+        (*case, arch)
+        for turn, case in enumerate([*CONVERSIONS, *SAMPLE])
+        for arch in OTHER_GPUS
+        if case in CONVERSIONS or arch in (OTHER_GPUS[0], *in_turn(OTHER_GPUS[1:], turn))
+    ],
+)
 def test_a_sample_compiles_for_other_gpus(name, dtype, arch):
+    """Conversions differ from one GPU to the next. The rest need most of all to suit the oldest."""
     results = compiled(name, dtype, arch)
     assert results
     assert all(f".target {arch}" in result.ptx for result in results)

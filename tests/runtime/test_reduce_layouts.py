@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import kernloom as kl
 from tests.numerics import assert_close, assert_same, bf16, small_integers
 from tests.runtime.layouts import shapes, views
+from tests.sampling import examples
 
 VARIANTS = [None, "per_unit", "per_plane", "per_cube", "multi_cube"]
 
@@ -25,7 +26,7 @@ def variants_for(backend):
     return st.just(None) if backend.name == "cpu" else st.sampled_from(VARIANTS)
 
 
-@settings(max_examples=50)
+@examples(50)
 @given(st.data(), shapes, st.sampled_from([np.float32, bf16, np.int8]), st.booleans())
 def test_any_strides_and_dims(backend, data, shape, dtype, keepdim):
     x = data.draw(views(shape, dtype))
@@ -38,7 +39,7 @@ def test_any_strides_and_dims(backend, data, shape, dtype, keepdim):
     assert_same(result, x.astype(np.float32).sum(dims, keepdims=keepdim))
 
 
-@settings(max_examples=25)
+@examples(25)
 @given(st.data(), shapes.filter(len))
 def test_indices_are_row_major_in_any_layout(backend, data, shape):
     x = data.draw(views(shape, np.float32))
@@ -48,7 +49,7 @@ def test_indices_are_row_major_in_any_layout(backend, data, shape):
     )
 
 
-@settings(max_examples=25)
+@examples(25)
 @given(st.data(), shapes.filter(len))
 def test_two_inputs_of_different_layouts(backend, write_spec, data, shape):
     a, b = data.draw(views(shape, np.float32)), data.draw(views(shape, np.float16))

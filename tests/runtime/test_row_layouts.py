@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import kernloom as kl
 from tests.backends import REPEATS
 from tests.numerics import assert_close, assert_same, small_integers
 from tests.runtime.layouts import shapes, views
+from tests.sampling import examples
 
 VARIANTS = ["per_unit", "per_plane", "per_cube", "per_cluster", "streamed", "multi_cube"]
 
@@ -52,7 +53,7 @@ def assert_mixed(results, x, weight, dim):
     assert_same(results[2], (position - x.argmin(dim, keepdims=True)).astype(np.int32))
 
 
-@settings(max_examples=25)
+@examples(25)
 @given(st.data(), shapes, st.sampled_from([np.float32, np.float16]))
 def test_any_strides_and_dims(backend, mine, data, shape, dtype):
     x = data.draw(views(shape, dtype))

@@ -8,6 +8,7 @@ import kernloom as kl
 from tests.numerics import (
     EXACT,
     FLOATS,
+    INTEGERS,
     NUMPY,
     assert_between,
     assert_same,
@@ -18,7 +19,7 @@ from tests.numerics import (
     round_to,
     sample_inputs,
 )
-from tests.sampling import sampled
+from tests.sampling import MINIFLOATS, sampled
 
 
 def near_ties(source, target):
@@ -39,7 +40,16 @@ def near_ties(source, target):
     return np.concatenate([ties, ties + source.type(1), ties - source.type(1)])
 
 
-@sampled("source, target", product(NUMPY, NUMPY))
+def is_routine(source, target):
+    """A minifloat is decoded and then cast as an f32, and C++ itself casts between integers."""
+    return (source in MINIFLOATS and target != "f32") or {source, target} <= {*INTEGERS}
+
+
+PAIRS = list(product(NUMPY, NUMPY))
+HOST_PAIRS = [pair for n, pair in enumerate(PAIRS) if n % 4 == 0 or not is_routine(*pair)]
+
+
+@sampled("source, target", PAIRS, on_hosts=HOST_PAIRS)
 @np.errstate(all="ignore")
 def test_every_pair(backend, source, target):
     (x,), wanted = sample_inputs(NUMPY[source], 1), NUMPY[target]

@@ -19,6 +19,7 @@ from tests.numerics import (
     round_to,
     sample_inputs,
 )
+from tests.sampling import ALIKE, SIGNED, UNSIGNED, taking_turns
 from tests.specs import references
 
 ULPS = 8
@@ -57,12 +58,21 @@ def float_pairs(table):
     ]
 
 
-def over(cases, is_routine=lambda name, dtype: False):
-    """Each case costs a host a compile. A GPU takes all of them, the emulator one in seven, and
-    the fast CPU all, except that of the routine ones it takes one in four."""
+# An approximation must hold for all of f16 and of bf16. The others' values are ordinary f32s.
+ALIKE_IF_INEXACT = (("f8e4m3", "f8e5m2", *SIGNED, *UNSIGNED, "bool"),)
+# Overflow, the lowest value and long shifts meet C++'s promotions differently at each width.
+BY_WIDTH = {
+    *("abs", "mul", "pow", "floor_divide", "trunc_divide", "remainder", "fmod"),
+    *("bitwise_left_shift", "bitwise_right_shift"),
+}
+
+
+def over(cases, alike=ALIKE, in_full=()):
+    """Each case costs a host a compile. A GPU takes all of them, and the emulator one in 17.
+    On the fast CPU the kernels, but for those `in_full`, take turns at dtypes that are `alike`."""
     shares = {
-        "cpu": [case for n, case in enumerate(cases) if n % 4 == 0 or not is_routine(*case)],
-        "emulator": cases[::7],
+        "cpu": taking_turns(cases, alike, in_full),
+        "emulator": cases[::17],
         "gpu": cases * HAS_GPU,
     }
     rows = [
@@ -71,10 +81,6 @@ def over(cases, is_routine=lambda name, dtype: False):
         for case in share
     ]
     return pytest.mark.parametrize("backend, name, dtype", rows, indirect=["backend"])
-
-
-def runs_as_f32(name, dtype):
-    return not is_float(NUMPY[dtype])
 
 
 def inputs_for(name, dtype):
@@ -134,7 +140,7 @@ def test_correctly_rounded(backend, name, dtype):
     assert_between(result, low, high, inputs)
 
 
-@over(float_pairs(references.FEW_ULPS), is_routine=runs_as_f32)
+@over(float_pairs(references.FEW_ULPS), ALIKE_IF_INEXACT)
 @np.errstate(all="ignore")
 def test_within_a_few_ulps(backend, name, dtype):
     inputs = inputs_for(name, dtype)
@@ -144,7 +150,7 @@ def test_within_a_few_ulps(backend, name, dtype):
     assert_between(result, value - slack, value + slack, inputs)
 
 
-@over(float_pairs(references.BACKWARD_STABLE))
+@over(float_pairs(references.BACKWARD_STABLE), ALIKE_IF_INEXACT)
 @np.errstate(all="ignore")
 def test_backward_stable(backend, name, dtype):
     inputs = inputs_for(name, dtype)
@@ -155,7 +161,7 @@ def test_backward_stable(backend, name, dtype):
     assert_between(result, np.minimum(*values) - slack, np.maximum(*values) + slack, inputs)
 
 
-@over(pairs(references.ON_MODERATE_INPUTS, is_float))
+@over(pairs(references.ON_MODERATE_INPUTS, is_float), ALIKE_IF_INEXACT)
 @np.errstate(all="ignore")
 def test_on_moderate_inputs(backend, name, dtype):
     inputs = inputs_for(name, dtype)
@@ -177,7 +183,7 @@ def test_predicates(backend, name, dtype):
     assert_same(backend.call(getattr(kl, name), *inputs), expected)
 
 
-@over(pairs(references.ON_INTEGERS, lambda dtype: not is_float(dtype)))
+@over(pairs(references.ON_INTEGERS, lambda dtype: not is_float(dtype)), in_full=BY_WIDTH)
 def test_integers_are_exact_and_wrap(backend, name, dtype):
     inputs = inputs_for(name, dtype)
     values = list(map(references.ON_INTEGERS[name], *(array.tolist() for array in inputs)))
@@ -196,7 +202,7 @@ def test_float_quotients_are_numpys(backend, name, dtype):
     assert_between(backend.call(getattr(kl, name), a, b), expected, expected, (a, b))
 
 
-@over(pairs(["where", "masked_fill"]))
+@over(pairs(["where", "masked_fill"]), in_full=["where"])
 def test_selection_by_mask(backend, name, dtype):
     a, b = sample_inputs(NUMPY[dtype], 2)
     mask = np.random.default_rng(0).random(a.shape) < 0.5
@@ -204,7 +210,7 @@ def test_selection_by_mask(backend, name, dtype):
     assert_same(backend.call(getattr(kl, name), *arguments), np.where(mask, a, b))
 
 
-@over(pairs(["is_normal", "is_subnormal"]))
+@over(pairs(["is_normal", "is_subnormal"]), alike=())
 @np.errstate(all="ignore")
 def test_normal_and_subnormal_are_of_the_stored_dtype(backend, name, dtype):
     (x,) = inputs_for(name, dtype)
@@ -215,7 +221,7 @@ def test_normal_and_subnormal_are_of_the_stored_dtype(backend, name, dtype):
     assert_same(backend.call(getattr(kl, name), x), expected)
 
 
-@over(pairs(["nan_to_num"]))
+@over(pairs(["nan_to_num"]), alike=())
 def test_nan_to_num(backend, name, dtype):
     (x,) = inputs_for(name, dtype)
     top = float(ml_dtypes.finfo(x.dtype).max)

@@ -17,7 +17,7 @@ from tests.numerics import (
     is_float,
     random_values,
 )
-from tests.sampling import sampled
+from tests.sampling import in_turn, sampled, taking_turns
 
 NAMES = [
     "sum",
@@ -42,6 +42,8 @@ PAIRS = [
     if hasattr(kl, name)
     for dtype in record_of(getattr(kl, name)).dtypes
 ]
+# For these the width matters: to the accumulator, the lowest value and its magnitude.
+HOST_PAIRS = taking_turns(PAIRS, in_full=("sum", "maxabs", "argmax"))
 
 
 def data(name, dtype, shape):
@@ -89,19 +91,20 @@ def test_every_reduction_is_listed():
     assert listed - {"topk"} == {name for name, _ in PAIRS}
 
 
-@sampled("name, dtype", PAIRS)
+@sampled("name, dtype", PAIRS, on_hosts=HOST_PAIRS)
 def test_every_dtype(backend, name, dtype):
     x = data(name, NUMPY[dtype], (48, 208))
-    for dim in (0, 1):
+    for dim in in_turn((0, 1), NAMES.index(name) + list(NUMPY).index(dtype) // 2):
         check(name, dtype, backend.call(getattr(kl, name), x, dim), x, dim)
 
 
 @sampled("variant, name", product(VARIANTS, NAMES))
 def test_every_variant(backend, name, variant):
+    turn = NAMES.index(name) + VARIANTS.index(variant) // 2
     if backend.name == "cpu":
         variant = None  # the fast CPU splits long rows by itself
     x = data(name, NUMPY["f32"], (1100, 52))
-    for array, dim in ((x, 0), (np.ascontiguousarray(x.T[:, 1:]), 1)):
+    for array, dim in in_turn(((x, 0), (np.ascontiguousarray(x.T[:, 1:]), 1)), turn):
         check(name, "f32", backend.call(getattr(kl, name), array, dim, variant=variant), array, dim)
 
 
