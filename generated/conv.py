@@ -170,6 +170,33 @@ _recipes = {
         scheduler="persistent",
         store="staged",
     ),
+    "gathering": _rt.Recipe(
+        pipeline="specialized",
+        loaders=("windows", "windows"),
+        instruction="wgmma",
+        tilings=(
+            _rt.Tiling((256, 128, 128), (8, 1, 1), stages=3),
+            _rt.Tiling((256, 96, 128), (8, 1, 1), stages=3),
+            _rt.Tiling((256, 64, 128), (8, 1, 1), stages=3),
+            _rt.Tiling((256, 64, 128), (8, 1, 1), stages=4),
+            _rt.Tiling((256, 64, 64), (8, 1, 1), stages=6),
+            _rt.Tiling((256, 32, 128), (8, 1, 1), stages=3),
+            _rt.Tiling((256, 32, 64), (8, 1, 1), stages=6),
+            _rt.Tiling((256, 16, 128), (8, 1, 1), stages=3),
+            _rt.Tiling((128, 128, 128), (8, 1, 1), stages=4),
+            _rt.Tiling((128, 64, 128), (4, 1, 1), stages=3),
+            _rt.Tiling((128, 64, 128), (4, 1, 1), stages=5, teams=2),
+            _rt.Tiling((128, 64, 64), (4, 1, 1), stages=5),
+            _rt.Tiling((128, 32, 128), (4, 1, 1), stages=3),
+            _rt.Tiling((128, 16, 128), (4, 1, 1), stages=3),
+            _rt.Tiling((64, 256, 128), (4, 2, 1), stages=3),
+            _rt.Tiling((64, 256, 128), (4, 1, 1), stages=4),
+            _rt.Tiling((64, 128, 128), (4, 1, 1), stages=3),
+        ),
+        orders=("row", "row"),
+        scheduler="persistent",
+        store="staged",
+    ),
 }
 
 
@@ -186,7 +213,7 @@ _conv1d_kernel = _rt.Kernel(
         dtypes=("f16", "bf16", "f32", "f64"),
         variants=(
             "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma",
-            "multi_stage", "specialized_mma", "specialized", "ping_pong", "im2col",
+            "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "im2col",
         ),
         operations=2,
         settings=("variant", "stride", "padding", "dilation", "groups", "activation", "tf32"),
@@ -220,7 +247,7 @@ def conv1d(
     activation: _rt.Function = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "im2col"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "im2col"] | None = None,
 ) -> _rt.Array:
     """activation(conv + bias + residual) over [batch, channels, length], rounded once.
 
@@ -249,7 +276,7 @@ _conv2d_kernel = _rt.Kernel(
         dtypes=("f16", "bf16", "f32", "f64"),
         variants=(
             "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma",
-            "multi_stage", "specialized_mma", "specialized", "ping_pong", "im2col",
+            "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "im2col",
         ),
         operations=2,
         settings=("variant", "stride", "padding", "dilation", "groups", "activation", "tf32"),
@@ -284,7 +311,7 @@ def conv2d(
     activation: _rt.Function = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "im2col"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "im2col"] | None = None,
 ) -> _rt.Array:
     """activation(conv + bias + residual) over [batch, channels, height, width], rounded once.
 
@@ -313,7 +340,7 @@ _conv3d_kernel = _rt.Kernel(
         dtypes=("f16", "bf16", "f32", "f64"),
         variants=(
             "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma",
-            "multi_stage", "specialized_mma", "specialized", "ping_pong", "im2col",
+            "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "im2col",
         ),
         operations=2,
         settings=("variant", "stride", "padding", "dilation", "groups", "activation", "tf32"),
@@ -347,7 +374,7 @@ def conv3d(
     activation: _rt.Function = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "im2col"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "im2col"] | None = None,
 ) -> _rt.Array:
     """activation(conv + bias + residual) over [batch, channels, depth, height, width], rounded once.
 

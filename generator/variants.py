@@ -19,9 +19,13 @@ def _offered(spec: KernelSpec) -> dict[str, VariantSpec]:
     own = dict.fromkeys(PATTERNS[spec.pattern].variants, VariantSpec())
     if spec.pattern != "contract":
         return own
+    table = tables.variants()
+    if not spec.directions:
+        return own | {
+            name: each for name, each in table.items() if pieces.WINDOWS not in (each.loader or ())
+        }
     gate = GateSpec.model_construct(flag=pieces.IM2COL_FLAG)
-    unfolding = {pieces.IM2COL: VariantSpec.model_construct(when=gate)} if spec.directions else {}
-    return {**own, **tables.variants(), **unfolding}
+    return {**own, **table, pieces.IM2COL: VariantSpec.model_construct(when=gate)}
 
 
 def of(spec: KernelSpec) -> dict[str, VariantSpec]:

@@ -34,9 +34,13 @@ KL_FN bool elect_lane() {
 }
 
 // Reads `bytes` of the 16, and writes zeros for the rest.
+template <bool THROUGH_L1 = false>
 KL_FN void copy_async(Address to, const void* from, int bytes) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  if constexpr (THROUGH_L1)
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  else
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 #else
   Vec<u8, 16> line{};
   if (bytes == 16) load_vector(line, static_cast<const u8*>(from));

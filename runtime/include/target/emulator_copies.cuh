@@ -136,7 +136,8 @@ KL_FN void prefetch_box(const TensorMap&, Vec<i32, 3>) {}
 KL_FN void publish_shared() {}
 template <int COUNT, bool IS_MORE> KL_FN void limit_registers() {}
 
-inline void copy_async(Address to, const void* from, int bytes) {
+template <bool THROUGH_L1 = false>
+void copy_async(Address to, const void* from, int bytes) {
   auto& own = emulator::own_copies();
   if (bytes) emulator::check_alignment<16>(from);
   __builtin_memset(emulator::shared_bytes(to, 16, 16), 0xff, 16);

@@ -49,14 +49,14 @@ struct Window {
 
   const Arguments<Config>& a;
   const Stored* array;
-  i64 start;
+  i64 start = 0;
   i32 outer, depth;
 
   KL_FN Window(const Arguments<Config>& a, const typename Arguments<Config>::Work& work)
       : a(a), array(a.slots[Source::SLOT].template as_pointer<Stored>()),
         outer(work.origin[Side::ROLE]), depth(work.origin[DEPTH]) {
-    start = a.batch_offset(Source::SLOT, work);
-    if constexpr (!Side::IS_UNFOLDED) start = start + outer * stride(Side::ROLE) + depth * stride(DEPTH);
+    if constexpr (Side::IS_UNFOLDED) array = settled(array + a.batch_offset(Source::SLOT, work));
+    else start = a.batch_offset(Source::SLOT, work) + outer * stride(Side::ROLE) + depth * stride(DEPTH);
   }
 
   KL_FN i64 stride(Role role) const {
@@ -105,14 +105,17 @@ struct ByLines {
     const Spot own = of_line(line(Side::IS_REGULAR ? 0 : job));
     const Spot on = Side::IS_REGULAR ? of_line(Share::line(0, job)) : Spot{};
     const Spot spot{own.slice | on.slice, own.byte | on.byte};
-    const i32 inside = window.inside(step, own.slice, own.byte / SIZE, on.slice) - i32(on.byte / SIZE);
-    if constexpr (Side::IS_UNFOLDED) {  // a line lies within one tap
-      const auto [offset, is_inside] =
-          window.a.unfolding.source(window.outer + spot.slice, window.depth + step * Config::DEPTH + spot.byte / SIZE);
-      return {spot, window.start + offset, is_inside ? inside : 0};
+    if constexpr (Side::IS_UNFOLDED) {
+      // A line lies within one tap. Rows past the edge are never stored, so they may repeat the last.
+      const auto& a = window.a;
+      const i32 row = lesser<i32>(window.outer + spot.slice, a.extent[Side::ROLE] - 1);
+      const i32 depth = window.depth + step * Config::DEPTH + spot.byte / SIZE;
+      const auto [offset, is_inside, channels] = a.unfolding.source(row, depth, depth < a.extent[DEPTH]);
+      return {spot, offset, is_inside ? (Side::ENDS_ON_LINE ? LINE : channels) : 0};
     } else {
       const i64 further = on.slice * window.stride(window.SLICED) + on.byte / SIZE * window.stride(window.ALONG);
-      return {spot, window.offset(step, own.slice, own.byte / SIZE) + further, inside};
+      return {spot, window.offset(step, own.slice, own.byte / SIZE) + further,
+              window.inside(step, own.slice, own.byte / SIZE, on.slice) - i32(on.byte / SIZE)};
     }
   }
 
@@ -229,7 +232,8 @@ struct Async : ByLines<Async<Config, Side, Share>, Config, Side, Share> {
     if (!has(job)) return;
     const auto [spot, offset, inside] = place(step, job);
     const i32 count = inside <= 0 ? 0 : Side::ENDS_ON_LINE ? LINE : lesser(inside, LINE);
-    copy_async(stage + Side::Storage::offset(spot), window.array + offset, count * SIZE);
+    // Windows overlap, so their lines are worth a place in L1.
+    copy_async<Side::IS_UNFOLDED>(stage + Side::Storage::offset(spot), window.array + offset, count * SIZE);
   }
 
   KL_FN void signal(Mbarrier barrier) const { barrier.arrive_after_copies(); }

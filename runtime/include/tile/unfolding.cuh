@@ -5,7 +5,8 @@
 
 namespace kl::contract {
 
-template <int SWEEPS_>
+// Offset is wide enough for the elements of one batch.
+template <int SWEEPS_, class Offset>
 struct Unfolding {
   static constexpr int SWEEPS = SWEEPS_;
 
@@ -13,11 +14,12 @@ struct Unfolding {
   struct { i64 pitch; Divisor<i32> outputs, taps; i32 size, stride, dilation, start; } sweeps[SWEEPS];
   i64 image_pitch;
   Divisor<i32> span;  // the depth of one tap
+  i32 channels;       // of that, those that are there
   i32 beyond;         // a channel that a tensor map has only zeros for
 
   struct Corner { Vec<i32, SWEEPS> position; i32 image; };
   struct Tap { Vec<i32, SWEEPS> distance; i32 channel; };
-  struct Source { i64 offset; bool is_inside; };
+  struct Source { Offset offset; bool is_inside; i32 channels; };  // from there on
 
   KL_FN Corner corner(i32 row) const {
     Corner corner;
@@ -41,17 +43,20 @@ struct Unfolding {
     return tap;
   }
 
-  // The two offsets are kept apart, since a loader keeps its rows while the depth moves on.
-  KL_FN Source source(i32 row, i32 depth) const {
+  // A loader keeps its rows while the depth moves on, so what depends on only one of them is kept apart. Outside the
+  // input, offsets may wrap.
+  KL_FN Source source(i32 row, i32 depth, bool has_depth = true) const {
+    using Wrapping = Unsigned<sizeof(Offset)>;
     const Corner window = corner(row);
     const Tap within = tap(depth);
-    i64 of_window = window.image * image_pitch, of_tap = within.channel;
+    Wrapping of_window = window.image * Wrapping(image_pitch), of_tap = within.channel;
     bool is_inside = true;
     KL_UNROLL for (int d = 0; d < SWEEPS; ++d) {
-      of_window += window.position.at[d] * sweeps[d].pitch, of_tap += within.distance.at[d] * sweeps[d].pitch;
-      is_inside &= u32(window.position.at[d] + within.distance.at[d]) < u32(sweeps[d].size);
+      const i32 start = window.position.at[d], distance = within.distance.at[d];
+      of_window += start * Wrapping(sweeps[d].pitch), of_tap += distance * Wrapping(sweeps[d].pitch);
+      is_inside &= u32(start) + u32(distance) < u32(d || has_depth ? sweeps[d].size : 0);
     }
-    return {of_window + of_tap, is_inside};
+    return {Offset(of_window + of_tap), is_inside, channels - within.channel};
   }
 };
 

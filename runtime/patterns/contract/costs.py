@@ -99,8 +99,10 @@ class Costs(NamedTuple):
     fold_sharpness: float = 4.89
 
     # Projected inputs: boxes of windows, and the variant `direct`.
-    window_byte: float = 9e-06
-    narrow_window: float = 0.535
+    window_byte: float = 2e-05
+    narrow_window: float = 0.35
+    straddled_window: float = 0.6
+    gathered_byte: float = 1.5e-05
     slid_term: float = 2.5e-05
     slid_wait: float = 0.04
 

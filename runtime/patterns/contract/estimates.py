@@ -268,6 +268,13 @@ class Tiled:
                 if problem.unfolding and problem.is_unfolded(side):
                     width = gcd(problem.unfolding.span * problem.dtype(side).size, CACHE_LINE)
                     cost = costs.window_byte * (1 + costs.narrow_window * (CACHE_LINE / width - 1))
+                    cost = (
+                        cost
+                        / tilings.cluster[1 - side]
+                        * (1 + costs.straddled_window * (alignment < width))
+                    )
+            elif problem.unfolding and problem.is_unfolded(side):
+                cost = costs.gathered_byte if delivery == "async" else cost
             if problem.is_packed(side):
                 waiting = waiting + size * self.depth * costs.code
             elif delivery == "sync" and not alignment:

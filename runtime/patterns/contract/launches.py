@@ -208,7 +208,7 @@ def _common_members(
     is_split: bool,
 ) -> Members:
     cut, same = launcher.partitioning, problem.outer[0].strides[: problem.inputs]
-    found = f"Unfolding<{len(problem.unfolding.sweeps)}>" if problem.unfolding else "NoUnfolding"
+    found = problem.unfolding.code if problem.unfolding else "NoUnfolding"
     members = config(
         problem.operands,
         accesses[:-1],
@@ -287,5 +287,5 @@ def _packed_unfolding(problem: Problem) -> bytes:
         words = Geometry(32).divisors(each.outputs, each.taps)
         words.indices(each.size, each.stride, each.dilation, each.start)
         packed += struct.pack("<q", each.pitch) + words.pack()
-    words = Geometry(32).divisors(found.span).indices(unfolding.beyond(problem))
+    words = Geometry(32).divisors(found.span).indices(found.channels, unfolding.beyond(problem))
     return packed + struct.pack("<q", found.image_pitch) + words.pack()

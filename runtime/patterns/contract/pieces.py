@@ -11,6 +11,7 @@ LOADING_WARPS = 4  # of the specialized pipeline: registers move between groups 
 
 # The variant that copies a projected input's windows out, for the others to multiply as a matrix.
 IM2COL, IM2COL_FLAG = "im2col", "loader-im2col"
+WINDOWS = "windows"  # the loader that only kernels with projections have
 
 
 class Pipeline(NamedTuple):
@@ -64,6 +65,8 @@ LOADERS = {
     "barrier_segments": Loader("loader-barrier", "async", "strided", "segment"),
     "async": Loader("loader-async", "async", "swizzled", "line"),
     "tma": Loader("loader-tma", "tma", "swizzled", "box"),
+    # As `async` for a projected input, and as `tma` for the other.
+    WINDOWS: Loader("loader-windows", "tma", "swizzled", "box"),
     "packing": Loader("", "packing", "strided", "slice"),
 }
 
@@ -78,8 +81,12 @@ def check(recipe: Recipe) -> None:
         f"{name} has no {recipe.instruction} instruction",
     )
     _require(
-        recipe.instruction != "wgmma" or set(recipe.loaders) == {"tma"},
+        recipe.instruction != "wgmma" or set(recipe.loaders) <= {"tma", WINDOWS},
         "wgmma needs the tma loader",
+    )
+    _require(
+        WINDOWS not in recipe.loaders or recipe.pipeline == "specialized",
+        f"{name} has no {WINDOWS} loader",
     )
     _require(
         recipe.pipeline != "ordered" or recipe.loaders[0] == "tilewise",

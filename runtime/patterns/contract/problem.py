@@ -71,6 +71,15 @@ class Unfolding(NamedTuple):
         return prod(each.outputs * each.taps for each in self.sweeps) > self.pixels
 
     @property
+    def code(self) -> str:
+        """Its type in tile/unfolding.cuh."""
+        reaches = (each.size * abs(each.pitch) for each in self.sweeps)
+        reach = (
+            self.channels + self.images * abs(self.image_pitch) * (self.images > 1) + sum(reaches)
+        )
+        return f"Unfolding<{len(self.sweeps)}, {'i32' if reach < 2**31 else 'i64'}>"
+
+    @property
     def pixels(self) -> int:
         return prod(each.size for each in self.sweeps)
 
@@ -146,6 +155,8 @@ class Problem(NamedTuple):
 
     def ends_on_line(self, side: int, line: int) -> bool:
         """Whether its slices are of whole lines of so many elements."""
+        if self.unfolding and self.is_unfolded(side):
+            return self.unfolding.channels % line == 0
         return self.slice_length(side) % line == 0
 
     def has_aligned_slices(self, side: int, alignment: int = VECTOR_BYTES) -> bool:

@@ -10,7 +10,7 @@ from kernloom.runtime.dtypes import F32, UNSIGNED, DType
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.layout import ceil_div
 from kernloom.runtime.patterns.contract import unfolding
-from kernloom.runtime.patterns.contract.pieces import LOADERS, Loader
+from kernloom.runtime.patterns.contract.pieces import LOADERS, WINDOWS, Loader
 from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
 from kernloom.runtime.plan import TensorMap
 from kernloom.runtime.records import Recipe, Tiling
@@ -33,6 +33,7 @@ class Side(NamedTuple):
     tensor_map: TensorMap | None = None
     registers: int = 0  # that hold what a thread has fetched
     is_regular: bool = False  # every thread's lines lie alike
+    corner_registers: int = 0  # that hold where its lines' windows start
 
 
 def element_of(problem: Problem, recipe: Recipe, side: int) -> DType:
@@ -45,7 +46,8 @@ def element_of(problem: Problem, recipe: Recipe, side: int) -> DType:
 
 def loader_of(problem: Problem, recipe: Recipe, side: int) -> Loader:
     """Codes must pass through registers, unless the pipeline decodes them itself."""
-    loader = LOADERS[recipe.loaders[side]]
+    name = recipe.loaders[side]
+    loader = LOADERS["async" if name == WINDOWS and problem.is_unfolded(side) else name]
     if problem.is_packed(side) and recipe.pipeline not in ("streaming", "blocked"):
         return loader._replace(delivery="sync", share="line")
     return loader
@@ -100,6 +102,8 @@ def _loaded_dtype(problem: Problem, recipe: Recipe, side: int) -> DType:
 def unfolded(problem: Problem, recipe: Recipe) -> Problem:
     """With any projected input as the recipe's loader takes it. Raises if it cannot."""
     if not problem.unfolding:
+        if WINDOWS in recipe.loaders:
+            raise TilingError("it needs an input with windows")
         return problem
     if recipe.pipeline == "streaming":
         raise TilingError("it cannot follow a projection")
@@ -222,17 +226,17 @@ def in_stage(
     tile, elements = _tile(problem, side, element), tiling.size[side] * depth
     corners = 0
     if problem.unfolding and problem.is_unfolded(side):  # each line keeps its window's
-        corners = min(ceil_div(storage.lines, threads), 16) * (len(problem.unfolding.sweeps) + 2)
+        corners = min(ceil_div(storage.lines, threads), 16) * (len(problem.unfolding.sweeps) + 1)
     if loader.delivery == "async":
         code = f"Async<Config, {name}, {_share(loader, storage, storage.lines, tile, threads)}>"
-        return plain._replace(loader=code, registers=corners, is_regular=is_regular)
+        return plain._replace(loader=code, is_regular=is_regular, corner_registers=corners)
 
     line, is_whole = _fetched_line(problem, side, plain.line, depth, elements // threads)
     share = _share(loader, storage, elements // line, tile, threads)
     held = line * problem.stored_bits(side) // 32 + problem.is_packed(side) if is_whole else 8
-    registers = ceil_div(elements // line, threads) * held + corners
+    registers = ceil_div(elements // line, threads) * held
     code = f"Sync<Config, {name}, {share}>"
-    return Side(element, storage, line, is_whole, code, None, registers, is_regular)
+    return Side(element, storage, line, is_whole, code, None, registers, is_regular, corners)
 
 
 def _fetched_line(

@@ -27,7 +27,7 @@ from kernloom.runtime.tile.projection import Boundary
 # The sources of operands that are no arrays. A coordinate's strides are its steps.
 COORDINATE, PHASE = "coordinate", "phase"
 
-_THREADS = 128
+_THREADS, _RESIDENT = 128, 0
 _CPU_VECTOR = 32
 _UNROLLED_TAPS = 16
 _MOST_OPERATIONS = 6000  # that are unrolled: compiling takes more than their share of time
@@ -49,19 +49,21 @@ def share_of(layout: Layout, device: Device, weight: int) -> Share:
     arrays = [slot for slot in range(len(layout.operands)) if layout.is_array(slot)]
     size = max(op.dtype.size for slot in arrays if (op := layout.operands[slot]).dtype)
     vector = gcd(lanes, VECTOR_BYTES // max(size, 2))
-    along = [n for n, each in enumerate(layout.positions) if each.steps[LANE]]
-    if vector < lanes and any(layout.chunks(n, vector, device).size == 1 for n in along):
-        vector = gcd(vector, max(4 // size, 1))  # so that a warp's loads stay together
+    for number, each in enumerate(layout.positions):
+        is_sparse = abs(each.steps[LANE]) > each.divisor
+        if is_sparse and layout.chunks(number, vector, device).size == 1:
+            vector = gcd(vector, max(8 // size, 1))  # so that a warp's loads stay together
     while vector > 1 and (
         layout.access(layout.inputs, vector, device) != "dense"
         or vector * layout.patch * weight > _MOST_OPERATIONS
     ):
         vector //= 2
-    run = 8 if vector * size <= 4 else 4
-    while run > 1 and (
-        run > places or layout.results < run * vector * device.resident_threads // 2
-    ):
-        run //= 2
+
+    run = 8 if vector * size <= 4 or layout.extents[DOWN] > 4 else 4
+    shrinks = any(abs(each.steps[PLACE]) >= 2 * each.divisor for each in layout.positions)
+    if shrinks and len(arrays) == 2:  # one window's loads fill the queue, and there are no weights
+        run = min(VECTOR_BYTES // (vector * size), 4)
+    run = min(run, places, max(layout.results * 2 // (vector * device.resident_threads), 1))
     affordable = _MOST_OPERATIONS // (vector * weight)  # terms
     run = max(min(run, affordable // layout.patch), 1)
     run = ceil_div(places, ceil_div(places, run))  # as few places as need no more threads
@@ -164,6 +166,7 @@ def launch(
         RANK=len(extents),
         POSITIONS=len(positions),
         THREADS=threads,
+        RESIDENT=_RESIDENT,
         VEC=vector,
         RUN=run,
         WIDTH=extents[ACROSS],

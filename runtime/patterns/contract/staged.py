@@ -106,18 +106,24 @@ def compose(problem: Problem, recipe: Recipe, tiling: Tiling, depth: int, steps:
     stages = Stages(rings, scratch * warps, barriers)
 
     fetched = left.registers + right.registers
+    corners = left.corner_registers + right.corner_registers
     members: dict[str, int | str] = {
         "LOADING_THREADS": loading,
         "WARP_ROWS": tiling.warps[0],
         "WARP_COLUMNS": tiling.warps[1],
     }
-    registers = arithmetic.registers + fetched
+    registers = arithmetic.registers + fetched + corners
     if is_specialized:
         registers, members = _divide_registers(
-            arithmetic.registers, _loading_registers(problem, fetched), warps, members, device.arch
+            arithmetic.registers,
+            _loading_registers(problem, fetched, corners),
+            warps,
+            members,
+            device.arch,
         )
         members |= {
             "TEAMS": tiling.teams,
+            "IS_PUBLISHED_LATE": recipe.instruction == "wgmma" and loading > 1,
             "IS_DEFERRED": recipe.instruction == "wgmma" and not promotes(problem),
         }
     launcher = Launcher(
@@ -146,9 +152,13 @@ def compose(problem: Problem, recipe: Recipe, tiling: Tiling, depth: int, steps:
     )
 
 
-def _loading_registers(problem: Problem, fetched: int) -> int:
+def _loading_registers(problem: Problem, fetched: int, corners: int) -> int:
     """Of a thread that only loads. It fetches one stage while it writes another."""
-    held = 2 * fetched + 56 if fetched else _CORNER_REGISTERS * bool(problem.unfolding)
+    held = (
+        2 * fetched + corners + 56
+        if fetched or corners
+        else _CORNER_REGISTERS * bool(problem.unfolding)
+    )
     return _TMA_REGISTERS + ceil_div(held, 8) * 8
 
 

@@ -25,7 +25,7 @@ from kernloom.runtime.plan import TensorMap, Traversal
 from kernloom.runtime.tile.stages import LINE_BYTES
 
 # The bytes of a window that the copy engine may take at once, and what a byte then costs.
-_BOX_COSTS = {128: 1.0, 64: 1.25, 32: 1.8}
+_BOX_COSTS = {128: 1.0, 64: 1.15, 32: 2.0}
 _MAX_STRIDE, _MAX_PITCH, _MAX_COORDINATE = 8, 1 << 40, 1 << 31
 
 
@@ -39,12 +39,13 @@ def fitted(problem: Problem, dtype: DType, other: DType, delivery: str) -> Probl
     assert found
     line = 1 if delivery == "packing" else LINE_BYTES // dtype.size
     first, taps = found.sweeps[0], [each.taps for each in found.sweeps]
-    is_narrow = found.channels * dtype.size < min(_BOX_COSTS)
-    if delivery == "tma" and is_narrow and first.taps > 1 and first.dilation == 1:
-        # A window's row becomes one tap, so that a box takes all its pixels' channels at once.
-        channels = max(power_of_two_above(found.channels), line // gcd(line, first.stride))
+    channels = max(power_of_two_above(found.channels), line // gcd(line, first.stride))
+    is_narrow = {"tma": found.channels * dtype.size < min(_BOX_COSTS), "async": channels < line}
+    if is_narrow.get(delivery) and first.taps > 1 and first.dilation == 1:
+        # A window's row becomes one tap, so that a box or a line takes several pixels at once.
         problem = _joined(_copied(problem, dtype, channels, pads_first=True))
-        span = _span(channels * first.taps, dtype)
+        joined = channels * first.taps
+        span = _span(joined, dtype) if delivery == "tma" else _rounded(joined, line)
         depths = (channels, span // channels, *taps[1:])
     else:
         padded = _rounded(found.channels, line)
