@@ -171,5 +171,3 @@ KL_KERNEL(Schedule) copy_kernel(KL_ARGUMENTS typename Schedule::Arguments argume
 }
 
 }  // namespace kl::sliding
-
-template <class Config> constexpr int kl::RESIDENT_BLOCKS<kl::sliding::Schedule<Config>> = Config::RESIDENT;

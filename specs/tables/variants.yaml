@@ -103,23 +103,17 @@ variants:
     {size: [64, 16, 256], warps: [4, 1], stages: 5}]}
   ping_pong: {pipeline: specialized, loader: tma, instruction: wgmma, scheduler: persistent, store: staged, tilings: [
     {size: [128, 128, 128], warps: [4, 1], stages: 6, cluster: [2, 1], teams: 2}]}
-  # For projected inputs. With few columns, the copy engine cannot keep up with the windows.
+  # Only for projected inputs. The copy engine takes as long for a few channels of a window as for 32.
   gathering: {pipeline: specialized, loader: windows, instruction: wgmma, scheduler: persistent, store: staged, tilings: [
     {size: [256, 128, 128], warps: [8, 1], stages: 3},
     {size: [256, 96, 128], warps: [8, 1], stages: 3},
-    {size: [256, 64, 128], warps: [8, 1], stages: 3},
     {size: [256, 64, 128], warps: [8, 1], stages: 4},
     {size: [256, 64, 64], warps: [8, 1], stages: 6},
     {size: [256, 32, 128], warps: [8, 1], stages: 3},
     {size: [256, 32, 64], warps: [8, 1], stages: 6},
     {size: [256, 16, 128], warps: [8, 1], stages: 3},
     {size: [128, 128, 128], warps: [8, 1], stages: 4},
-    {size: [128, 64, 128], warps: [4, 1], stages: 3},
-    {size: [128, 64, 128], warps: [4, 1], stages: 5, teams: 2},
     {size: [128, 64, 64], warps: [4, 1], stages: 5},
-    {size: [128, 32, 128], warps: [4, 1], stages: 3},
-    {size: [128, 16, 128], warps: [4, 1], stages: 3},
-    {size: [64, 256, 128], warps: [4, 2], stages: 3},
     {size: [64, 256, 128], warps: [4, 1], stages: 4},
     {size: [64, 128, 128], warps: [4, 1], stages: 3}]}
   streaming: {pipeline: streaming, loader: async, instruction: mma, tilings: [

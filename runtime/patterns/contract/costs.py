@@ -98,13 +98,16 @@ class Costs(NamedTuple):
     fold_result: float = 9.9e-05
     fold_sharpness: float = 4.89
 
-    # Projected inputs: boxes of windows, and the variant `direct`.
-    window_byte: float = 2e-05
-    narrow_window: float = 0.35
-    straddled_window: float = 0.6
-    gathered_byte: float = 1.5e-05
-    slid_term: float = 2.5e-05
-    slid_wait: float = 0.04
+    # Projected inputs: the copy engine, lines, repacking, and `direct`. These were fitted to
+    # convolutions with the others held, and the calibration leaves them as they are.
+    window_request: float = 0.000786
+    window_straddle: float = 1.48
+    window_byte: float = 6.63e-06
+    window_line: float = 1.83e-05
+    window_copy: float = 8.33e-05
+    window_term: float = 1.36e-05
+    window_strided_term: float = 3.9e-05
+    window_wait: float = 0.197
 
     # A core of a CPU with AVX-512, in f32. The calibration leaves these as they are.
     cpu_term: float = 2.3e-05
@@ -115,8 +118,8 @@ class Costs(NamedTuple):
     cpu_fold_term: float = 0.00023
     cpu_fold_strided_term: float = 0.0023
     cpu_fold_result: float = 0.038
-    cpu_slid_term: float = 0.00025
-    cpu_slid_result: float = 0.001
+    cpu_window_term: float = 0.00025
+    cpu_window_result: float = 0.001
 
 
 FITTED = Costs()

@@ -66,12 +66,13 @@ def direct(problem: Problem, costs: Costs = FITTED) -> Array:
 def _slid(problem: Problem, costs: Costs) -> Array:
     results, terms, count = _results(problem), problem.terms, problem.device.multiprocessors
     if problem.device.is_fast_cpu:
-        return results * (terms * costs.cpu_slid_term + costs.cpu_slid_result) / _CORES
+        return results * (terms * costs.cpu_window_term + costs.cpu_window_result) / _CORES
     dtype = problem.operands[problem.inputs].dtype
     assert dtype
     moved = _input_bytes(problem, LEFT) + _input_bytes(problem, RIGHT) + results * dtype.size
-    busy = results * terms * costs.slid_term * problem.state.size / 4
-    bounds = (moved * costs.fold_memory_byte / count, busy / count, terms * costs.slid_wait)
+    term = costs.window_strided_term if problem.is_unfolded(RIGHT) else costs.window_term
+    busy = results * terms * term * problem.state.size / 4
+    bounds = (moved * costs.fold_memory_byte / count, busy / count, terms * costs.window_wait)
     return costs.fold_launch + _slowest(*bounds, sharpness=costs.fold_sharpness)
 
 
@@ -128,7 +129,7 @@ class Tiled:
             total = total + np.array(copies) * copy
         for each in problem.repacks:
             copied = each.target.size * each.target.dtype.size
-            total = total + costs.copy_launch + copied * costs.copy_byte / self.count
+            total = total + costs.copy_launch + copied * costs.window_copy / self.count
         partials = _results(problem) * problem.state.size * costs.merge_byte / self.count
         merge = costs.merge_launch + self.splits * (costs.merge_split + partials)
         return total + (self.splits > 1) * merge
@@ -265,16 +266,8 @@ class Tiled:
                 if not problem.lies_along_depth(side):
                     width = np.gcd((size * problem.dtype(side).size).astype(int), CACHE_LINE)
                     cost = cost * (1 + costs.narrow_box * (CACHE_LINE / width - 1))
-                if problem.unfolding and problem.is_unfolded(side):
-                    width = gcd(problem.unfolding.span * problem.dtype(side).size, CACHE_LINE)
-                    cost = costs.window_byte * (1 + costs.narrow_window * (CACHE_LINE / width - 1))
-                    cost = (
-                        cost
-                        / tilings.cluster[1 - side]
-                        * (1 + costs.straddled_window * (alignment < width))
-                    )
-            elif problem.unfolding and problem.is_unfolded(side):
-                cost = costs.gathered_byte if delivery == "async" else cost
+            if problem.unfolding and problem.is_unfolded(side) and delivery != "sync":
+                cost, straddling = self._window_byte(side, delivery, alignment), 0
             if problem.is_packed(side):
                 waiting = waiting + size * self.depth * costs.code
             elif delivery == "sync" and not alignment:
@@ -282,6 +275,16 @@ class Tiled:
             loading = loading + size * slice_bytes * cost * (1 + straddling * costs.straddled_load)
             cached = cached + asked
         return loading, cached, waiting
+
+    def _window_byte(self, side: int, delivery: str, alignment: int) -> Array:
+        """What a byte of an unfolded input takes to load."""
+        problem, costs, found = self.problem, self.costs, self.problem.unfolding
+        assert found
+        if delivery == "async":
+            return costs.window_line
+        width = gcd(found.span * problem.dtype(side).size, CACHE_LINE)
+        request = costs.window_request * (1 + costs.window_straddle * (alignment < width))
+        return (request / width + costs.window_byte) / self.tilings.cluster[1 - side]
 
     def _epilogue(self) -> Array:
         problem, costs, (rows, columns, _) = self.problem, self.costs, self.tilings.size

@@ -27,7 +27,7 @@ from kernloom.runtime.tile.projection import Boundary
 # The sources of operands that are no arrays. A coordinate's strides are its steps.
 COORDINATE, PHASE = "coordinate", "phase"
 
-_THREADS, _RESIDENT = 128, 0
+_THREADS = 128
 _CPU_VECTOR = 32
 _UNROLLED_TAPS = 16
 _MOST_OPERATIONS = 6000  # that are unrolled: compiling takes more than their share of time
@@ -63,6 +63,13 @@ def share_of(layout: Layout, device: Device, weight: int) -> Share:
     shrinks = any(abs(each.steps[PLACE]) >= 2 * each.divisor for each in layout.positions)
     if shrinks and len(arrays) == 2:  # one window's loads fill the queue, and there are no weights
         run = min(VECTOR_BYTES // (vector * size), 4)
+    elif (
+        not shrinks
+        and len(arrays) > 2
+        and layout.taps <= _UNROLLED_TAPS
+        and not any(each.steps[LANE] for each in layout.positions)
+    ):
+        vector, run = gcd(vector, 4), 14  # each lane keeps its own weights, for as long as it can
     run = min(run, places, max(layout.results * 2 // (vector * device.resident_threads), 1))
     affordable = _MOST_OPERATIONS // (vector * weight)  # terms
     run = max(min(run, affordable // layout.patch), 1)
@@ -166,7 +173,6 @@ def launch(
         RANK=len(extents),
         POSITIONS=len(positions),
         THREADS=threads,
-        RESIDENT=_RESIDENT,
         VEC=vector,
         RUN=run,
         WIDTH=extents[ACROSS],

@@ -191,6 +191,10 @@ def materialised(problem: Problem) -> Problem:
         )
         for d, each in enumerate(sweeps, 1)
     )
+    if all(each.offset == 0 and each.stays_inside(source.shape) for each in positions):
+        steps = [[step * each.pitch for step in each.steps] for each in positions]
+        source = source._replace(strides=tuple(map(sum, zip(source.strides, *steps, strict=True))))
+        positions = ()
     pitch = _rounded(problem.depth, LINE_BYTES // source.dtype.size)
     dense = dense_view(source.dtype, source.shape, range(rank)).strides
     strides = (*dense[: 1 + count], *(n // problem.depth * pitch for n in dense[1 + count :]))
