@@ -197,6 +197,26 @@ def test_a_window_is_the_least_box_around_what_a_region_reads(cut, numbers, divi
         assert Projection(dimension).window(region) == (range(min(read), max(read) + 1),)
 
 
+@settings(max_examples=60)
+@given(st.lists(st.integers(-9, 9), min_size=7, max_size=7), st.integers(1, 4), st.integers(1, 4))
+def test_affine_arithmetic_is_that_of_its_positions(numbers, divisor, again):
+    a, b, c, d, factor, i, j = numbers
+    left, right, point = Affine({A: a, B: b}, c), Affine({B: d}, a), {A: i, B: j}
+    x, y = a * i + b * j + c, d * j + a
+    assert (left * factor + right).at(point) == x * factor + y
+    assert (left // divisor + right).at(point) == x // divisor + y
+    assert ((right + left // divisor) // again).at(point) == (y + x // divisor) // again
+    assert (Affine({}, c) // divisor * factor).at(point) == c // divisor * factor
+
+
+def test_a_quotient_cannot_be_scaled_or_added_to_another():
+    half = Affine({A: 1}) // 2
+    with pytest.raises(TilingError, match="multiple of a quotient"):
+        half * 3
+    with pytest.raises(TilingError, match="two quotients"):
+        half + half
+
+
 def test_strides_add_up_on_a_diagonal_and_vanish_where_an_operand_is_broadcast():
     assert Projection(A, B, A).strides((A, B, C), (100, 10, 1)) == (101, 10, 0)
     with pytest.raises(TilingError, match="divisor"):
