@@ -150,7 +150,7 @@ def test_two_passes_leave_out_the_same_terms(backend, sliding):
     [(2, -3, 5), (4, 0, 2)],
     [(-3, 40, 2)],
 )
-def test_a_quotient_rounds_down_and_its_phase_is_the_rest(backend, contract, a, b, d):
+def test_a_quotient_rounds_down_and_its_phase_is_the_remainder(backend, contract, a, b, d):
     f = contract(
         "sum(x * (index(r) + 1)), phase(i)",
         "{x: [(i * a + b) // d + r]}",
@@ -160,7 +160,7 @@ def test_a_quotient_rounds_down_and_its_phase_is_the_rest(backend, contract, a, 
     x, (starts, rests) = integers((3, 21)), np.divmod(np.arange(18) * a + b, d)
     sums, phases = backend.call(f, x, a=a, b=b, d=d)
     assert_close(sums, read(x, starts[:, None] + np.arange(2)) @ [1, 2])
-    assert_close(phases, np.broadcast_to(rests / d, (3, 18)), np.finfo(np.float32).eps)
+    assert phases.tolist() == [rests.tolist()] * 3
 
 
 def test_a_tap_under_the_division_gives_a_transposed_convolution(backend, contract):

@@ -200,9 +200,10 @@ def test_nothing_around_out_is_written(backend, layer, layout):
 
 
 @without_emulator
-@pytest.mark.parametrize("groups", [1, 16])
+@pytest.mark.parametrize("groups", [1, 20])
 def test_out_may_be_x_or_the_residual(backend, groups):
-    x, weight = Layer(16, 16, (40, 41), groups=groups).arrays("f32")
+    """The last of a ragged row of threads repeats some work, and must not add its own result."""
+    x, weight = Layer(20, 20, (40, 41), groups=groups).arrays("f32")
     arrays = x, weight, stored(integers(x.shape, "f32", 3), "last")
     expected = convolved(x, weight, None, arrays[2], padding=1, groups=groups)[0]
     for target in (0, 2):

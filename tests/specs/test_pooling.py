@@ -171,6 +171,14 @@ def test_the_maximum_keeps_every_digit(backend, dtype):
     check_max(backend, x, **HALVING)
 
 
+@gpu_and("cpu")
+@pytest.mark.parametrize(("dtype", "least"), [(np.int8, -128), (np.float32, -np.inf)])
+def test_a_window_of_only_padding_gives_the_least_value(backend, dtype, least):
+    """Its two taps lie either side of the image."""
+    geometry = {"kernel_size": (1, 2), "dilation": (1, 2), "padding": (0, 1)}
+    assert backend.call(kl.max_pool2d, np.full((1, 1, 1), -5, dtype), **geometry).item() == least
+
+
 @shared_out("dtype", ["bf16", "f64", "f8e5m2"], ["f64"])
 def test_the_average_of_every_float(backend, dtype):
     check_average(backend, stored(gaussian((2, 16, 9, 12), dtype), "last"), **HALVING)
