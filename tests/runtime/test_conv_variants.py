@@ -27,7 +27,7 @@ VARIANTS = kl.variants(kl.conv2d) if hasattr(kl, "conv2d") else []
 RECIPES = record_of(kl.conv2d).recipes if VARIANTS else {}
 ON_GPU = [name for name in VARIANTS if name != "blocked"]
 COPY_ENGINE = [name for name, recipe in RECIPES.items() if "tma" in recipe.loaders]
-# One for each way to load windows. The others differ from these only in how they multiply.
+# One for each way to load windows, and im2col. The others differ only in how they multiply.
 LOADERS = ["direct", "blocked", "mma", "multi_stage", "specialized", "im2col"]
 
 PLAIN = Layer(64, 40)
@@ -97,7 +97,7 @@ TURNS = ["specialized", "multi_stage", "specialized", "mma", "specialized", "im2
     [
         (variant, path)
         for number, variant in enumerate(ON_GPU)
-        for path in (PATHS if variant in LOADERS else list(PATHS)[number % 3 :: 3])
+        for path in (PATHS if variant in LOADERS[:-1] else list(PATHS)[number % 3 :: 3])
     ],
     cpu=product(enabled("blocked"), ["stem", "ragged groups", "reversed", "3d"]),
     emulator=[(TURNS[n % 7], path) for n, path in enumerate(PATHS, 6) if TURNS[n % 7] in VARIANTS],

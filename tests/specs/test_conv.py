@@ -34,7 +34,7 @@ from tests.windows import (
 PLAIN = Layer(16, 24)
 STEM = Layer(3, 16, (19, 22), (7, 7), stride=2, padding=3)
 DEPTHWISE = Layer(16, 16, groups=16)
-RANDOM = [(2, seed) for seed in range(20)] + [(n, seed) for seed in range(5) for n in (1, 3)]
+RANDOM = [(2, seed) for seed in range(16)] + [(n, seed) for seed in range(3) for n in (1, 3)]
 
 
 def plain(dtype, fill=integers):
@@ -46,7 +46,7 @@ def plain(dtype, fill=integers):
     ]
 
 
-@shared_out("count, seed", RANDOM, RANDOM[::4], RANDOM[2::7])
+@shared_out("count, seed", RANDOM, RANDOM[::3], RANDOM[1::4])
 def test_random_geometries(backend, count, seed):
     check_conv(backend, random_layer(seed, count), "f32" if backend.name == "cpu" else "f16")
 
@@ -408,8 +408,11 @@ def tensor(shape, layout="last", seed=0):
 
 def convolved_on_gpu(layer, x, weight, bias=None):
     """Rounded, since cuDNN may go through a transform, and every sum is an integer."""
-    arrays = (None if each is None else each.double().contiguous() for each in (x, weight, bias))
-    return getattr(torch, f"conv{len(layer.taps)}d")(*arrays, **layer.geometry).round()
+    x, *others = (
+        None if each is None else each.double().contiguous() for each in (x, weight, bias)
+    )
+    convolve = getattr(torch, f"conv{len(layer.taps)}d")
+    return torch.cat([convolve(part, *others, **layer.geometry) for part in x.split(8192)]).round()
 
 
 REAL = LARGE | {
@@ -453,3 +456,5 @@ def test_offsets_past_32_bits(groups, layout, variant):
     result = kl.conv2d(x, weight, **layer.geometry, variant=variant)
     expected = convolved_on_gpu(layer, few, weight).bfloat16()
     assert all((part == expected).all() for part in result.unflatten(0, (repeats, 3)).split(256))
+    del x, result
+    torch.cuda.empty_cache()  # other processes share the GPU

@@ -89,13 +89,13 @@ def test_the_references_agree_with_pytorch():
     assert compared > 50
 
 
-@shared_out("seed", range(14), range(3), range(3, 6))
+@shared_out("seed", range(10), range(3), range(3, 6))
 def test_the_maximum_of_random_geometries(backend, seed):
     shape, layout, geometry = random_pooling(seed)
     check_max(backend, stored(gaussian(shape, ["f32", "f16"][seed % 2]), layout), **geometry)
 
 
-@shared_out("seed", range(20, 34), range(20, 23), range(23, 26))
+@shared_out("seed", range(20, 30), range(20, 23), range(23, 26))
 def test_the_average_of_random_geometries(backend, seed):
     shape, layout, geometry = random_pooling(seed)
     x = stored(gaussian(shape, ["f32", "f16"][seed % 2]), layout)

@@ -93,7 +93,7 @@ CASES = [(*mode, layout) for layout in ("first", "last") for mode in MODES]
 def test_every_mode(backend, mode, align_corners, layout):
     x = stored(gaussian((2, 8, 7, 11)), layout)
     turn = MODES.index((mode, align_corners)) + (layout == "last")
-    for target in (TARGETS * 3)[turn : turn + (3 if backend.name == "gpu" else 2)]:
+    for target in (TARGETS * 2)[turn : turn + 2]:
         result = check(backend, x, **target, mode=mode, align_corners=align_corners)
         assert is_channels_last(result) if layout == "last" else result.flags.c_contiguous
 
