@@ -109,6 +109,8 @@ def _check_expressions(spec: KernelSpec, report: Report) -> bool:
                 raise ExpressionError(f"unknown name '{unknown[0][:40]}'", hint)
             if found.axes and path[0] == "sizes":
                 raise ExpressionError("a size cannot vary", f"write `size({min(found.axes)})`")
+            if not found.axes and path[0] == "inputs":
+                raise ExpressionError(f"{text[:40]!r} has no axis", "name the dimension, as in `k`")
         except ExpressionError as error:
             report(path, *error.args)
             is_valid = False

@@ -22,12 +22,19 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> : Reader<Config> 
   static constexpr int VEC = Config::VEC, RUN = Config::RUN, WIDTH = Config::WIDTH, HEIGHT = Config::HEIGHT;
   static constexpr int MASKS = Config::MASKS;  // how many lanes can differ in which terms count: 0, 1 or VEC
 
+  // Unless the body needs `count()`, the compiler drops the counting.
   KL_FN void fold() const {
-    typename Body::Row rows[RUN][VEC];
-    count_terms(rows);
-    run_pass<0>(rows);
-    write<Config::IN_FINISH>([&](int u, int j, auto... operands) KL_LAMBDA {
-      return Body::finish(rows[u][j], operands...);
+    Index totals[RUN][MASKS + !MASKS] = {};
+    if constexpr (MASKS > 0)
+      each_patch(origin, Patches{}, [&](const Point& corner) KL_LAMBDA {
+        KL_STEPS for (int u = 0; u < RUN; ++u)
+          KL_STEPS for (int tap = 0; tap < HEIGHT * WIDTH; ++tap) {
+            const Point point = moved(moved(moved(corner, PLACE, u), DOWN, tap / WIDTH), ACROSS, tap % WIDTH);
+            KL_LANES for (int j = 0; j < MASKS; ++j) totals[u][j] += counts(moved(point, LANE, j));
+          }
+      });
+    run_pass<0>([&](int u, int j) KL_LAMBDA {
+      return typename Body::Row{MASKS ? totals[u][MASKS > 1 ? j : 0] : a.terms, {}};
     });
   }
 
@@ -37,7 +44,9 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> : Reader<Config> 
   template <int TAPS> struct Operands : Values<Inputs, TAPS, VEC>... {};
 
   template <class Op, int TAPS>
-  static KL_FN auto at(const Values<Op, TAPS, VEC>& values, int w, int j) { return values.at[w][j]; }
+  static KL_FN auto at(const Values<Op, TAPS, VEC>& values, int w, int j) {
+    return values.at[w][values.LANES > 1 ? j : 0];
+  }
 
   // Visits the corner of each patch. A dimension is unrolled if its COUNT is not 0.
   template <class Visit, int COUNT, int... INNER>
@@ -58,26 +67,12 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> : Reader<Config> 
     return ((!(Config::IN_TERMS & Inputs::BIT) | find(Inputs::SLOT, point, typename Inputs::Source{}).counts) & ...);
   }
 
-  // Unless the body needs `count()`, the compiler drops this.
-  template <class Row>
-  KL_FN void count_terms(Row (&rows)[RUN][VEC]) const {
-    Index totals[RUN][MASKS + !MASKS] = {};
-    if constexpr (MASKS > 0)
-      each_patch(origin, Patches{}, [&](const Point& corner) KL_LAMBDA {
-        KL_STEPS for (int u = 0; u < RUN; ++u)
-          KL_STEPS for (int tap = 0; tap < HEIGHT * WIDTH; ++tap) {
-            const Point point = moved(moved(moved(corner, PLACE, u), DOWN, tap / WIDTH), ACROSS, tap % WIDTH);
-            KL_LANES for (int j = 0; j < MASKS; ++j) totals[u][j] += counts(moved(point, LANE, j));
-          }
-      });
-    KL_STEPS for (int u = 0; u < RUN; ++u)
-      KL_LANES for (int j = 0; j < VEC; ++j) rows[u][j] = {MASKS ? totals[u][j * (MASKS > 1)] : a.terms, {}};
-  }
-
-  template <int PASS, class Row>
-  KL_FN void run_pass(Row (&rows)[RUN][VEC]) const {
-    using Fold = typename Row::template Pass<PASS>;
+  // `earlier` puts together what is known of a result. An array of those would not be vectorised.
+  template <int PASS, class Earlier>
+  KL_FN void run_pass(Earlier earlier) const {
+    using Fold = typename Body::Row::template Pass<PASS>;
     typename Fold::State starts[RUN][VEC], states[RUN][VEC];
+    decltype(Fold::result(Fold::identity(), 0)) results[RUN][VEC];
     const auto each = [](auto visit) KL_LAMBDA {
       KL_STEPS for (int u = 0; u < RUN; ++u)
         KL_LANES for (int j = 0; j < VEC; ++j) visit(u, j);
@@ -85,18 +80,27 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> : Reader<Config> 
     each([&](int u, int j) KL_LAMBDA { starts[u][j] = Fold::identity(); });
     for (bool goes_on = true; goes_on;) {
       each([&](int u, int j) KL_LAMBDA { states[u][j] = starts[u][j]; });
-      each_patch(origin, Patches{}, [&](const Point& corner) KL_LAMBDA { fold_patch<PASS>(rows, states, corner); });
+      each_patch(origin, Patches{}, [&](const Point& corner) KL_LAMBDA { fold_patch<PASS>(earlier, states, corner); });
       goes_on = false;
       if constexpr (Fold::REPEATS)
         KL_STEPS for (int u = 0; u < RUN; ++u)
           KL_STEPS for (int j = 0; j < VEC; ++j) goes_on |= Fold::goes_on(starts[u][j], states[u][j]);
     }
-    each([&](int u, int j) KL_LAMBDA { get<PASS>(rows[u][j].results) = Fold::result(states[u][j], rows[u][j].count); });
-    if constexpr (PASS + 1 < Row::PASSES) run_pass<PASS + 1>(rows);
+    each([&](int u, int j) KL_LAMBDA { results[u][j] = Fold::result(states[u][j], earlier(u, j).count); });
+
+    const auto known = [&](int u, int j) KL_LAMBDA {
+      auto row = earlier(u, j);
+      return get<PASS>(row.results) = results[u][j], row;
+    };
+    if constexpr (PASS + 1 < Body::Row::PASSES) run_pass<PASS + 1>(known);
+    else
+      write<Config::IN_FINISH>([&](int u, int j, auto... operands) KL_LAMBDA {
+        return Body::finish(known(u, j), operands...);
+      });
   }
 
-  template <int PASS, class Row, class State>
-  KL_FN void fold_patch(const Row (&rows)[RUN][VEC], State (&states)[RUN][VEC], const Point& corner) const {
+  template <int PASS, class Earlier, class State>
+  KL_FN void fold_patch(Earlier earlier, State (&states)[RUN][VEC], const Point& corner) const {
     Operands<WIDTH> patch[RUN][HEIGHT];
     KL_STEPS for (int u = 0; u < RUN; ++u)
       KL_STEPS for (int h = 0; h < HEIGHT; ++h) {
@@ -106,9 +110,9 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> : Reader<Config> 
           const Point point = moved(line, ACROSS, w);
           if (MASKS == 1 && !counts(point)) continue;
           KL_LANES for (int j = 0; j < VEC; ++j) {
-            const auto terms = Body::terms(Constant<PASS>{}, rows[u][j], at<Inputs>(patch[u][h], w, j)...);
+            const auto terms = Body::terms(Constant<PASS>{}, earlier(u, j), at<Inputs>(patch[u][h], w, j)...);
             State state = states[u][j];
-            Row::template Pass<PASS>::absorb(state, singly(as_tuple(terms)), Config::TapNumber::at(point), 0);
+            Body::Row::template Pass<PASS>::absorb(state, singly(as_tuple(terms)), Config::TapNumber::at(point), 0);
             if (MASKS <= 1 || counts(moved(point, LANE, j))) states[u][j] = state;
           }
         }
@@ -138,7 +142,8 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> : Reader<Config> 
     KL_STEPS for (int u = 0; u < RUN; ++u)
       (this->template read<Inputs, WANTED>(operands[u], moved(origin, PLACE, u)), ...);
     KL_STEPS for (int u = 0; u < RUN; ++u) {
-      const auto values = for_lanes<VEC>([&](int j) KL_LAMBDA { return finish(u, j, at<Inputs>(operands[u], 0, j)...); });
+      const auto lane = [&](int j) KL_LAMBDA { return finish(u, j, at<Inputs>(operands[u], 0, j)...); };
+      const auto values = for_lanes<VEC>(lane);
       const Point point = moved(origin, PLACE, u);
       (store<Results>(a.slots[Results::SLOT], find(Results::SLOT, point, typename Results::Source{}).offset,
                       a.space.stride[Results::SLOT][LANE], get<Results::SLOT - sizeof...(Inputs)>(values)), ...);

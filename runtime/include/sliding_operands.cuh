@@ -81,8 +81,12 @@ struct Arguments {
   }
 };
 
-// An operand in each of a line's TAPS, for each lane.
-template <class Op, int TAPS, int VEC> struct Values { Compute<typename Op::Element> at[TAPS][VEC]; };
+// An operand in each of a line's TAPS, for each lane that can differ.
+template <class Op, int TAPS, int VEC>
+struct Values {
+  static constexpr int LANES = Lanes<Op, VEC>::COUNT;
+  Compute<typename Op::Element> at[TAPS][LANES];
+};
 
 template <class Config>
 struct Reader {
@@ -146,7 +150,7 @@ struct Reader {
   template <class Op, int TAPS, class Value>
   static KL_FN void fill(Values<Op, TAPS, VEC>& values, const Point& line, Value value) {
     KL_STEPS for (int w = 0; w < TAPS; ++w)
-      KL_LANES for (int j = 0; j < VEC; ++j) values.at[w][j] = value(moved(moved(line, ACROSS, w), LANE, j));
+      KL_LANES for (int j = 0; j < values.LANES; ++j) values.at[w][j] = value(moved(moved(line, ACROSS, w), LANE, j));
   }
 
   template <class Op, int TAPS>
@@ -192,17 +196,20 @@ struct Reader {
       KL_STEPS for (int w = 0; w < TAPS; ++w)
         KL_STEPS for (int j = 0; j < VEC; ++j) values.at[w][j] = elements[in_chunks<Chunked>(j, w)];
     } else if constexpr (Op::ACCESS == Access::strided) {
-      fill(values, line, [&](const Point& point) KL_LAMBDA {
-        const Found found = find(Op::SLOT, point, array);
-        Element element{};
-        if (found.is_inside) element = base[found.offset];
-        return widen(element);
-      });
+      KL_STEPS for (int w = 0; w < TAPS; ++w) {
+        const Point tap = moved(line, ACROSS, w);
+        const auto lane = [&](int j) KL_LAMBDA { return find(Op::SLOT, moved(tap, LANE, j), array); };
+        if (WARP == 1 && lane(0).is_inside && lane(VEC - 1).is_inside)  // a CPU vectorises only unconditional loads
+          KL_LANES for (int j = 0; j < VEC; ++j) values.at[w][j] = widen(base[lane(j).offset]);
+        else
+          KL_STEPS for (int j = 0; j < VEC; ++j)
+            values.at[w][j] = widen(lane(j).is_inside ? base[lane(j).offset] : Element{});
+      }
     } else {
       KL_STEPS for (int w = 0; w < TAPS; ++w) {
         Lanes<Op, VEC> lanes;
         load(lanes.stored, find(Op::SLOT, moved(line, ACROSS, w), array));
-        KL_LANES for (int j = 0; j < VEC; ++j) values.at[w][j] = lanes[j];
+        KL_LANES for (int j = 0; j < values.LANES; ++j) values.at[w][j] = lanes[j];
       }
     }
   }

@@ -28,7 +28,7 @@ RECIPES = record_of(kl.conv2d).recipes if VARIANTS else {}
 ON_GPU = [name for name in VARIANTS if name != "blocked"]
 COPY_ENGINE = [name for name, recipe in RECIPES.items() if "tma" in recipe.loaders]
 # One for each way to load windows, and im2col. The others differ only in how they multiply.
-LOADERS = ["direct", "blocked", "mma", "multi_stage", "specialized", "im2col"]
+LOADERS = ["direct", "blocked", "mma", "multi_stage", "specialized", "gathering", "im2col"]
 
 PLAIN = Layer(64, 40)
 PATHS = {
@@ -89,7 +89,7 @@ def test_every_variant(backend, variant):
 
 
 # The emulator gives each path to the copy engine or to one other loader, in turns.
-TURNS = ["specialized", "multi_stage", "specialized", "mma", "specialized", "im2col", "direct"]
+TURNS = ["specialized", "gathering", "specialized", "mma", "specialized", "im2col", "direct"]
 
 
 @shared_out(

@@ -42,9 +42,12 @@ KL_FN u64 mul_high(u64 a, u64 b) { return u64((unsigned __int128)a * b >> 64); }
 
 template <class T> KL_FN T* settled(T* pointer) { return pointer; }
 
-// The target's own load_if is found when this is instantiated.
+// The target's own load_vector is found when this is instantiated.
 template <int N, class T>
-KL_FN void load_unbranched(bool is_there, Vec<T, N>& to, const T* from) { load_if(is_there, to, from); }
+KL_FN void load_unbranched(bool is_there, Vec<T, N>& to, const T* from) {
+  alignas(16) static constexpr Vec<T, N> ZEROS{};
+  load_vector(to, is_there ? from : ZEROS.at);
+}
 
 KL_FN void await_previous_kernel() {}
 

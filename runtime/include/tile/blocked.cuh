@@ -107,8 +107,10 @@ struct Blocked {
       for (int done = 0, run = span - at[1] % span; done < count; done += run, run = span) {
         const auto source = a.unfolding.source(at[0], at[1] + done);
         const int length = lesser(run, count - done);
-        if (source.is_inside) KL_LANES for (int j = 0; j < length; ++j) to[(done + j) * spacing] = widen(images[source.offset + j]);
-        else KL_LANES for (int j = 0; j < length; ++j) to[(done + j) * spacing] = 0;
+        if (source.is_inside)
+          KL_LANES for (int j = 0; j < length; ++j) to[(done + j) * spacing] = widen(images[source.offset + j]);
+        else
+          KL_LANES for (int j = 0; j < length; ++j) to[(done + j) * spacing] = 0;
       }
     } else if constexpr (IS_SAME<Codes, Unpacked>) {
       const i64 step = Source::IS_CONTIGUOUS ? 1 : stride[Side::ALONG_DEPTH ? DEPTH : Side::ROLE];

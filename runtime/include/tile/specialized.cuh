@@ -111,7 +111,8 @@ struct Specialized {
       Mbarrier previous{};
       KL_ROLLED for (i32 step = 0; step < a.steps; ++step, ring.advance()) {
         ring.full().await(ring.lap);
-        if constexpr (Config::IS_PUBLISHED_LATE) publish_shared();  // the threads that copied lines did not wait for them
+        // The threads that copied lines did not wait for them.
+        if constexpr (Config::IS_PUBLISHED_LATE) publish_shared();
         instruction.multiply(ring.stage(), a.depth_from(work, step), [](int) KL_LAMBDA {});
         if constexpr (Config::IS_DEFERRED) {
           instruction.template await<1>();

@@ -124,7 +124,9 @@ class Layout(NamedTuple):
     def access(self, slot: int, vector: int, device: Device) -> str:
         operand, own = self.operands[slot], self.positions_of(slot).values()
         if not self.is_array(slot):
-            return operand.constant_access or "strided"
+            rows = [operand.strides, *(self.positions[n].steps for n in operand.depends)]
+            moves = any(row[LANE] for row in rows)
+            return operand.constant_access or ("strided" if moves else "broadcast")
         step, *others = operand.strides
         if any(each.steps[LANE] for each in own):
             return "strided"
