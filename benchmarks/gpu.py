@@ -9,7 +9,15 @@ from typing import Any
 
 import torch
 
-from benchmarks import gpu_layers, gpu_maps, gpu_moves, gpu_products, gpu_variants
+from benchmarks import (
+    gpu_convolutions,
+    gpu_layers,
+    gpu_maps,
+    gpu_moves,
+    gpu_products,
+    gpu_variants,
+    gpu_windows,
+)
 from benchmarks.gpu_case import Case
 from benchmarks.gpu_timing import ROUNDS, capture, replay, rotation
 from benchmarks.results import OURS, Job, Race, summarise
@@ -21,13 +29,15 @@ def describe() -> str:
 
 def cases(kl: Any) -> list[Case]:
     """`kl` may be a subset, so its kernels are looked up only when a case runs."""
-    return [case for group in (gpu_maps, gpu_layers, gpu_moves) for case in group.cases(kl)]
+    groups = (gpu_maps, gpu_layers, gpu_moves, gpu_windows)
+    return [case for group in groups for case in group.cases(kl)]
 
 
 def jobs(kl: Any) -> list[Job]:
     races: list[Job] = [(case.name, partial(_race, case)) for case in cases(kl)]
-    races += [*gpu_products.jobs(kl), *gpu_variants.jobs(kl)]
-    return [*races, ("host time", partial(_host_time, kl))]
+    products = (*gpu_products.cases(kl), *gpu_convolutions.cases(kl))
+    races += [(case.name, partial(gpu_products.race, case)) for case in products]
+    return [*races, *gpu_variants.jobs(kl), ("host time", partial(_host_time, kl))]
 
 
 def _race(case: Case) -> Race:

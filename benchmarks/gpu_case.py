@@ -11,7 +11,7 @@ import torch
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 LARGE = (16384, 8192)
-BF16, F32 = torch.bfloat16, torch.float32
+F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
 
 Shape = tuple[int, ...]
 
@@ -47,6 +47,16 @@ def label(name: str, shape: Shape, dtype: torch.dtype = BF16) -> str:
 
 def indices(limit: int, *shape: int) -> Callable[[], Any]:
     return lambda: torch.randint(limit, shape, device="cuda")
+
+
+def images(shape: Shape, dtype: torch.dtype, channels_last: bool) -> Callable[[], Any]:
+    def make() -> Any:
+        x = torch.randn(shape, device="cuda", dtype=dtype)
+        if channels_last and x.ndim > 2:
+            return x.movedim(1, -1).contiguous().movedim(-1, 1)
+        return x
+
+    return make
 
 
 def wide(x: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from benchmarks import product_check
 from benchmarks.gpu_case import BF16, F32, Shape, times
 from benchmarks.gpu_timing import capture, replay, rotation
 from benchmarks.product_check import Arithmetic, Expected, product
-from benchmarks.results import OURS, Job, Race, summarise
+from benchmarks.results import OURS, Race, summarise
 from kernloom import Quantized
 
 CUBE = (4096, 4096, 4096)
@@ -24,7 +24,7 @@ _GELU_SLOPE = 1.13  # at its steepest
 @dataclass(frozen=True)
 class Product:
     name: str
-    sizes: Shape  # any batch, then M, N and K
+    sizes: Shape  # of the result, then the terms of each sum
     floor: float
     inputs: Callable[[], Sequence[Any]]
     ours: Callable[..., Any]
@@ -36,10 +36,6 @@ class Product:
     @property
     def flops(self) -> int:
         return 2 * torch.Size(self.sizes).numel()
-
-
-def jobs(kl: Any) -> list[Job]:
-    return [(case.name, partial(_race, case)) for case in cases(kl)]
 
 
 def cases(kl: Any) -> list[Product]:
@@ -96,7 +92,7 @@ def matmul(kl: Any, sizes: Shape, floor: float) -> Product:
         sizes,
         floor,
         _normal((*batch, m, k), (*batch, k, n)),
-        lambda a, b: kl.matmul(a, b),
+        lambda a, b, **options: kl.matmul(a, b, **options),
         torch.matmul,
         lambda a, b: product(a, b, product_check.TENSOR_CORES),
     )
@@ -104,6 +100,12 @@ def matmul(kl: Any, sizes: Shape, floor: float) -> Product:
 
 def _by_rows(arithmetic: Arithmetic) -> Callable[..., Expected]:
     return lambda x, weight: product(x, weight.T, arithmetic)
+
+
+def compiled_late(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """Even a call of `torch.compile` takes seconds, so it waits for the first use."""
+    compiled = cache(lambda: torch.compile(formula, dynamic=False, fullgraph=True))
+    return lambda *arrays: compiled()(*arrays)
 
 
 def _linear_gelu(kl: Any, sizes: Shape, floor: float) -> Product:
@@ -120,8 +122,6 @@ def _linear_gelu(kl: Any, sizes: Shape, floor: float) -> Product:
         values, noise = product(x, weight.T, product_check.TENSOR_CORES)
         return Expected(F.gelu(values + bias), _GELU_SLOPE * noise)
 
-    # Made late, since even that takes seconds.
-    compiled = cache(lambda: torch.compile(formula, dynamic=False, fullgraph=True))
     return Product(
         f"linear + bias + gelu {times(sizes)}",
         sizes,
@@ -130,7 +130,7 @@ def _linear_gelu(kl: Any, sizes: Shape, floor: float) -> Product:
         lambda x, weight, bias: kl.linear(x, weight, bias, activation="gelu"),
         formula,
         expected,
-        fused={"torch.compile": lambda *arrays: compiled()(*arrays), "cuBLASLt epilogue": epilogue},
+        fused={"torch.compile": compiled_late(formula), "library epilogue": epilogue},
     )
 
 
@@ -230,7 +230,7 @@ def bytes_of(*operands: Any) -> int:
     )
 
 
-def _race(case: Product) -> Race:
+def race(case: Product) -> Race:
     torch.manual_seed(0)
     first = case.inputs()
     result = case.ours(*first)

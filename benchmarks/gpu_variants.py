@@ -1,4 +1,4 @@
-"""Every variant of matmul on the GPU, side by side."""
+"""Every variant of matmul and of conv2d on the GPU, side by side."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 import kernloom
-from benchmarks.gpu_case import Shape, times
-from benchmarks.gpu_products import CUBE, bytes_of, check, in_f64, matmul
+from benchmarks.gpu_convolutions import NARROW, STEM, WIDE, convolution
+from benchmarks.gpu_products import CUBE, Product, bytes_of, check, in_f64, matmul
 from benchmarks.gpu_timing import Graph, capture, replay, rotation
 from benchmarks.results import Job, Sweep
 from kernloom.runtime.errors import BackendError
@@ -19,19 +19,24 @@ from kernloom.runtime.errors import BackendError
 ROUNDS = 7
 SLOW_SECONDS = 2e-3  # one call this long is timed well enough by itself, without a graph
 COMPILERS = 8
+LIBRARIES = {"matmul": "cuBLAS", "conv2d": "cuDNN"}
 
 
 def jobs(kl: Any) -> list[Job]:
+    cases = {
+        "matmul": [matmul(kl, sizes, 0) for sizes in ((2048,) * 3, CUBE, (16, 4096, 4096))],
+        "conv2d": [convolution(kl, layer, 0) for layer in (NARROW, WIDE, STEM)],
+    }
     return [
-        (f"variants of matmul {times(sizes)}", partial(_sweep, kl, sizes))
-        for sizes in ((2048, 2048, 2048), CUBE, (16, 4096, 4096))
+        (f"variants of {case.name}", partial(_sweep, kl, kernel, case))
+        for kernel in cases
+        for case in cases[kernel]
     ]
 
 
-def _sweep(kl: Any, sizes: Shape) -> Sweep:
-    case = matmul(kl, sizes, floor=0)
+def _sweep(kl: Any, kernel: str, case: Product) -> Sweep:
     contenders = {"(default)": case.ours} | {
-        name: partial(kl.matmul, variant=name) for name in kernloom.variants(kl.matmul)
+        name: partial(case.ours, variant=name) for name in kernloom.variants(getattr(kl, kernel))
     }
     torch.manual_seed(0)
     first = case.inputs()
@@ -40,7 +45,7 @@ def _sweep(kl: Any, sizes: Shape) -> Sweep:
     with ThreadPoolExecutor(COMPILERS) as pool:
         results = {name: pool.submit(run, *first) for name, run in contenders.items()}
 
-    graphs = {"(cuBLAS)": capture(case.eager, sets)}
+    graphs = {f"({LIBRARIES[kernel]})": capture(case.eager, sets)}
     seconds: dict[str, float | None] = dict.fromkeys([*graphs, *contenders])
     failures = {}
     for name, run in contenders.items():
@@ -56,4 +61,4 @@ def _sweep(kl: Any, sizes: Shape) -> Sweep:
             if once < SLOW_SECONDS:
                 graphs[name] = capture(run, sets)
     seconds |= {name: median(each) for name, each in replay(graphs, ROUNDS, warm_up=1).items()}
-    return Sweep(times(sizes), case.flops, seconds, failures)
+    return Sweep(kernel, case.name.removeprefix(f"{kernel} "), case.flops, seconds, failures)

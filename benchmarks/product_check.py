@@ -1,4 +1,4 @@
-"""Checks every element of a matrix product against f64, in NumPy or in PyTorch.
+"""Checks every element of a product against f64, in NumPy or in PyTorch.
 
 The terms have random signs, so independent errors add up like the sum itself: in proportion to
 `spread`, the root of the sum of the squared terms. A bound from the sum of their magnitudes would
@@ -7,7 +7,9 @@ be so wide that a lost term, or f32 run as tf32, would pass.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import sqrt
+from operator import matmul
 from typing import Any, NamedTuple
 
 # With each error at its largest, a sum strays further in fewer than 1 of 10^7 elements (Hoeffding).
@@ -54,5 +56,12 @@ class Expected(NamedTuple):
 
 def product(a: Any, b: Any, arithmetic: Arithmetic) -> Expected:
     """Of f64 operands."""
-    spread = ((a * a) @ (b * b)) ** 0.5
-    return Expected(a @ b, _DEVIATIONS * arithmetic.noise(a.shape[-1]) * spread)
+    return bilinear(matmul, a, b, a.shape[-1], arithmetic)
+
+
+def bilinear(
+    function: Callable[[Any, Any], Any], a: Any, b: Any, terms: int, arithmetic: Arithmetic
+) -> Expected:
+    """Each element of `function` sums up to `terms` products, as a convolution's does."""
+    spread = function(a * a, b * b) ** 0.5
+    return Expected(function(a, b), _DEVIATIONS * arithmetic.noise(terms) * spread)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
@@ -18,8 +19,10 @@ def write(folder: Path, name: str, machine: str, results: Sequence[Result]) -> s
     races = [result for result in results if isinstance(result, Race)]
     waits = [result for result in results if isinstance(result, Wait)]
     sweeps = [result for result in results if isinstance(result, Sweep)]
-    lines = [*_race_lines(races), *_sweep_lines(sweeps), *_wait_lines(waits)]
-    table = "\n".join([f"{machine}.", *lines])
+    lines = _race_lines(races)
+    for kernel, group in groupby(sweeps, attrgetter("kernel")):
+        lines += _sweep_lines(kernel, list(group))
+    table = "\n".join([f"{machine}.", *lines, *_wait_lines(waits)])
     data = {
         "machine": machine,
         "races": list(map(asdict, races)),
@@ -63,17 +66,15 @@ def _race_lines(races: Sequence[Race]) -> list[str]:
     return lines if races else []
 
 
-def _sweep_lines(sweeps: Sequence[Sweep]) -> list[str]:
+def _sweep_lines(kernel: str, sweeps: Sequence[Sweep]) -> list[str]:
     def cell(sweep: Sweep, name: str) -> str:
         if seconds := sweep.seconds[name]:
             return _rate(sweep.flops, seconds)
         return "**failed**" if name in sweep.failures else "-"
 
-    if not sweeps:
-        return []
     return [
         "",
-        "The variants of bf16 matmul, in TFLOP/s. A dash means that it refuses those sizes.",
+        f"The variants of {kernel}, in TFLOP/s. A dash means that it refuses those sizes.",
         "",
         _row("variant", *(sweep.case for sweep in sweeps)),
         _row("---", *["--:"] * len(sweeps)),

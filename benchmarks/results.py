@@ -40,6 +40,7 @@ class Wait:
 class Sweep:
     """A kernel's variants on one case."""
 
+    kernel: str
     case: str
     flops: int
     seconds: dict[str, float | None]  # None if it refused, or failed

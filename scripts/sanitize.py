@@ -10,12 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 _FAMILIES = """
-creation example_specs fused indexing normalization quantization random rope shape softmax topk
+conv creation example_specs fused indexing normalization pooling quantization random resample rope
+shape softmax topk
 """
 TESTS = (
     *(f"tests/runtime/test_{name}_layouts.py" for name in ("map", "reduce", "row")),
     *(f"tests/specs/test_{name}.py" for name in _FAMILIES.split()),
-    "tests/runtime/test_contract_variants.py",
+    *(f"tests/runtime/test_{name}_variants.py" for name in ("contract", "conv")),
+    "tests/runtime/test_projections.py",
     "tests/generator/test_derived_values.py",
 )
 
