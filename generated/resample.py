@@ -71,7 +71,7 @@ def interpolate(
     size: _rt.Integer | _rt.Sequence[_rt.Integer] | None = None,
     scale_factor: _rt.Number | _rt.Sequence[_rt.Number] | None = None,
     mode: Literal["nearest", "nearest-exact", "bilinear", "bicubic"] = "nearest",
-    align_corners: _rt.Flag = False,
+    align_corners: _rt.Flag | None = None,
     *,
     out: _rt.Array | None = None,
     variant: Literal["direct"] | None = None,

@@ -7,7 +7,13 @@ from functools import cached_property
 from kernloom.generator.documents import KeyPath, Report
 from kernloom.generator.models import KernelSpec
 from kernloom.runtime.errors import suggest
-from kernloom.runtime.patterns.contract.expressions import EXTENT, ExpressionError, Uses, uses
+from kernloom.runtime.patterns.contract.expressions import (
+    EXTENT,
+    ExpressionError,
+    Uses,
+    names,
+    uses,
+)
 
 
 class Axes:
@@ -51,7 +57,7 @@ class Axes:
 def check(spec: KernelSpec, report: Report) -> None:
     if _check_keys(spec, report) and _check_expressions(spec, report):
         axes = Axes(spec)
-        _check_output(axes, report)
+        _check_output(spec, axes, report)
         _check_sizes(spec, axes, report)
 
 
@@ -102,11 +108,13 @@ def _check_expressions(spec: KernelSpec, report: Report) -> bool:
         report(("geometry", EXTENT), f"'{EXTENT}' is the input's own size", "rename it")
     for path, text in _expressions(spec).items():
         try:
-            found = uses(text, numbers)
-            if unknown := sorted((found.axes | found.sized) - plain):
+            # First as if every name were a number, or a misspelt one would be taken for an axis.
+            sized = uses(text, names(text)).sized
+            if unknown := sorted((names(text).difference(numbers) | sized) - plain):
                 known = [*filter(str.isidentifier, sorted(plain)), *numbers]
                 hint = f"give an axis a size in `sizes`, or {suggest(unknown[0], known)}"
                 raise ExpressionError(f"unknown name '{unknown[0][:40]}'", hint)
+            found = uses(text, numbers)
             if found.axes and path[0] == "sizes":
                 raise ExpressionError("a size cannot vary", f"write `size({min(found.axes)})`")
             if not found.axes and path[0] == "inputs":
@@ -117,14 +125,14 @@ def _check_expressions(spec: KernelSpec, report: Report) -> bool:
     return is_valid
 
 
-def _check_output(axes: Axes, report: Report) -> None:
+def _check_output(spec: KernelSpec, axes: Axes, report: Report) -> None:
     for position, axis in enumerate(axes.output):
         if axis in axes.output[:position]:
             report(("output", position), f"the axis '{axis}' is listed twice", "keep one")
         elif axis not in axes.named:
             message = f"no required input has the axis '{axis}'"
             report(("output", position), message, suggest(axis, axes.named))
-    if set(axes.named) <= set(axes.output) and not axes.projections:
+    if set(axes.named) <= set(axes.output) and not spec.directions:
         report(("output",), "no axis is left to fold", "leave one out, or use `pattern: map`")
 
 

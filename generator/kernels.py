@@ -254,9 +254,8 @@ def _check_body(spec: KernelSpec, body: Body) -> None:
         return
     folds = sum(map(len, body.passes))
     if not 1 <= folds <= MAX_FOLDS:
-        hint = (
-            "split the kernel" if folds else "fold with sum, mean, max, ..., or use `pattern: map`"
-        )
+        instead = "with max(x) for just one element" if spec.directions else "use `pattern: map`"
+        hint = "split the kernel" if folds else f"fold with sum, mean, max, ..., or {instead}"
         raise BodyError(
             f"a {spec.pattern} kernel has 1 to {MAX_FOLDS} folds, and this has {folds}", hint
         )
@@ -269,8 +268,11 @@ def _check_body(spec: KernelSpec, body: Body) -> None:
             Op.PHASE: f"phase({axis})",
         }
         name = calls.get(node.op, "random_bits()")
-        raise BodyError(
-            f"the result uses `{name}` outside a fold",
-            f"fold it, as in sum({name}), or "
-            + ("use `pattern: row`" if spec.pattern == "reduce" else "add its axes to `output`"),
-        )
+        if node.op is Op.INPUT and spec.inputs[name].projections:
+            hint = "an input with a projection is read only within one"
+        else:
+            instead = (
+                "use `pattern: row`" if spec.pattern == "reduce" else "add its axes to `output`"
+            )
+            hint = f"fold it, as in sum({name}), or {instead}"
+        raise BodyError(f"the result uses `{name}` outside a fold", hint)

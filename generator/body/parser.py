@@ -298,6 +298,8 @@ class _Parser:
                     if isinstance(source, tuple):
                         return pick(source, place, shown(array))
                     source = as_node(source, shown(array))
+                    if source.op is Op.GEOMETRY:  # of the one projected dimension
+                        return pick((source,), place, shown(array))
                     return self._intrinsics.lookup(source, place, self._guard)
                 case ast.UnaryOp(op=ast.UAdd(), operand=operand):
                     return self._node(operand, scope)

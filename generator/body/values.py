@@ -91,7 +91,8 @@ def pick(values: tuple[Value, ...], place: Node, text: str) -> Value:
         or type(place.value) is not int
         or not -count <= place.value < count
     ):
-        raise BodyError(f"`{text}` gives {count} values", f"pick one, from `{text}[0]` on")
+        message = f"`{text}` gives {count} value{'s' * (count > 1)}"
+        raise BodyError(message, f"pick one, from `{text}[0]` on")
     return values[place.value]
 
 

@@ -36,7 +36,7 @@ def plan(record: Record, request: Request) -> Plan:
 
 
 def _check_kind(name: str, value: object, annotation: str) -> None:
-    if annotation == "bool":
+    if annotation == "bool" or (annotation == "bool | None" and value is not None):
         check_flag(name, value)
     if annotation in ("Window", "Given") and value is None:
         raise ArgumentTypeError(f"{name} must be given, but is None")

@@ -60,7 +60,7 @@ class Sliding(NamedTuple):
             pairs: Sequence[Any] = [(total // 2, total - total // 2) for total in totals]
         elif isinstance(padding, tuple) and len(padding) == count:
             pairs = padding
-        elif isinstance(padding, tuple) and len(padding) != 1:
+        elif isinstance(padding, tuple) and (len(padding) != 1 or isinstance(padding[0], tuple)):
             raise ArgumentValueError(
                 f"padding must be an integer, or have an integer or a pair (before, after) "
                 f"for each of {count} dimensions, not {padding!r}"

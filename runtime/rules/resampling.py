@@ -29,7 +29,7 @@ def interpolate(
     size: int | Sequence[int] | None = None,
     scale_factor: float | Sequence[float] | None = None,
     mode: Literal["nearest", "nearest-exact", "bilinear", "bicubic"] = "nearest",
-    align_corners: bool = False,
+    align_corners: bool | None = None,
 ) -> None:
     expect_rank("x", x, 4, 4)
     check_choice("mode", mode, _TAPS)
@@ -55,15 +55,17 @@ def interpolate(
             for n, m in zip(sizes, outputs, strict=True)
         ]
 
-    grids = (_grid(step, mode, align_corners) for step in steps)
+    grids = (_grid(step, mode, bool(align_corners)) for step in steps)
     given: dict[str, Any] = dict(
         zip(("step", "start", "divisor"), zip(*grids, strict=True), strict=True)
     )
-    given |= {"taps": _TAPS[mode], "is_cubic": mode == "bicubic"}
+    # Where a side keeps its positions, one tap is enough. A weight of 0 would turn inf into NaN.
+    taps = tuple(1 if step == 1 and mode == "bilinear" else _TAPS[mode] for step in steps)
+    given |= {"taps": taps, "is_cubic": mode == "bicubic"}
     result = call.result(
         call.result_dtype(**given), (*x.shape[:2], *outputs), order=order_like(x, 2)
     )
-    if _TAPS[mode] == 1 or steps == [1, 1]:  # a weight of 0 would spread an infinity as NaN
+    if _TAPS[mode] == 1 or steps == [1, 1]:
         call.run_helper("nearest_pixel", result, **given)
     else:
         call.run(result, **given)

@@ -66,7 +66,7 @@ def test_the_spec_that_the_others_spoil_is_sound(write_spec):
         ("i + r +", "not an expression"),
         ("", "not an expression"),
         ("i + r\0", "not an expression"),
-        ("i * strid + r", "affine"),
+        ("i * strid + r", "did you mean 'stride'?"),
         ("i + r + strid", "did you mean 'stride'?"),
         ("i + r - size(q)", "unknown name 'q'"),
         ("i + r - size(stride)", "stride"),
@@ -151,6 +151,14 @@ def test_a_kernels_keys(write_spec, keys, key, words):
 def test_bodies(write_spec, body, words):
     keys = {"inputs": "{x: [(i + r) // 2, j * stride], w: [r]}", "output": "[i, j]"}
     assert_named(write_spec(spec(body=body, **keys)), "body", words)
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [("x", "max(x)"), ("sum(x * w) + x", "only within one"), ("sum(x) * stride[1]", "1 value")],
+)
+def test_bodies_over_one_projection(write_spec, body, words):
+    assert_named(write_spec(spec(body=body)), "body", words)
 
 
 @pytest.mark.parametrize(

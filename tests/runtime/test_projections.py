@@ -243,6 +243,24 @@ def test_a_fold_of_no_taps(backend, sliding, contract):
         backend.call(sliding("max(x)"), integers((2, 5)), taps=0)
 
 
+@gpu_and("cpu")
+def test_an_axis_that_moves_nothing_keeps_its_size(backend, sliding, contract):
+    x, f = integers((2, 5)), sliding("sum(x), count() + dilation[0]")
+    sums, counts = backend.call(f, x, dilation=0)
+    assert_same(sums, 3 * x)
+    assert (counts == 3).all()
+    f = contract("sum(x)", "{x: [i + r]}", sizes="{r: 0, i: extent}")
+    assert_same(backend.call(f, x), np.zeros_like(x))
+    f = contract("sum(x)", "{x: [i * 0 + r]}", sizes="{r: extent, i: 3}")
+    assert_same(backend.call(f, x), x.sum(-1, keepdims=True).repeat(3, -1))
+
+
+def test_a_product_repeats_taps_that_coincide(backend, contract):
+    f = contract("sum(x * w)", "{x: [i + r * 0, c], w: [o, c]}", "[i, o]", sizes="{r: 3}")
+    x, w = integers((40, 16), "f16"), integers((24, 16), "f16", 1)
+    assert_close(backend.call(f, x, w), 3 * np.float64(x) @ np.float64(w).T)
+
+
 def test_coordinates_need_no_projection(backend, contract):
     body = "sum(a * b if index(k) <= index(m) else 0) + size(k) * index(n)"
     f = contract(body, "{a: [m, k], b: [k, n]}", "[m, n]")

@@ -276,6 +276,7 @@ X, WEIGHT = Layer(4, 6, (5, 5)).arrays("f32")
         ((X, WEIGHT), {"padding": -1}, ValueError, "padding"),
         ((X, WEIGHT), {"padding": (1, 1, 1, 1)}, ValueError, "padding"),
         ((X, WEIGHT), {"padding": ((1, 1, 1), 1)}, ValueError, "padding"),
+        ((X, WEIGHT), {"padding": [(1, 2)]}, ValueError, "padding.*each of 2"),
         ((X, WEIGHT), {"padding": ((1, -1), 1)}, ValueError, "padding"),
         ((X, WEIGHT), {"padding": (1, "same")}, TypeError, "padding"),
         ((X, WEIGHT), {"padding": "full"}, ValueError, "padding"),

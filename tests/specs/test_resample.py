@@ -106,6 +106,15 @@ def test_the_same_size_is_a_copy(backend, mode):
 
 
 @gpu_and("cpu")
+def test_a_side_that_keeps_its_size_is_not_blended(backend):
+    x = gaussian((2, 3, 4, 10))
+    x[..., 4] = np.inf
+    result = backend.call(kl.interpolate, x, (7, 10), mode="bilinear", align_corners=None)
+    value, error = resampled(np.nan_to_num(x, posinf=0), (7, 10), mode="bilinear")
+    assert_close(np.delete(result, 4, -1), np.delete(value, 4, -1), np.delete(error, 4, -1))
+
+
+@gpu_and("cpu")
 @pytest.mark.parametrize(("mode", "half"), [("nearest", 0), ("nearest-exact", 1)])
 def test_a_position_on_a_pixels_edge_takes_that_pixel(backend, mode, half):
     """In f32, 23 * (14 / 46) falls just short of 7."""

@@ -52,14 +52,16 @@ class Lined(NamedTuple):
     def without_plain_projections(self) -> Lined:
         """As strides alone, if each position is just an axis, as in a pointwise convolution."""
         inputs = list(self.inputs)
-        for each in self.positions:
-            moving = [d for d, step in enumerate(each.steps) if step]
+        for dimension, each in zip(self.projected, self.positions, strict=True):
+            # An axis with a step of 0 counts too: no stride would be left to show its size.
+            moving = [
+                d
+                for d, (axis, n) in enumerate(self.space.items())
+                if n != 1 and axis.name in dimension.uses.axes
+            ]
             size = self.shape[moving[0]] if moving else 1
-            if (
-                (each.offset, each.divisor, each.size) != (0, 1, size)
-                or sum(map(abs, each.steps)) > 1
-                or min(each.steps) < 0
-            ):
+            is_an_axis = [each.steps[d] for d in moving] in ([], [1])
+            if not is_an_axis or (each.offset, each.divisor, each.size) != (0, 1, size):
                 return self
             view = inputs[each.slot]
             assert isinstance(view, View)

@@ -37,6 +37,13 @@ def _parse(text: str) -> ast.expr:
         raise ExpressionError(f"{text[:40]!r} is not an expression", _LANGUAGE) from None
 
 
+def names(text: str) -> set[str]:
+    """Those of its axes and its numbers."""
+    nodes = list(ast.walk(_parse(text)))
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    return {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
+
+
 def uses(text: str, numbers: Collection[str]) -> Uses:
     """Checks that it is affine in its axes, which are the names other than `numbers`."""
 
