@@ -32,7 +32,7 @@ def takes(variant, precision):
     if variant == "streaming":
         return precision in ("f16", "bf16")
     if precision == "f64":
-        return variant not in ("specialized", "ping_pong")
+        return variant not in ("specialized", "ping_pong", "gathering")
     return precision in ("f16", "bf16", "tf32", "i8", *FP8)
 
 

@@ -52,6 +52,7 @@ PATHS = {
     "3d": Layer(16, 40, (4, 5, 6), (2, 3, 3), stride=(1, 2, 1), padding=(1, 0, 2)),
 }
 LONG_STRIDE = Layer(16, 40, (20, 30), stride=9)
+NO_WINDOWS = ("gathering", "pointwise")
 
 
 def forcing(names, cases, step=1, cpu_step=1):
@@ -78,9 +79,12 @@ def test_the_documented_variants_exist(request):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_path_is_planned(variant):
     """Planning compiles nothing, so a host can afford the whole matrix."""
-    for layer in PATHS.values():
-        plan = kl.explain(layer.kernel, *layer.arrays("f16"), **layer.geometry, variant=variant)
-        assert plan.variant == variant
+    for path, layer in PATHS.items():
+        arrays, options = layer.arrays("f16"), {**layer.geometry, "variant": variant}
+        if (variant, path) == NO_WINDOWS:
+            assert_refused("conv2d", arrays, options, ValueError, "plain product")
+        else:
+            assert kl.explain(layer.kernel, *arrays, **options).variant == variant
 
 
 @forcing("variant", VARIANTS)
@@ -98,6 +102,7 @@ TURNS = ["specialized", "gathering", "specialized", "mma", "specialized", "im2co
         (variant, path)
         for number, variant in enumerate(ON_GPU)
         for path in (PATHS if variant in LOADERS[:-1] else list(PATHS)[number % 3 :: 3])
+        if (variant, path) != NO_WINDOWS
     ],
     cpu=product(enabled("blocked"), ["stem", "ragged groups", "reversed", "3d"]),
     emulator=[(TURNS[n % 7], path) for n, path in enumerate(PATHS, 6) if TURNS[n % 7] in VARIANTS],

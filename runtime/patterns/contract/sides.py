@@ -103,7 +103,7 @@ def unfolded(problem: Problem, recipe: Recipe) -> Problem:
     """With any projected input as the recipe's loader takes it. Raises if it cannot."""
     if not problem.unfolding:
         if WINDOWS in recipe.loaders:
-            raise TilingError("it needs an input with windows")
+            raise TilingError("it gathers windows, and this is a plain product")
         return problem
     if recipe.pipeline == "streaming":
         raise TilingError("it cannot follow a projection")
