@@ -14,8 +14,9 @@ import kernloom as kl
 
 ROOT = Path(__file__).parents[1]
 HAS_GPU = torch.cuda.is_available()
+SANITIZING = bool(os.environ.get("SANITIZING"))
 # How often a GPU repeats a call to show a race. A sanitizer sees one at once, and is slow.
-REPEATS = 1 if os.environ.get("SANITIZING") else 200
+REPEATS = 1 if SANITIZING else 200
 
 
 class Host:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import kernloom as kl
-from tests.backends import HAS_GPU
+from tests.backends import HAS_GPU, SANITIZING
 from tests.numerics import (
     EXACT,
     NUMPY,
@@ -216,6 +216,9 @@ def assert_close_on_gpu(result, expected, error=0):
 
 def assert_replays(call, change, check):
     """`call` is captured in a CUDA graph, and checked after each `change` of its inputs."""
+    if SANITIZING:  # its runs have no pooled memory, which a capture needs
+        check(call())
+        return
     call()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
