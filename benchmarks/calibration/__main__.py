@@ -4,34 +4,53 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import geometric_mean
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import click
 from tqdm import tqdm
 
-from benchmarks.calibration import candidates, fit
-from benchmarks.calibration.shapes import Shape, seeded
+from benchmarks.calibration import Case, Layer, Shape, candidates, fit, layers, shapes
 from kernloom.runtime.patterns.contract import costs
 
 
+class Kind(NamedTuple):
+    case: Callable[..., Case]
+    seeded: Callable[[int], Sequence[Case]]
+    peer: str
+    costs: list[str]  # those that its times set
+
+
+_WINDOWS = [name for name in costs.Costs._fields if name.startswith("window_")]
+_OTHERS = [name for name in costs.Costs._fields if not name.startswith(("window_", "cpu_"))]
+KINDS = {
+    "products": Kind(Shape, shapes.seeded, "cuBLAS", _OTHERS),
+    "convolutions": Kind(Layer, layers.seeded, "cuDNN", _WINDOWS),
+}
+
+
 @click.group()
-def main() -> None:
-    """Fit the costs that pick a product's variant and tiling."""
+@click.option("--kind", type=click.Choice(list(KINDS)), default="products", show_default=True)
+@click.pass_context
+def main(context: click.Context, kind: str) -> None:
+    """Fit the costs that pick a contraction's variant and tiling."""
+    context.obj = KINDS[kind]
 
 
 @main.command("time")
 @click.argument("times", type=click.File("w"))
 @click.option("--seed", default=0, help="Of the shapes.")
 @click.option("--also", multiple=True, help="A further shape's fields, as a JSON list. Repeatable.")
-def time_plans(times: TextIO, seed: int, also: tuple[str, ...]) -> None:
-    """Time the likeliest plans of about 400 shapes, and cuBLAS, into a file of JSON lines."""
-    shapes = [*(Shape(*json.loads(each)) for each in also), *seeded(seed)]
-    prepared = candidates.prepared(shapes)
+@click.pass_obj
+def time_plans(kind: Kind, times: TextIO, seed: int, also: tuple[str, ...]) -> None:
+    """Time the likeliest plans of the seeded shapes, and the peer, into a file of JSON lines."""
+    cases = [*(kind.case(*json.loads(each)) for each in also), *kind.seeded(seed)]
+    prepared = candidates.prepared(cases)
     from benchmarks.calibration import timing
 
-    for shape, plans in zip(tqdm(shapes, disable=None), prepared, strict=True):
+    for shape, plans in zip(tqdm(cases, disable=None), prepared, strict=True):
         peer, *ours = timing.microseconds(shape, plans)
         rows = [[plan.variant, plan.tiling, each] for plan, each in zip(plans, ours, strict=True)]
         print(json.dumps([shape, peer, rows]), file=times, flush=True)
@@ -40,14 +59,15 @@ def time_plans(times: TextIO, seed: int, also: tuple[str, ...]) -> None:
 @main.command("fit")
 @click.argument("files", type=click.File(), nargs=-1, required=True)
 @click.option("--check", is_flag=True, help="Only report how today's costs choose.")
-def fit_costs(files: tuple[TextIO, ...], check: bool) -> None:
+@click.pass_obj
+def fit_costs(kind: Kind, files: tuple[TextIO, ...], check: bool) -> None:
     """Rewrite costs.py from such files, and report how the choices compare."""
     lines = [json.loads(line) for file in files for line in file]
     samples = [
-        fit.Sample(Shape(*shape), {(variant, tiling): time for variant, tiling, time in rows})
+        fit.Sample(kind.case(*shape), {(variant, tiling): time for variant, tiling, time in rows})
         for shape, _, rows in lines
     ]
-    found = costs.FITTED if check else fit.fitted(samples)
+    found = costs.FITTED if check else fit.fitted(samples, costs.FITTED, kind.costs)
     if not check:
         path = Path(costs.__file__)
         text = path.read_text(encoding="utf-8")
@@ -61,9 +81,11 @@ def fit_costs(files: tuple[TextIO, ...], check: bool) -> None:
         time = sample.times[picked]
         rows.append((peer / time, sample.times.min() / time, sample.shape, sample.names[picked]))
     for ratio, share, shape, name in sorted(rows)[:30]:
-        click.echo(f"{ratio:.2f} of cuBLAS, {share:.2f} of the best: {shape}, {' '.join(name)}")
+        click.echo(
+            f"{ratio:.2f} of {kind.peer}, {share:.2f} of the best: {shape}, {' '.join(name)}"
+        )
     ratio, share = (geometric_mean(row[n] for row in rows) for n in (0, 1))
-    click.echo(f"Over {len(rows)} shapes, {ratio:.3f} of cuBLAS and {share:.3f} of the best.")
+    click.echo(f"Over {len(rows)} shapes, {ratio:.3f} of {kind.peer} and {share:.3f} of the best.")
 
 
 if __name__ == "__main__":

@@ -13,8 +13,7 @@ from kernloom.runtime.inspection import record_of
 from kernloom.runtime.layout import View, ceil_div, dense_view
 from kernloom.runtime.plan import Argument, Packed, Request
 from kernloom.runtime.quantized import PACKING
-
-RECORD = record_of(kernloom.linear)
+from kernloom.runtime.records import Record
 
 _BLOCK = 128
 _WIDTHS = (512, 768, 1024, 1536, 2048, 3072, 4096, 5120, 6144, 8192, 11008, 14336)  # of models
@@ -35,6 +34,10 @@ class Shape(NamedTuple):
         kinds = (self.precision, self.format, self.activation, "across" * self.is_across)
         sizes = "x".join(map(str, (*[self.batch] * (self.batch > 1), *self[:3])))
         return " ".join([*filter(None, kinds), sizes])
+
+    @property
+    def record(self) -> Record:
+        return record_of(kernloom.linear)
 
     @property
     def dtype(self) -> str:

@@ -1,8 +1,9 @@
-"""Times a shape's plans and cuBLAS. The tests check the results; nothing here does."""
+"""Times a shape's plans, and cuBLAS or cuDNN. The tests check the results; nothing here does."""
 
 from __future__ import annotations
 
 import random
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache
 from statistics import median
@@ -10,7 +11,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.calibration.shapes import Shape
+from benchmarks.calibration import Case, Layer, Shape
 from benchmarks.gpu_timing import Graph, replay
 from kernloom.runtime.backends import cuda
 from kernloom.runtime.dtypes import F32
@@ -45,7 +46,7 @@ def _tensor(view: View, purpose: str = "inputs") -> Any:
     return memory if view.packing > 1 else memory.as_strided(view.shape, view.strides)
 
 
-def _ours(shape: Shape, plan: Plan) -> Callable[[], None]:
+def _ours(shape: Case, plan: Plan) -> Callable[[], None]:
     launchers = [cuda.backend(0).launcher(launch) for launch in plan.launches]
     views = shape.request().inputs
     workspaces = [_arena("uint8", "workspaces").take(size).data_ptr() for size in plan.workspaces]
@@ -59,7 +60,7 @@ def _ours(shape: Shape, plan: Plan) -> Callable[[], None]:
     return call
 
 
-def _peer(shape: Shape, result: View) -> Callable[[], None]:
+def _cublas(shape: Shape, result: View) -> Callable[[], None]:
     """With a dense weight."""
     views = [each for each in shape._replace(format="").request().inputs if isinstance(each, View)]
     one = _tensor(View(F32, (), ()))
@@ -84,6 +85,19 @@ def _peer(shape: Shape, result: View) -> Callable[[], None]:
     return call
 
 
+def _cudnn(layer: Layer) -> Callable[[], None]:
+    x, weight = (each for each in layer.request().inputs if isinstance(each, View))
+    options = (None, layer.stride, layer.taps // 2, 1, layer.groups)
+    results: deque[Any] = deque(maxlen=_MOST_CALLS)  # kept alive, so that they rotate too
+
+    def call() -> None:
+        arrays = _tensor(x).flatten(1, 2), _tensor(weight).flatten(0, 1)
+        with torch.backends.cudnn.flags(True, True, allow_tf32=layer.precision == "tf32"):
+            results.append(torch.conv2d(*arrays, *options))
+
+    return call
+
+
 def _capture(call: Callable[[], None], calls: int) -> Graph:
     """Without `torch.cuda.graph`, whose garbage collection would take most of the time."""
     graph = torch.cuda.CUDAGraph()
@@ -94,10 +108,12 @@ def _capture(call: Callable[[], None], calls: int) -> Graph:
     return Graph(graph.replay, calls)
 
 
-def microseconds(shape: Shape, plans: Sequence[Plan]) -> list[float]:
-    """Of cuBLAS, and then of each plan."""
+def microseconds(shape: Case, plans: Sequence[Plan]) -> list[float]:
+    """Of the peer, and then of each plan."""
+    torch.cuda.empty_cache()  # the last shape's graphs, which a capture could not free
     with torch.cuda.stream(_stream()):
-        contenders = [_peer(shape, plans[0].results[0]), *(_ours(shape, plan) for plan in plans)]
+        peer = _cudnn(shape) if isinstance(shape, Layer) else _cublas(shape, plans[0].results[0])
+        contenders = [peer, *(_ours(shape, plan) for plan in plans)]
         for call in contenders[:2]:
             call()  # so that every arena exists
         (seconds,) = replay({"": _capture(contenders[1], 1)}, 1, 1)[""]
