@@ -98,16 +98,19 @@ class Costs(NamedTuple):
     fold_result: float = 9.9e-05
     fold_sharpness: float = 4.89
 
-    # Projected inputs: the copy engine, lines, repacking, and `direct`. These were fitted to
-    # convolutions with the others held, and the calibration leaves them as they are.
-    window_request: float = 0.000786
-    window_straddle: float = 1.48
-    window_byte: float = 6.63e-06
-    window_line: float = 1.83e-05
-    window_copy: float = 8.33e-05
-    window_term: float = 1.36e-05
-    window_strided_term: float = 3.9e-05
-    window_wait: float = 0.197
+    # Projected inputs: the copy engine, lines, repacking, and `direct`. These are fitted to
+    # convolutions, with the others held.
+    window_request: float = 0.000774
+    window_straddle: float = 1.88
+    window_byte: float = 6.71e-06
+    window_line: float = 2.26e-05
+    window_copy: float = 6.48e-05
+    window_term: float = 1.8e-05
+    window_strided_term: float = 2.5e-05
+    window_wait: float = 0.269
+    window_cache: float = 0.784  # the pixels in use, over L2's size, at which half of the taps miss
+    window_shared: float = 0.0756  # a share that is added if a cluster shares its windows
+    window_team: float = 0.078  # and one if teams take turns
 
     # A core of a CPU with AVX-512, in f32. The calibration leaves these as they are.
     cpu_term: float = 2.3e-05

@@ -26,6 +26,7 @@ Array: TypeAlias = Any  # or a number
 
 _SCHEDULERS = 4  # in a multiprocessor
 _WAVES = np.array([[0], [0.25], [0.5], [1], [2], [3]])  # that splits are made to fill
+_CACHE_SHARPNESS = 4  # how suddenly misses set in, as data outgrows L2
 _CORES = 8  # of every CPU, since a plan must not depend on their number
 
 
@@ -204,7 +205,8 @@ class Tiled:
         # The more blocks read a line, the likelier it must cross to the other half of L2.
         pairs = zip(self.input_bytes, self.readers, strict=True)
         read = sum(size * (1 + costs.crossing * (1 - 1 / readers)) for size, readers in pairs)
-        loop = _slowest(
+        read = read + self._bytes_read_again()
+        loop = self._window_drag() * _slowest(
             (read / self.count + written * (1 - 1 / turns)) * costs.memory_byte,
             share * steps * cached * costs.cache_byte,
             busy,
@@ -285,6 +287,26 @@ class Tiled:
         width = gcd(found.span * problem.dtype(side).size, CACHE_LINE)
         request = costs.window_request * (1 + costs.window_straddle * (alignment < width))
         return (request / width + costs.window_byte) / self.tilings.cluster[1 - side]
+
+    def _bytes_read_again(self) -> Array:
+        """Each tap passes over the pixels of all the running tiles, which L2 may not hold."""
+        problem, found = self.problem, self.problem.unfolding
+        if not found:
+            return 0
+        side = problem.pair.index(found.slot)
+        running = np.minimum(self.count * self.resident * self.splits / self.items, 1)
+        held = self.costs.window_cache * problem.device.cache_bytes
+        missed = 1 / (1 + (held / (running * self.input_bytes[side])) ** _CACHE_SHARPNESS)
+        unfolded = problem.batch_count * self.extents[side] * problem.terms
+        return missed * np.maximum(unfolded * problem.dtype(side).size - self.input_bytes[side], 0)
+
+    def _window_drag(self) -> Array:
+        """Blocks that share windows, and teams, lose more than they do in a plain product."""
+        costs, tilings, found = self.costs, self.tilings, self.problem.unfolding
+        if not found:
+            return 1
+        shares = tilings.cluster[1 - self.problem.pair.index(found.slot)] > 1
+        return 1 + costs.window_shared * shares + costs.window_team * (tilings.teams > 1)
 
     def _epilogue(self) -> Array:
         problem, costs, (rows, columns, _) = self.problem, self.costs, self.tilings.size
