@@ -67,7 +67,7 @@ def fit_costs(kind: Kind, files: tuple[TextIO, ...], check: bool) -> None:
         fit.Sample(kind.case(*shape), {(variant, tiling): time for variant, tiling, time in rows})
         for shape, _, rows in lines
     ]
-    found = costs.FITTED if check else fit.fitted(samples, costs.FITTED, kind.costs)
+    found = costs.FITTED if check else fit.fitted(samples, kind.costs)
     if not check:
         path = Path(costs.__file__)
         text = path.read_text(encoding="utf-8")

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -11,12 +10,10 @@ import numpy as np
 from scipy.optimize import minimize
 
 from benchmarks.calibration import Case
-from kernloom.runtime.errors import TilingError
 from kernloom.runtime.patterns import contract
-from kernloom.runtime.patterns.contract import choice, estimates, sides
-from kernloom.runtime.patterns.contract.costs import Costs
+from kernloom.runtime.patterns.contract import choice, estimates
+from kernloom.runtime.patterns.contract.costs import FITTED, Costs
 from kernloom.runtime.patterns.contract.problem import Problem
-from kernloom.runtime.records import Recipe
 
 _STEP = 1e-4  # of a cost's logarithm, for derivatives
 _NOISE = 0.05  # smaller errors count as squares
@@ -35,12 +32,6 @@ def _places(variant: str, model: estimates.Tiled, timed: Mapping[Name, float]) -
     return {name: place for place, name in enumerate(names) if name in timed}
 
 
-def _oriented(problem: Problem, recipe: Recipe) -> Iterator[Problem]:
-    for each in choice.orientations(problem, recipe):
-        with suppress(TilingError):
-            yield sides.unfolded(each, recipe)
-
-
 class Sample:
     """A shape, and the times of those of its plans that are still offered."""
 
@@ -52,7 +43,7 @@ class Sample:
         self._groups: list[tuple[estimates.Tiled, list[int]]] = []
         for variant, recipe in shape.record.recipes.items():
             is_timed = any(variant == name for name, _ in timed)
-            for oriented in _oriented(problem, recipe) if is_timed else ():
+            for oriented in choice.orientations(problem, recipe) if is_timed else ():
                 places = _places(variant, estimates.Tiled(oriented, recipe), timed)
                 used = {place % len(recipe.tilings) for place in places.values()}
                 if tilings := tuple(recipe.tilings[number] for number in sorted(used)):
@@ -87,16 +78,14 @@ def as_sets(values: Any) -> Costs:
     return Costs(*np.atleast_2d(values).T[:, :, None, None])
 
 
-def fitted(
-    samples: Sequence[Sample], held: Costs, names: Sequence[str], iterations: int = 40
-) -> Costs:
+def fitted(samples: Sequence[Sample], names: Sequence[str], iterations: int = 40) -> Costs:
     """Only the costs with these `names` change."""
-    start = np.log([getattr(held, name) for name in names])
+    start = np.log([getattr(FITTED, name) for name in names])
     nudges = _STEP * np.eye(len(start) + 1, len(start), -1)
 
     def objective(point: Any, choice_weight: float) -> tuple[float, Any]:
         sets = (dict(zip(names, each, strict=True)) for each in np.exp(point + nudges))
-        costs = as_sets([held._replace(**each) for each in sets])
+        costs = as_sets([FITTED._replace(**each) for each in sets])
         losses = sum(sample.loss(costs, choice_weight) for sample in samples)
         losses += _PRIOR_WEIGHT * ((point + nudges - start) ** 2).sum(1)
         return losses[0], (losses[1:] - losses[0]) / _STEP
@@ -106,4 +95,4 @@ def fitted(
         options = {"maxiter": iterations}
         point = minimize(objective, point, (weight,), "L-BFGS-B", True, options=options).x
     rounded = (float(f"{value:.3g}") for value in np.exp(point))
-    return held._replace(**dict(zip(names, rounded, strict=True)))
+    return FITTED._replace(**dict(zip(names, rounded, strict=True)))

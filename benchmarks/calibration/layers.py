@@ -6,6 +6,7 @@ import random
 from typing import NamedTuple
 
 import kernloom
+from benchmarks.calibration.drawing import drawn
 from kernloom.runtime.device import H100
 from kernloom.runtime.dtypes import DTYPES
 from kernloom.runtime.functions import function_of
@@ -95,11 +96,7 @@ def seeded(seed: int) -> list[Layer]:
         (10, lambda: layer()._replace(is_channels_last=False)),
         (10, lambda: layer()._replace(precision="tf32")),
     ]
-    layers: list[Layer] = []
-    for count, draw in kinds:
-        drawn = (each for each in iter(draw, None) if _is_typical(each))
-        layers += [next(drawn) for _ in range(count)]
-    return list(dict.fromkeys(layers))
+    return drawn(kinds, _is_typical)
 
 
 def _is_typical(layer: Layer) -> bool:

@@ -6,6 +6,7 @@ import random
 from typing import NamedTuple
 
 import kernloom
+from benchmarks.calibration.drawing import drawn
 from kernloom.runtime.device import H100
 from kernloom.runtime.dtypes import DTYPES, F32, UNSIGNED
 from kernloom.runtime.functions import function_of
@@ -96,11 +97,7 @@ def seeded(seed: int) -> list[Shape]:
         (24, lambda: layer(0, 12)._replace(precision=rng.choice(["f32", "f64"]))),
         (24, lambda: Shape(*[size(5, 11.5, 8)] * 3, rng.choice(["f32", "f64"]))),
     ]
-    shapes: list[Shape] = []
-    for count, draw in kinds:
-        drawn = (each for each in iter(draw, None) if _is_quick(each))
-        shapes += [next(drawn) for _ in range(count)]
-    return list(dict.fromkeys(shapes))
+    return drawn(kinds, _is_quick)
 
 
 def _is_quick(shape: Shape) -> bool:

@@ -54,10 +54,9 @@ class Lined(NamedTuple):
         inputs = list(self.inputs)
         for dimension, each in zip(self.projected, self.positions, strict=True):
             # An axis with a step of 0 counts too: no stride would be left to show its size.
+            own = dimension.uses.axes
             moving = [
-                d
-                for d, (axis, n) in enumerate(self.space.items())
-                if n != 1 and axis.name in dimension.uses.axes
+                d for d, (axis, n) in enumerate(self.space.items()) if n != 1 and axis.name in own
             ]
             size = self.shape[moving[0]] if moving else 1
             is_an_axis = [each.steps[d] for d in moving] in ([], [1])

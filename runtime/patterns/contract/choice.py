@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from heapq import merge
 from itertools import islice
 from typing import NamedTuple
@@ -134,10 +135,6 @@ def ranked(record: Record, problem: Problem | str, variants: Sequence[str]) -> I
 
 
 def _tiled(problem: Problem, variant: str, recipe: Recipe) -> Iterator[Candidate]:
-    try:
-        problem = sides.unfolded(problem, recipe)
-    except TilingError:  # `contenders` has checked only the other orientation's loader
-        return
     model, seen = estimates.Tiled(problem, recipe), set()
     times, splits = model.microseconds().ravel(), model.splits.ravel()
     for place in times.argsort(kind="stable"):
@@ -147,7 +144,14 @@ def _tiled(problem: Problem, variant: str, recipe: Recipe) -> Iterator[Candidate
             yield Candidate(float(times[place]), variant, problem, *key)
 
 
-def orientations(problem: Problem, recipe: Recipe) -> list[Problem]:
+def orientations(problem: Problem, recipe: Recipe) -> Iterator[Problem]:
+    """Each with any windows as the recipe's loader takes them."""
+    for each in _turned(problem, recipe):
+        with suppress(TilingError):  # `contenders` has checked only one orientation's loader
+            yield sides.unfolded(each, recipe)
+
+
+def _turned(problem: Problem, recipe: Recipe) -> list[Problem]:
     """As the result lies, and transposed where a pipeline treats its sides differently."""
     rows, columns = (each.extent for each in problem.outer)
     if recipe.pipeline == "streaming":
