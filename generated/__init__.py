@@ -32,6 +32,9 @@ from .activation import (
     tanhshrink,
     threshold,
 )
+from .attention import (
+    attention,
+)
 from .cast import (
     cast,
 )
@@ -272,6 +275,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "attention",
     "avg_pool2d",
     "batch_norm",
     "bernoulli",

@@ -9,6 +9,7 @@ from kernloom.generator import tables
 from kernloom.generator.models import FamilySpec, GateSpec
 from kernloom.runtime.dtypes import DTYPES
 from kernloom.runtime.errors import FeatureError, suggest
+from kernloom.runtime.patterns import attention_names
 from kernloom.runtime.patterns.contract.pieces import IM2COL_FLAG, LOADERS, PIPELINES
 
 # Every flag, and those that it implies directly.
@@ -30,6 +31,7 @@ def declared(families: Iterable[FamilySpec]) -> Implications:
     flags |= {family_flag(file.stem): [] for file in sorted(tables.BUILT_IN.glob("*.yaml"))}
     flags |= {each.flag: [] for each in PIPELINES.values() if each.flag}
     flags |= {each.flag: [] for each in LOADERS.values() if each.flag} | {IM2COL_FLAG: []}
+    flags |= {flag: [] for flag in attention_names.FLAGS.values()}
     for family in families:
         for flag, implied in {
             family_flag(family.family): family.implies,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from kernloom.generator import axes, tables, variants
+from kernloom.generator import attention, axes, tables, variants
 from kernloom.generator.body import parser
 from kernloom.generator.body.builder import Builder
 from kernloom.generator.body.calls import Library, param_type
@@ -18,6 +18,7 @@ from kernloom.generator.parameters import pattern_parameters
 from kernloom.runtime.dtypes import DTYPES, SPELLINGS
 from kernloom.runtime.errors import KernloomError, suggest
 from kernloom.runtime.layout import broadcast
+from kernloom.runtime.patterns.attention_names import CORNERS, OWN_INPUTS
 from kernloom.runtime.patterns.inputs import folded_dimensions
 from kernloom.runtime.records import Precision
 
@@ -54,11 +55,13 @@ def check_kernel(
         report(("inputs",), "it is empty, or has only inputs per row", "name an array, as in [x]")
         return None
     before = len(document.problems)
-    axes.check(spec, report)
+    (attention if spec.pattern == "attention" else axes).check(spec, report)
     if len(document.problems) > before:
         return None
     words = _dtype_words(spec, family_dtypes, report) if family_dtypes else []
     precision = _precision(spec, words, report) if words else {}
+    if spec.pattern == "attention":
+        attention.check_dtypes(spec, precision, report)
     accumulators = {dtype: row.accumulator for dtype, row in precision.items()}
     body = None
     try:
@@ -154,7 +157,7 @@ def _check_arguments(
     for name, each in spec.inputs.items():
         if each.per_row and spec.pattern not in ("reduce", "row"):
             report(("inputs", name), f"a {spec.pattern} kernel has no rows", "remove `per_row`")
-    numbers = {**spec.inputs, **spec.params}
+    numbers = {**spec.operands, **spec.params}
     for name, bounded in numbers.items():
         for key, bound in (("min", bounded.min), ("max", bounded.max)):
             if isinstance(bound, str) and bound not in numbers:
@@ -185,6 +188,8 @@ def _check_cases(spec: KernelSpec, settings: Sequence[str], report: Report) -> N
             if spec.pattern == "top"
             else {"tf32": [False, True], "dtype": dtypes}
             if spec.pattern == "contract"
+            else {"causal": [False, True, *CORNERS], "return_lse": [False, True]}
+            if spec.pattern == "attention"
             else {}
         ),
         **{name: option.choices or dtypes for name, option in spec.options.items()},
@@ -192,7 +197,7 @@ def _check_cases(spec: KernelSpec, settings: Sequence[str], report: Report) -> N
     for position, case in enumerate(spec.cases):
         path = ("cases", position)
         for name in case.shapes:
-            if name not in spec.inputs:
+            if name not in (*spec.inputs, *OWN_INPUTS[3:] * (spec.pattern == "attention")):
                 report(
                     (*path, "shapes", name),
                     f"there is no input {name[:40]!r}",
@@ -216,6 +221,7 @@ def _check_cases(spec: KernelSpec, settings: Sequence[str], report: Report) -> N
             is_plain = "[" not in spec.body and not any(
                 each.per_row or each.axes for each in spec.inputs.values()
             )
+            is_plain &= spec.pattern != "attention"
             shapes = {name: tuple(shape) for name, shape in case.shapes.items()}
             shape = broadcast(shapes) if is_plain else max(shapes.values(), key=len, default=())
             dim = case.settings.get("dim") if "dim" in settings else None
@@ -250,6 +256,8 @@ def _check_body(spec: KernelSpec, body: Body) -> None:
         raise BodyError(
             "a contract kernel has no subscripts or random numbers", "pass an array that holds them"
         )
+    if spec.pattern == "attention":
+        attention.check_body(body)
     if not spec.folds:
         return
     folds = sum(map(len, body.passes))

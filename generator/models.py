@@ -146,7 +146,7 @@ class InputSpec(Bounded):
     axes: list[Annotated[Expression, AfterValidator(_dimension)]] | None = Field(
         None,
         max_length=MAX_RANK,
-        description="Of a contract kernel's input, its last dimensions: axes, or projections.",
+        description="Its last dimensions: a contraction's axes or projections, or the scores' axes.",
     )
     boundary: Literal["zero", "clamp", "identity"] | None = Field(
         None, description="What a projection reads outside the input. The default is zero."
@@ -283,7 +283,7 @@ Names = list[str | dict[str, Any]] | dict[str, Any]
 
 class KernelSpec(Model):
     doc: str = ""
-    pattern: Literal["map", "reduce", "row", "top", "contract"]
+    pattern: Literal["map", "reduce", "row", "top", "contract", "attention"]
     inputs: Annotated[
         dict[ArgumentName, Annotated[InputSpec, _short_form(_expand_input, Any)]],
         _short_form(_named, Names),
@@ -335,6 +335,16 @@ class KernelSpec(Model):
     @property
     def folds(self) -> bool:
         return self.pattern in ("reduce", "row", "contract")
+
+    @property
+    def operands(self) -> dict[str, InputSpec]:
+        """The inputs that the body is given. Beside queries, keys and values, none is promoted."""
+        if self.pattern != "attention":
+            return self.inputs
+        return {
+            name: each if each.dtype else each.model_copy(update={"dtype": "floats"})
+            for name, each in list(self.inputs.items())[3:]
+        }
 
     @property
     def directions(self) -> int:

@@ -95,6 +95,15 @@ def pattern_parameters(spec: KernelSpec, body: Body | None) -> list[Parameter]:
                 Parameter("dtype", "_rt.DTypeLike", "None", True),
                 Parameter("tf32", "_rt.Flag", "False", True),
             ]
+        case "attention":
+            return [
+                Parameter("causal", "_rt.Causal", "False", True),
+                Parameter("mask", "_rt.Array | None", "None", True),
+                Parameter("scale", "_rt.Number | None", "None", True),
+                Parameter("window", "_rt.Window", "None", True),
+                Parameter("kv_lengths", "_rt.Array | None", "None", True),
+                Parameter("return_lse", "_rt.Flag", "False", True),
+            ]
         case "top":
             return [
                 Parameter("k", "_rt.Integer"),
@@ -110,7 +119,8 @@ def _spec_parameters(spec: KernelSpec, body: Body) -> Iterator[Parameter]:
         if each.optional:
             yield Parameter(name, f"{_EITHER} | None", "None")
         else:
-            yield Parameter(name, _EITHER if len(spec.inputs) > 1 else "_rt.Array")
+            may_be_number = len(spec.inputs) > 1 and name in spec.operands
+            yield Parameter(name, _EITHER if may_be_number else "_rt.Array")
     for name, default in spec.geometry.items():
         integers = "_rt.Integer | _rt.Sequence[_rt.Integer]"
         yield Parameter(name, integers, "" if default is None else literal(default))

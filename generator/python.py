@@ -12,6 +12,7 @@ from kernloom.generator.selection import SelectedKernel
 from kernloom.runtime import rules
 
 _KEYWORDS_FOLLOW = Parameter("*")
+_PAIR = "_rt.Tuple[_rt.Array, _rt.Array]"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Wrapper:
     returns: str
     inputs: str
     settings: str
+    overloads: Sequence[tuple[Sequence[Parameter], str]]  # parameters, and what they return
 
 
 def wrapper(selected: SelectedKernel) -> Wrapper:
@@ -28,6 +30,9 @@ def wrapper(selected: SelectedKernel) -> Wrapper:
     returns = "_rt.Array" if count == 1 else f"_rt.Tuple[{', '.join(['_rt.Array'] * count)}]"
     if rule and rule.returns:
         returns = f"_rt.{rule.returns}"
+    has_lse = kernel.spec.pattern == "attention"
+    if has_lse:
+        returns = f"_rt.Array | {_PAIR}"
     own = parameters(kernel.spec, kernel.body)
     listed = [
         *(each for each in own if not each.by_keyword),
@@ -49,4 +54,21 @@ def wrapper(selected: SelectedKernel) -> Wrapper:
         f"_rt.{readers[name]}({name})" if name in readers else name
         for name in public_settings(kernel)
     ]
-    return Wrapper(listed, returns, tuple_of(inputs), tuple_of(settings))
+    overloads = _by_return_lse(listed, returns) if has_lse else []
+    return Wrapper(listed, returns, tuple_of(inputs), tuple_of(settings), overloads)
+
+
+def _by_return_lse(listed: list[Parameter], either: str) -> list[tuple[list[Parameter], str]]:
+    """So that a type checker knows whether a call gives a pair."""
+    overloads = []
+    for flag, default, returns in (
+        ("Literal[False]", "False", "_rt.Array"),
+        ("Literal[True]", "", _PAIR),
+        ("_rt.Flag", "", either),
+    ):
+        changed = {
+            "return_lse": Parameter("return_lse", flag, default),
+            "out": Parameter("out", f"{returns} | None", "None"),
+        }
+        overloads.append(([changed.get(each.name, each) for each in listed], returns))
+    return overloads

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from kernloom.generator import contractions, tables, variants
+from kernloom.generator import attention, contractions, tables, variants
 from kernloom.generator.body.graph import Body, Node, Op, reachable
 from kernloom.generator.body.primitives import Fold, Primitive
 from kernloom.generator.kernels import Kernel
@@ -18,13 +18,13 @@ from kernloom.runtime.dtypes import DTYPES, F32, F64, I64
 from kernloom.runtime.records import Case, Derived, Folds, Input, Option, Recipe, Ruled
 
 _WORD_BYTES = 8
-_KINDS = {Op.COORDINATE: "coordinate", Op.SIZE: "size", Op.PHASE: "phase", Op.DRAW: "draw"}
+_KINDS = {op: op.name.lower() for op in (Op.COORDINATE, Op.SIZE, Op.PHASE, Op.SCORE, Op.DRAW)}
 
 
 def public_operands(kernel: Kernel) -> list[str]:
     """The arguments that are read at run time."""
     if not kernel.spec.rule:
-        return list(kernel.body.inputs)
+        return [*(each.name for each in _own_inputs(kernel)), *kernel.body.inputs]
     listed = parameters(kernel.spec, kernel.body)
     return ["*" * each.is_bundle + each.name for each in listed if each.is_operand]
 
@@ -48,7 +48,7 @@ def record(selected: SelectedKernel) -> dict[str, Any]:
     mixes_integers = sum(each.type is None for each in inputs) > 1 and not all(
         DTYPES[name].is_float for name in selected.dtypes
     )
-    settings = public_settings(kernel)
+    settings, is_attention = public_settings(kernel), spec.pattern == "attention"
     fields = {
         "results": [node.type for node in body.results],
         "dtypes": selected.dtypes,
@@ -72,12 +72,13 @@ def record(selected: SelectedKernel) -> dict[str, Any]:
         "only_moves": is_map
         and body.only_moves
         and all("T" not in each.type.bases for each in inputs if each.type),
-        "hoists": is_map and bool(body.common),
+        "hoists": (is_map or is_attention) and bool(body.common),
         "relaxed": kernel.relaxed,
         "may_widen": mixes_integers and is_map and body.ignores_integer_width,
         "precision": spec.folds and {dtype: kernel.precision[dtype] for dtype in selected.dtypes},
         "folds": spec.folds and _folds(body),
         "contraction": spec.pattern == "contract" and contractions.describe(spec, body),
+        "scoring": is_attention and attention.describe(spec, body),
         "recipes": spec.pattern == "contract" and _recipes(selected),
         "functions": {
             name: [node.type for node in body.nodes if node.op is Op.CALL and node.value == name]
@@ -90,7 +91,12 @@ def record(selected: SelectedKernel) -> dict[str, Any]:
         "left_out": selected.left_out,
     }
     present = {name: value for name, value in fields.items() if value}
-    return {"pattern": spec.pattern, "inputs": inputs, **present}
+    return {"pattern": spec.pattern, "inputs": _own_inputs(kernel) + inputs, **present}
+
+
+def _own_inputs(kernel: Kernel) -> list[Input]:
+    """The pattern's."""
+    return attention.own_inputs(kernel.spec) if kernel.spec.pattern == "attention" else []
 
 
 def shared_recipes(family: SelectedFamily) -> dict[str, Recipe]:
@@ -113,7 +119,7 @@ def _input(kernel: Kernel, name: str) -> Input:
     spec, body, node = kernel.spec, kernel.body, kernel.body.inputs[name]
     if param := spec.params.get(name):
         return Input(name, node.type, param.default is None, is_param=True, bounds=_bounds(param))
-    if not (each := spec.inputs.get(name)):
+    if not (each := spec.operands.get(name)):
         return Input(name, node.type, is_param=True, is_loose=True)  # the seed or the offset
     return Input(
         name,

@@ -7,7 +7,7 @@ from kernloom.generator.documents import Report
 from kernloom.generator.models import GateSpec, KernelSpec, VariantSpec
 from kernloom.runtime.device import CPU_VARIANT
 from kernloom.runtime.errors import TilingError, suggest
-from kernloom.runtime.patterns import PATTERNS
+from kernloom.runtime.patterns import PATTERNS, attention_names
 from kernloom.runtime.patterns.contract import pieces
 from kernloom.runtime.records import Recipe, Tiling
 from kernloom.runtime.tile.instructions import Instruction
@@ -17,6 +17,8 @@ _ORDERS = ("row", "column")
 
 def _offered(spec: KernelSpec) -> dict[str, VariantSpec]:
     own = dict.fromkeys(PATTERNS[spec.pattern].variants, VariantSpec())
+    if spec.pattern == "attention":
+        return own | {name: _gated_by(flag) for name, flag in attention_names.FLAGS.items()}
     if spec.pattern != "contract":
         return own
     table = tables.variants()
@@ -24,17 +26,20 @@ def _offered(spec: KernelSpec) -> dict[str, VariantSpec]:
         return own | {
             name: each for name, each in table.items() if pieces.WINDOWS not in (each.loader or ())
         }
-    gate = GateSpec.model_construct(flag=pieces.IM2COL_FLAG)
-    return {**own, **table, pieces.IM2COL: VariantSpec.model_construct(when=gate)}
+    return {**own, **table, pieces.IM2COL: _gated_by(pieces.IM2COL_FLAG)}
+
+
+def _gated_by(flag: str) -> VariantSpec:
+    return VariantSpec.model_construct(when=GateSpec.model_construct(flag=flag))
 
 
 def of(spec: KernelSpec) -> dict[str, VariantSpec]:
-    """A contraction keeps the one that can run any call, and with any tiled one the CPU's."""
+    """A contraction keeps the one that can run any call, and any tiled kernel the CPU's."""
     offered = _offered(spec)
     if not spec.variants:
         return offered
     kept = ["direct", *[CPU_VARIANT] * (list(spec.variants) != ["direct"])]
-    kept *= spec.pattern == "contract"
+    kept = {"contract": kept, "attention": [CPU_VARIANT]}.get(spec.pattern, [])
     return {name: offered[name] for name in kept} | {
         name: offered[name].model_copy(update={"when": each.when or offered[name].when})
         if name in offered

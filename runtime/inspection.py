@@ -17,10 +17,12 @@ from kernloom.runtime.functions import function_of
 from kernloom.runtime.intake import QUANTIZED, WEIGHTS, Intake
 from kernloom.runtime.layout import Shape, dense_view
 from kernloom.runtime.overlap import OverlapCheck
+from kernloom.runtime.patterns.attention_names import OWN_INPUTS
 from kernloom.runtime.plan import Argument, Launch, Number, Plan, Request, Shifted
 from kernloom.runtime.records import Case, Record
 
 _DEFAULT_SHAPE = (4096, 4096)
+_ATTENTION_SHAPE = (4, 16, 4096, 128)
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Explanation:
     kernel: str
     device: str
     variant: str
-    tiling: str  # the sizes that a contract kernel's variant runs with
+    tiling: str  # the sizes that the variant of a contraction or of attention runs with
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
     launches: int
@@ -162,6 +164,9 @@ def example_plans(kernel: Callable[..., Any], dtype: DType, device: Device) -> l
 
 def _square_case(record: Record) -> Case:
     shapes: list[Shape] = [_DEFAULT_SHAPE] * len(record.inputs)
+    if record.scoring:
+        ranks = (*[4] * len(OWN_INPUTS), *(len(axes or ()) for axes in record.scoring.axes))
+        shapes = [_ATTENTION_SHAPE] * 3 + [(1,) * rank for rank in ranks[3:]]
     if record.contraction:
         axes = record.contraction.inputs
         side = 1 << min(12, 36 // len({axis for each in axes for axis in each}))

@@ -62,7 +62,8 @@ def as_outs(record: Record, out: Any) -> tuple[Any, ...]:
     outs = (
         tuple(out) if isinstance(out, tuple | list) else getattr(out, "_codes_and_scales", (out,))
     )
-    if len(outs) != (count := record.result_count):
+    count = record.result_count
+    if len(outs) != count and not (record.scoring and len(outs) == count + 1):
         raise ArgumentTypeError(
             f"out must be {'an array' if count == 1 else f'a tuple of {count} arrays'}"
         )

@@ -66,7 +66,8 @@ class Derived(NamedTuple):
     indexed     the position of the input
 
     A contraction's have a `name` instead: an axis for coordinate, size and phase. Its kind
-    geometry has both, the value being which of the projected dimensions is meant.
+    geometry has both, the value being which of the projected dimensions is meant. An
+    attention kernel's name their axes too, and it has the kind score.
     """
 
     kind: str
@@ -119,6 +120,13 @@ class Contraction(NamedTuple):
     geometry: tuple[str, ...] = ()  # the settings that projections and sizes name
     # The axes that get no size from an input, in order. An empty one is as long as fits.
     sizes: Mapping[str, str] = _NOTHING
+
+
+class Scoring(NamedTuple):
+    """What the body of an attention kernel reads, and when it does nothing."""
+
+    axes: tuple[tuple[str, ...] | None, ...]  # of its inputs; None broadcasts against the scores
+    idle_without: tuple[str, ...] | None  # with these inputs absent, it leaves a score as it is
 
 
 class Tiling(NamedTuple):
@@ -183,6 +191,7 @@ class Record(NamedTuple):
     precision: Mapping[str, Precision] = _NOTHING
     folds: Folds | None = None
     contraction: Contraction | None = None
+    scoring: Scoring | None = None
     recipes: Mapping[str, Recipe] = _NOTHING
     functions: Mapping[str, tuple[TypeTerm, ...]] = _NOTHING  # and the types that each is called on
     cases: tuple[Case, ...] = ()
@@ -204,4 +213,5 @@ class Record(NamedTuple):
 
     @property
     def result_count(self) -> int:
+        """An attention kernel gives one more with `return_lse`."""
         return self.ruled.results if self.ruled else len(self.results) + (self.pattern == "top")

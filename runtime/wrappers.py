@@ -5,7 +5,7 @@ from __future__ import annotations
 from builtins import tuple as Tuple
 from collections.abc import Callable, Mapping, Sequence
 from math import inf, nan
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from kernloom.runtime.records import (
     Recipe,
     Record,
     Ruled,
+    Scoring,
     Tiling,
 )
 
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Array",
     "Case",
+    "Causal",
     "Contraction",
     "DTypeLike",
     "Derived",
@@ -53,16 +55,19 @@ __all__ = [
     "Recipe",
     "Record",
     "Ruled",
+    "Scoring",
     "Sequence",
     "Tiling",
     "Tuple",
     "TypeTerm",
+    "Window",
     "arrays_of",
     "function_of",
     "inf",
     "layout_of",
     "missing_kernel_hook",
     "nan",
+    "overload",
 ]
 
 # Generated modules define `bool`, `tuple` and any other name that a spec likes, so their
@@ -73,6 +78,8 @@ Flag: TypeAlias = bool
 Integer: TypeAlias = int
 Dim: TypeAlias = int | Sequence[int] | None
 DTypeLike: TypeAlias = object  # "f32", "float32", torch.float32 or np.float32
+Causal: TypeAlias = bool | Literal["top_left", "bottom_right"]
+Window: TypeAlias = Sequence[int | None] | None  # how far a query sees to its left and its right
 Function: TypeAlias = Callable[..., Any] | str | None  # a map kernel of one input, or its name
 
 

@@ -18,6 +18,7 @@ from kernloom.generator.body.values import (
     DTypeValue,
     FunctionValue,
     Maybe,
+    Multiplied,
     Scope,
     Value,
     WordOption,
@@ -103,11 +104,14 @@ def outermost_scope(build: Builder, kernel: KernelSpec) -> tuple[dict[str, Node]
         node = inputs[name] = build.node(Op.INPUT, term, value=name, varies=varies)
         scope[name] = Maybe(node, build.node(Op.PRESENT, TRUTH, value=name)) if optional else node
 
-    for name, spec in kernel.inputs.items():
+    for name, spec in kernel.operands.items():
         # A contraction's products would overflow in the inputs' own dtype.
         is_widened = kernel.pattern == "contract" and not spec.dtype
         term = ACCUMULATOR if is_widened else input_type(build, spec)
         declare(name, term, spec.optional, kernel.varies(name))
+    if kernel.pattern == "attention":
+        scope |= dict.fromkeys(list(kernel.inputs)[:3], Multiplied())
+        scope["score"] = build.node(Op.SCORE, build.join([], Category.FLOAT), varies=True)
     scope |= {name: FunctionValue(name) for name in kernel.functions}
     for name in (*kernel.geometry, EXTENT) if kernel.directions else ():
         each = tuple(
@@ -133,7 +137,7 @@ def inner_scope(
 ) -> Scope:
     """The scope that a called body starts in."""
     kernel, positional = callee.kernel, positional_names(callee.kernel)
-    if kernel.pattern in ("top", "contract") or (
+    if kernel.pattern in ("top", "contract", "attention") or (
         kernel.rule and not getattr(rules.find(kernel.rule), "is_transparent", 0)
     ):
         raise BodyError(

@@ -32,13 +32,14 @@ class Op(Enum):
     SIZE = "a dimension, or an axis"
     PHASE = "an axis that a projection divides"
     GEOMETRY = "its name, and which of the projected dimensions is meant"
+    SCORE = "nothing: it is the scaled product of a query and a key"
     DRAW = "the number of its stream; its arguments are the seed and the offset"
     LOOKUP = "the name of the input that is read; its arguments are the index and any guard"
     # Only as a result.
     SCATTER = "the name of the input that is assigned into; its arguments are the value and index"
 
 
-DERIVED = (Op.COORDINATE, Op.SIZE, Op.PHASE, Op.GEOMETRY, Op.DRAW, Op.LOOKUP)
+DERIVED = (Op.COORDINATE, Op.SIZE, Op.PHASE, Op.GEOMETRY, Op.SCORE, Op.DRAW, Op.LOOKUP)
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from kernloom.generator.models import KernelSpec
 from kernloom.runtime.dtypes import TypeTerm
 from kernloom.runtime.errors import suggest
 from kernloom.runtime.layout import MAX_RANK
+from kernloom.runtime.patterns.attention_names import AXES
 
 # Each function, and how many arguments it may have.
 NAMES: dict[str, tuple[int, ...]] = {
@@ -92,18 +93,22 @@ class Intrinsics:
         return build.node(NORMAL_QUANTILE, TypeTerm(("f32",)), word)
 
     def takes_axis(self, name: str) -> bool:
-        return name == "phase" or (name in _ALONG_AXIS and self._kernel.pattern == "contract")
+        has_axes = self._kernel.pattern in ("contract", "attention")
+        return name == "phase" or (name in _ALONG_AXIS and has_axes)
 
     def along_axis(self, name: str, arguments: Sequence[ast.expr]) -> Node:
         """Axes are no values, so they may share their names with any."""
         layout, op = Axes(self._kernel), _ALONG_AXIS[name]
-        known = layout.divided if op is Op.PHASE else layout.named
+        is_attention = self._kernel.pattern == "attention"
+        known = layout.divided if op is Op.PHASE else AXES if is_attention else layout.named
         if not known:
             raise BodyError("`phase` needs a projection that divides an axis", "write one with //")
         axis = arguments[0].id if len(arguments) == 1 and isinstance(arguments[0], ast.Name) else ""
         if axis not in known:
             what = "an axis that a projection divides" if op is Op.PHASE else "an axis"
             raise BodyError(f"`{name}` needs the name of {what}", suggest(axis, known))
+        if is_attention:  # 64 bits would take longer than the rest of a score
+            return self.build.node(op, TypeTerm(("i32",)), value=axis, varies=True)
         moved_by = {Op.SIZE: (), Op.COORDINATE: (axis,)}.get(op, layout.divided.get(axis, ()))
         varies = not set(moved_by) <= set(self._kernel.output or ())
         return self.build.node(op, INDEX, value=axis, varies=varies)

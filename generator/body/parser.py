@@ -70,7 +70,7 @@ def parse(
     inputs, scope = calls.outermost_scope(build, kernel)
     parser = _Parser(Intrinsics(build, kernel, inputs))
     results = tuple(map(build.settle, parser.run(calls.Callee(name, kernel, library), scope)))
-    draws = len(inputs) > len(kernel.inputs) + len(kernel.params)
+    draws = len(inputs) > len(kernel.operands) + len(kernel.params)
     return Body(inputs, results, parser.names, build.is_float, parser.assertions, draws)
 
 

@@ -41,6 +41,11 @@ class Unusable:
     """A name that the branches of an `if` did not both give a number."""
 
 
+@dataclass(frozen=True)
+class Multiplied:
+    """The queries, keys or values of an attention kernel."""
+
+
 Value: TypeAlias = (
     Node
     | DTypeValue
@@ -48,6 +53,7 @@ Value: TypeAlias = (
     | FunctionValue
     | Maybe
     | Unusable
+    | Multiplied
     | str
     | tuple["Value", ...]
     | None
@@ -73,6 +79,8 @@ def as_node(value: Value, text: str) -> Node:
         raise BodyError(
             f"`{text}` is not a number on every path to here", "assign it in both branches"
         )
+    if isinstance(value, Multiplied):
+        raise BodyError(f"only the pattern reads `{text}`", "use `score`, or a further input")
     if isinstance(value, tuple):
         raise BodyError(f"`{text}` gives {len(value)} values", "unpack them: `a, b = ...`")
     if isinstance(value, FunctionValue):

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 # Waking a thread takes about as long as this many elements.
 _ELEMENTS_PER_THREAD = 1 << 18
 _EMULATED_BLOCK_BYTES = 64 << 20
-_TENSOR_MAP = struct.Struct("<Q5q5q2i3h3h3BB?")
+_TENSOR_MAP = struct.Struct("<Q5q5q3i3h3h3BB?")
 
 # The values of Fault in target/host.cuh.
 _FAULTS = {
@@ -98,8 +98,8 @@ class HostBackend(Backend):
                 raise BackendError(f"the emulator found a {tensor_map} that is not valid")
             return _TENSOR_MAP.pack(
                 address,
-                *(n for each in (sizes, (size, *strides)) for n in (*each, 0, 0)[:5]),
-                *box[:2],
+                *(n for each in (sizes, (size, *strides)) for n in (*each, 1, 1)[:5]),
+                *(*box, 1)[:3],
                 *(n for each in (lower, upper, steps) for n in (*each, 0, 0, 0)[:3]),
                 len(lower),
                 element == "tf32",

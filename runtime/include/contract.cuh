@@ -67,7 +67,6 @@ struct Arguments : Config::Maps {
   }
 };
 
-struct NoMaps {};
 struct NoUnfolding {};
 
 // A body's one fold.

@@ -50,6 +50,9 @@ union Slot {
   template <class T> KL_FN T as_number() const { return bit_cast<Vec<T, 8 / sizeof(T)>>(*this).at[0]; }
 };
 
+// What a schedule's Arguments derive from, if they hold no tensor maps.
+struct NoMaps {};
+
 // Division of a non-negative index by a run-time constant, as a multiplication (Granlund and Montgomery).
 template <class Index>
 struct Divisor {
@@ -162,5 +165,6 @@ KL_FN void store(const Slot& slot, Index offset, Index stride, const Vec<T, N>& 
 }
 
 template <class T> KL_FN T lesser(T a, T b) { return a < b ? a : b; }
+template <class T> KL_FN T larger(T a, T b) { return a > b ? a : b; }
 
 }  // namespace kl

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernloom.runtime.patterns import map as map_pattern
 from kernloom.runtime.patterns import reduce as reduce_pattern
-from kernloom.runtime.patterns import reduce_teams, row_teams
+from kernloom.runtime.patterns import attention_names, reduce_teams, row_teams
 from kernloom.runtime.patterns import row as row_pattern
 from kernloom.runtime.patterns import top as top_pattern
 from kernloom.runtime.plan import Plan, Request
@@ -25,10 +25,17 @@ def _plan_contraction(record: Record, request: Request) -> Plan:
     return contract.plan(record, request)
 
 
+def _plan_attention(record: Record, request: Request) -> Plan:
+    from kernloom.runtime.patterns import attention
+
+    return attention.plan(record, request)
+
+
 PATTERNS = {
     "map": Pattern(map_pattern.plan, map_pattern.VARIANTS),
     "reduce": Pattern(reduce_pattern.plan, reduce_teams.VARIANTS),
     "row": Pattern(row_pattern.plan, row_teams.VARIANTS),
     "top": Pattern(top_pattern.plan, top_pattern.VARIANTS),
     "contract": Pattern(_plan_contraction, ("direct",)),  # the rest are in specs/tables
+    "attention": Pattern(_plan_attention, attention_names.VARIANTS),
 }

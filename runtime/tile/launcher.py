@@ -8,7 +8,7 @@ from kernloom.runtime.layout import ceil_div
 from kernloom.runtime.tile.space import Axis, Partitioning, Walk
 
 _MAX_THREADS = 1024
-_MAX_ITEMS = 2**31 - 2**16  # leaves room for a worker's step past the end
+MAX_ITEMS = 2**31 - 2**16  # leaves room for a worker's step past the end
 REGISTER_FILE = 1 << 16
 _MAX_REGISTERS = 255
 _RESERVED_SHARED_BYTES = 1024  # for each block, by the driver
@@ -46,7 +46,7 @@ class Launcher:
             (self.cluster, device.cluster, "blocks in a cluster"),
             (shared_bytes, device.shared_bytes, "bytes of shared memory"),
             (registers, min(register_share, _MAX_REGISTERS), "registers for each thread"),
-            (self.items * self.cluster, _MAX_ITEMS, "blocks"),
+            (self.items * self.cluster, MAX_ITEMS, "blocks"),
         ):
             if needed > limit:
                 raise TilingError(f"it needs {needed} {what}, and the {device.name} has {limit}")

@@ -21,7 +21,7 @@ class Storage:
 
     slices: int
     length: int
-    code: str  # its type in tile/storage.cuh
+    code: str  # its type in tile/boxes.cuh
     bytes: int
     pitch: int  # from one stage to the next
     swizzle: int = 0

@@ -42,7 +42,9 @@ KL_FN i64 block_index() { return i32(blockIdx.x); }
 KL_FN void sync_block() { __syncthreads(); }
 KL_FN void sync_warp() { __syncwarp(); }
 KL_FN bool any_in_block(bool vote) { return __syncthreads_or(vote); }
+KL_FN bool any_in_warp(bool vote) { return __any_sync(~0u, vote); }
 KL_FN u32 take_ticket(u32& shared_counter) { return atomicAdd(&shared_counter, 1u); }
+KL_FN u32 take_global_ticket(u32* counter) { return atomicAdd(counter, 1u); }
 KL_FN u32 shuffle_word(u32 word, int lane) { return __shfl_sync(~0u, word, lane); }
 KL_FN u32 shuffle_xor_word(u32 word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
 

@@ -124,6 +124,13 @@ KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarri
                  : "memory");
 }
 
+KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 4> corner, Mbarrier barrier) {
+  const auto [x, y, z, w] = corner.at;
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4, %5, %6}], [%2];"
+               ::"r"(to), "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "r"(w) : "memory");
+}
+
 template <int BLOCKS, int SWEEPS>
 KL_FN void load_windows(Address to, const TensorMap& map, i32 channel, Vec<i32, SWEEPS> position, i32 image,
                         Vec<i32, SWEEPS> distance, Mbarrier barrier) {

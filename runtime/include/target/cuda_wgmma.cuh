@@ -13,7 +13,7 @@ struct Modifiers<D, LEFT, RIGHT, 2> {
   static constexpr char TEXT[] = {',', '1', ',', '1', ',', '0' + LEFT, ',', '0' + RIGHT, 0};
 };
 
-// An `asm` statement cannot take a pack, so each width has its own, with the numbers of the inputs spelt out.
+// An `asm` statement cannot take a pack, so each width has its own. B to H number the inputs after the first.
 #define KL_NAMES_4 "%0, %1, %2, %3"
 #define KL_NAMES_8 KL_NAMES_4 ", %4, %5, %6, %7"
 #define KL_NAMES_16 KL_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
@@ -51,16 +51,25 @@ struct Modifiers<D, LEFT, RIGHT, 2> {
 #define KL_SUMS_120 KL_SUMS_112, KL_EIGHT(112)
 #define KL_SUMS_128 KL_SUMS_120, KL_EIGHT(120)
 
-#define KL_WGMMA(COLUMNS, WORDS, RIGHT, ADDS, K, SUM_TYPE, LEFT_TYPE, RIGHT_TYPE, MODIFIERS)                       \
+#define KL_WGMMA(COLUMNS, WORDS, B, C, D, E, F, G, H)                                                              \
   template <class Left, class Right, bool LEFT_ACROSS, bool RIGHT_ACROSS>                                          \
   KL_FN void multiply_matrices(Vec<u32, WORDS>& sums, Descriptor left, Descriptor right, bool adds) {              \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #ADDS ", 0;\n"                                                 \
-                 "  wgmma.mma_async.sync.aligned.m64n" #COLUMNS "k%" #K ".%" #SUM_TYPE ".%" #LEFT_TYPE ".%"        \
-                 #RIGHT_TYPE " {" KL_NAMES_##WORDS "}, %" #WORDS ", %" #RIGHT ", p%" #MODIFIERS "; }"              \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #C ", 0;\n"                                                    \
+                 "  wgmma.mma_async.sync.aligned.m64n" #COLUMNS "k%" #D ".%" #E ".%" #F ".%" #G                    \
+                 " {" KL_NAMES_##WORDS "}, %" #WORDS ", %" #B ", p%" #H "; }"                                      \
                  : KL_SUMS_##WORDS                                                                                 \
                  : "l"(bit_cast<u64>(left)), "l"(bit_cast<u64>(right)), "r"(u32(adds)), "C"(Ptx<Left>::DEPTH),     \
                    "C"(Ptx<Left>::SUM), "C"(Ptx<Left>::NAME), "C"(Ptx<Right>::NAME),                               \
                    "C"(Modifiers<Left, LEFT_ACROSS, RIGHT_ACROSS>::TEXT));                                         \
+  }                                                                                                                \
+  template <class Element, bool RIGHT_ACROSS>                                                                      \
+  KL_FN void multiply_held(Vec<u32, WORDS>& sums, const Vec<u32, 4>& left, Descriptor right, bool adds) {          \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #F ", 0;\n"                                                    \
+                 "  wgmma.mma_async.sync.aligned.m64n" #COLUMNS "k16.f32.%" #G ".%" #G " {" KL_NAMES_##WORDS "},"  \
+                 " {%" #WORDS ", %" #B ", %" #C ", %" #D "}, %" #E ", p, 1, 1, %" #H "; }"                         \
+                 : KL_SUMS_##WORDS                                                                                 \
+                 : "r"(left.at[0]), "r"(left.at[1]), "r"(left.at[2]), "r"(left.at[3]), "l"(bit_cast<u64>(right)),  \
+                   "r"(u32(adds)), "C"(Ptx<Element>::NAME), "n"(int(RIGHT_ACROSS)));                               \
   }
 KL_WGMMA(8, 4, 5, 6, 7, 8, 9, 10, 11)
 KL_WGMMA(16, 8, 9, 10, 11, 12, 13, 14, 15)

@@ -165,6 +165,7 @@ KL_FN void sync_block() { emulator::wait_at(emulator::block->whole); }
 KL_FN void sync_warp() { emulator::wait_at(emulator::block->warps[thread_index() / WARP]); }
 
 KL_FN u32 take_ticket(u32& counter) { return counter++; }
+KL_FN u32 take_global_ticket(u32* counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }
 
 inline bool any_in_block(bool vote) {
   emulator::Block& b = *emulator::block;
@@ -183,6 +184,14 @@ __attribute__((noinline)) inline u32 shuffle_word(u32 word, int lane) {
 }
 
 KL_FN u32 shuffle_xor_word(u32 word, int mask) { return shuffle_word(word, thread_index() % WARP ^ mask); }
+
+__attribute__((noinline)) inline bool any_in_warp(bool vote) {
+  emulator::Block& b = *emulator::block;
+  const int first = b.running - b.running % WARP, turn = b.fibers[b.running].shuffles % 2;
+  shuffle_word(vote, 0);
+  for (int lane = 0; lane < WARP; ++lane) vote |= b.fibers[first + lane].offered[turn];
+  return vote;
+}
 
 template <class T>
 KL_FN T& shared() {

@@ -8,14 +8,15 @@ namespace kl {
 struct alignas(64) TensorMap {
   u8* base;
   i64 size[5], stride[5];
-  i32 box[2];
+  i32 box[3];
   i16 lower[3], upper[3];
   u8 step[3], sweeps;  // with none, a box is a plain one
   bool rounds_to_tf32;
 
   void prefetch() const {}
   int row_bytes() const { return box[0] * stride[0]; }
-  int bytes() const { return row_bytes() * box[1]; }
+  int rows() const { return box[1] * box[2]; }
+  int bytes() const { return row_bytes() * rows(); }
 };
 
 namespace emulator {
@@ -75,7 +76,8 @@ inline void land(const Line& line) {
 }
 
 // From one row of a box to the next. Windows go on from line to line, and from image to image.
-inline void advance(const TensorMap& map, i32 (&corner)[5]) {
+inline void advance(const TensorMap& map, i32 (&corner)[5], int row) {
+  if (!map.sweeps && (row + 1) % map.box[1] == 0) corner[1] -= map.box[1], ++corner[2];
   for (int d = 0; d < map.sweeps; ++d) {
     if ((corner[1 + d] += map.step[d]) < map.size[1 + d] + map.upper[d]) return;
     corner[1 + d] = map.lower[d];
@@ -86,11 +88,11 @@ inline void advance(const TensorMap& map, i32 (&corner)[5]) {
 // Moves a box between shared and global memory.
 inline void move(Box box, bool is_load) {
   const TensorMap& map = *box.map;
-  const int size = map.stride[0], width = map.row_bytes(), rank = map.sweeps ? map.sweeps + 2 : 3;
-  for (int y = 0; y < map.box[1]; ++y, advance(map, box.corner)) {
+  const int size = map.stride[0], width = map.row_bytes();
+  for (int y = 0; y < map.rows(); advance(map, box.corner, y++)) {
     i64 row = 0;
     bool has_row = true;
-    for (int d = 1; d < rank; ++d) {
+    for (int d = 1; d < 5; ++d) {
       const i64 position = box.corner[d] + box.distance[d];
       row += position * map.stride[d], has_row &= u64(position) < map.size[d];
     }
@@ -211,6 +213,10 @@ __attribute__((noinline)) inline void request(const Box& box, int blocks, Mbarri
 template <int BLOCKS>
 KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarrier barrier) {
   emulator::request({&map, to, {corner.at[0], corner.at[1], corner.at[2]}}, BLOCKS, barrier);
+}
+
+KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 4> corner, Mbarrier barrier) {
+  emulator::request({&map, to, {corner.at[0], corner.at[1], corner.at[2], corner.at[3]}}, 1, barrier);
 }
 
 template <int BLOCKS, int SWEEPS>

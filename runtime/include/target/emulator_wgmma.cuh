@@ -8,9 +8,10 @@ namespace emulator {
 struct Product {
   void (*run)(const Product&);
   void* sums;
+  const Vec<u32, 4>* held;  // the left operand, if it is in registers
   Descriptor left, right;
-  int group;
   bool adds;
+  int group;
 };
 
 struct GroupCores {
@@ -38,6 +39,17 @@ void read_matrix(f32 (&values)[32 / sizeof(D)], Descriptor matrix, int outer) {
   }
 }
 
+// A thread's two rows, which the four lanes of its group hold between them.
+template <class D, int DEPTH>
+void read_held(f32 (&rows)[2][DEPTH], const Vec<u32, 4>& held) {
+  const int g = thread_index() % WARP / 4, t = thread_index() % 4;
+  const auto own = bit_cast<Vec<D, DEPTH / 2>>(held);
+  auto& table = state_of<TensorCores>().next();
+  for (int i = 0; i < DEPTH / 2; ++i) table.left[g + i / 2 % 2 * 8][i / 4 * 8 + 2 * t + i % 2] = widen(own.at[i]);
+  sync_warp();
+  for (int i = 0; i < 2 * DEPTH; ++i) rows[i / DEPTH][i % DEPTH] = f32(table.left[g + i / DEPTH * 8][i % DEPTH]);
+}
+
 template <class Left, class Right, bool LEFT_ACROSS, bool RIGHT_ACROSS, int WORDS>
 void run_product(const Product& product) {
   constexpr int DEPTH = 32 / sizeof(Left);
@@ -45,7 +57,8 @@ void run_product(const Product& product) {
   Sum* const sums = static_cast<Sum*>(product.sums);
   const int warp = thread_index() / WARP % 4, g = thread_index() % WARP / 4, t = thread_index() % 4;
   f32 rows[2][DEPTH], column[DEPTH];
-  for (int h = 0; h < 2; ++h) read_matrix<Left, LEFT_ACROSS>(rows[h], product.left, 16 * warp + g + 8 * h);
+  if (product.held) read_held<Left>(rows, *product.held);
+  else for (int h = 0; h < 2; ++h) read_matrix<Left, LEFT_ACROSS>(rows[h], product.left, 16 * warp + g + 8 * h);
   for (int i = 0; i < WORDS / 2; ++i) {
     read_matrix<Right, RIGHT_ACROSS>(column, product.right, i / 2 * 8 + 2 * t + i % 2);
     for (int h = 0; h < 2; ++h) {
@@ -55,6 +68,13 @@ void run_product(const Product& product) {
       sum = accumulated(product.adds ? sum : 0, products);
     }
   }
+}
+
+__attribute__((noinline)) inline void start(Product product) {
+  auto& own = own_products();
+  if (own.products.is_full()) own.products.front().run(own.products.front()), own.products.pop();
+  product.group = own.groups;
+  own.products.push(product);
 }
 
 // Runs the next warp that can run, if there is one.
@@ -72,12 +92,15 @@ inline void give_way() {
 }  // namespace emulator
 
 template <class Left, class Right, bool LEFT_ACROSS, bool RIGHT_ACROSS, int WORDS>
-__attribute__((noinline)) void multiply_matrices(Vec<u32, WORDS>& sums, Descriptor left, Descriptor right, bool adds) {
+KL_FN void multiply_matrices(Vec<u32, WORDS>& sums, Descriptor left, Descriptor right, bool adds) {
   static_assert(sizeof(Left) == 2 || !(LEFT_ACROSS || RIGHT_ACROSS), "only 16-bit operands may lie across");
-  auto& own = emulator::own_products();
-  if (own.products.is_full()) own.products.front().run(own.products.front()), own.products.pop();
-  own.products.push(
-      {emulator::run_product<Left, Right, LEFT_ACROSS, RIGHT_ACROSS, WORDS>, &sums, left, right, own.groups, adds});
+  emulator::start(
+      {emulator::run_product<Left, Right, LEFT_ACROSS, RIGHT_ACROSS, WORDS>, &sums, nullptr, left, right, adds});
+}
+
+template <class Element, bool RIGHT_ACROSS, int WORDS>
+KL_FN void multiply_held(Vec<u32, WORDS>& sums, const Vec<u32, 4>& left, Descriptor right, bool adds) {
+  emulator::start({emulator::run_product<Element, Element, false, RIGHT_ACROSS, WORDS>, &sums, &left, {}, right, adds});
 }
 
 KL_FN void begin_products() {}

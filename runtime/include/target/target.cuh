@@ -15,7 +15,8 @@
 //   Codec<Minifloat>       decode, encode and encode_pair
 //   Saturation<To, From>   from a float to an integer
 //   the maths of f32 and f64, and approximate_{exp2, log2, log2_of_normal, reciprocal}
-// The GPU and the emulator also have cluster.cuh, copies.cuh, mma.cuh and wgmma.cuh.
+// The GPU and the emulator also have sync_warp, shuffle_word, any_in_warp and take_global_ticket; and cluster.cuh,
+// copies.cuh, mma.cuh and wgmma.cuh.
 #pragma once
 #include "types.cuh"
 

@@ -239,8 +239,6 @@ struct Async : ByLines<Async<Config, Side, Share>, Config, Side, Share> {
   KL_FN void signal(Mbarrier barrier) const { barrier.arrive_after_copies(); }
 };
 
-template <int COUNT> struct Maps { TensorMap maps[COUNT]; };
-
 // One thread asks the copy engine for boxes, each cut into PARTS. The SHARERS of a cluster each fetch some for all.
 template <class Config, class Side, int MAP, int PARTS, int SHARERS>
 struct Tma {

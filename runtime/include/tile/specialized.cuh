@@ -1,8 +1,9 @@
 // The pipeline in which four warps only load and the others only multiply. They pass a ring of stages between them,
-// with a `full` and an `empty` barrier for each, and go on from one piece of work to the next without draining it.
+// and go on from one piece of work to the next without draining it.
 // With two teams, each takes every other piece, so that one's epilogue runs beside the other's products.
 #pragma once
 #include "tile/loaders.cuh"
+#include "tile/ring.cuh"
 #include "tile/stores.cuh"
 
 namespace kl::contract {
@@ -16,21 +17,13 @@ struct Specialized {
   static constexpr int CLUSTER = Config::CLUSTER_ROWS * Config::CLUSTER_COLUMNS;
   static constexpr int PREFETCHED = 2;  // stages; with 8, a product of 1024 cubed is 17% slower than with none
 
-  struct Ring {
-    Address shared;
-    u32 number = 0, lap = 0;  // only the lap's parity
-
-    KL_FN Stage<Config> stage() const { return {shared, number}; }
-    KL_FN Mbarrier full() const { return barrier_at<Config>(shared, number); }
-    KL_FN Mbarrier empty() const { return barrier_at<Config>(shared, STAGES + number); }
-    KL_FN Mbarrier turn(u32 team) const { return barrier_at<Config>(shared, 2 * STAGES + team); }
-
-    KL_FN void advance() { if (++number == STAGES) number = 0, lap ^= 1; }
-    KL_FN void skip(u32 steps) { steps += number, number = steps % STAGES, lap ^= steps / STAGES % 2; }
+  struct Ring : kl::Ring<STAGES, Config::BARRIERS> {
+    KL_FN Stage<Config> stage() const { return {this->shared, this->number}; }
+    KL_FN Mbarrier turn(u32 team) const { return barrier_at<Config>(this->shared, 2 * STAGES + team); }
   };
 
   static KL_FN void run(const Arguments<Config>& a) {
-    const Ring ring{dynamic_shared<Config::SHARED_BYTES>()};
+    const Ring ring{{dynamic_shared<Config::SHARED_BYTES>()}};
     const u32 warp = uniform_warp();
     if (warp == 0 && elect_lane()) open(ring);
     if constexpr (!IS_SAME<typename Config::Maps, NoMaps>)
@@ -55,8 +48,7 @@ struct Specialized {
   static KL_FN i32 first_item() { return u32(block_index()) / CLUSTER; }
 
   static KL_FN void open(Ring ring) {
-    KL_UNROLL for (int stage = 0; stage < STAGES; ++stage, ring.advance())
-      ring.full().open(Left::ARRIVALS + Right::ARRIVALS), ring.empty().open(TEAM_WARPS * CLUSTER);
+    ring.open(Left::ARRIVALS + Right::ARRIVALS, TEAM_WARPS * CLUSTER);
     if constexpr (TEAMS > 1) ring.turn(0).open(TEAM_WARPS), ring.turn(1).open(TEAM_WARPS);
     Mbarrier::publish_opened();
   }
@@ -78,7 +70,7 @@ struct Specialized {
       KL_ROLLED for (i32 step = 0; step < a.steps; ++step, ring.advance()) {
         const auto next_rows = left.fetch(step + 1);
         const auto next_columns = right.fetch(step + 1);
-        ring.empty().await(ring.lap ^ 1);  // on the first lap, it returns at once
+        ring.await_empty();
         left.start(rows, ring.stage().left, ring.full()), left.signal(ring.full());
         right.start(columns, ring.stage().right, ring.full()), right.signal(ring.full());
         rows = next_rows, columns = next_columns;
@@ -86,7 +78,7 @@ struct Specialized {
     }
     // The cluster's other blocks arrive on this one's barriers until they have read every stage.
     if constexpr (CLUSTER > 1)
-      KL_ROLLED for (int stage = 0; stage < STAGES; ++stage, ring.advance()) ring.empty().await(ring.lap ^ 1);
+      KL_ROLLED for (int stage = 0; stage < STAGES; ++stage, ring.advance()) ring.await_empty();
   }
 
   // One arrival for the warp, in every block that fills the stage.
@@ -110,7 +102,7 @@ struct Specialized {
       instruction.clear();
       Mbarrier previous{};
       KL_ROLLED for (i32 step = 0; step < a.steps; ++step, ring.advance()) {
-        ring.full().await(ring.lap);
+        ring.await_full();
         // The threads that copied lines did not wait for them.
         if constexpr (Config::IS_PUBLISHED_LATE) publish_shared();
         instruction.multiply(ring.stage(), a.depth_from(work, step), [](int) KL_LAMBDA {});

@@ -110,7 +110,7 @@ def _product(program: Program, blueprint: Blueprint, partials: _Partials) -> Lau
             IS_SUM_OF_PRODUCTS=problem.semiring == Semiring.SUM_PRODUCT,
             **blueprint.members,
         ),
-        ("using Maps", f"contract::Maps<{len(maps)}>" if maps else "contract::NoMaps"),
+        ("using Maps", f"kl::Maps<{len(maps)}>" if maps else "NoMaps"),
         *loaders,
         *(
             (f"template <class Body> using {name}", f"contract::{code}")
@@ -147,7 +147,7 @@ def _side_members(blueprint: Blueprint, side: int) -> Members:
         ("using Codes", f"contract::{codes.packing.code if codes else 'Unpacked'}"),
         ("using Scale", codes.scales.dtype.cpp if codes else "u8"),
         ("using Element", own.element.cpp if has_storage else f"Compute<{own.element.cpp}>"),
-        *[("using Storage", f"contract::{own.storage.code}")] * has_storage,
+        *[("using Storage", own.storage.code)] * has_storage,
         *constants(
             ROLE=f"contract::{('ROW', 'COLUMN')[side]}",
             ALONG_DEPTH=problem.lies_along_depth(side),
@@ -174,7 +174,7 @@ def _merge(program: Program, partials: _Partials, splits: int) -> Launch:
     accesses = _accesses(problem, vector)
     members = (
         *_common_members(problem, launcher, accesses, vector, size, is_split=False),
-        ("using Maps", "contract::NoMaps"),
+        ("using Maps", "NoMaps"),
         ("template <class Body> using Pipeline", "contract::Merge<Config, Body>"),
     )
     definitions = f'#include "tile/merge.cuh"\n{program.definitions}'

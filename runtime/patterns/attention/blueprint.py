@@ -1,0 +1,154 @@
+"""Lays a tiling out: in shared memory, in registers, and over the grid."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from kernloom.runtime.errors import TilingError
+from kernloom.runtime.layout import ceil_div, power_of_two_above
+from kernloom.runtime.patterns.attention.problem import Problem
+from kernloom.runtime.patterns.attention.variants import SLAB, Tiling
+from kernloom.runtime.tile.instructions import Instruction
+from kernloom.runtime.tile.launcher import MAX_ITEMS, resident_blocks
+from kernloom.runtime.tile.stages import WIDEST_SWIZZLE, Stages, Storage
+
+_WORK_BYTES = 32  # of attention.cuh's Work
+_MOST_STAGES = 8
+_RESERVED_BYTES = 1024  # for each block, by the driver
+_SPARE_REGISTERS = 64  # beside scores and sums
+
+
+class Side(NamedTuple):
+    """The queries, keys or values, as a stage holds them."""
+
+    size: int
+    padded: int  # with the zeros that are multiplied too
+    slices: int
+    storage: Storage
+    stages: int = 1
+
+
+class Blueprint(NamedTuple):
+    problem: Problem
+    tiling: Tiling
+    pack: int  # heads in a tile
+    sides: tuple[Side, ...]
+    stages: Stages
+    splits: int = 1
+
+    @property
+    def name(self) -> str:
+        rows, keys, stages = self.tiling.rows, self.tiling.keys, self.sides[1].stages
+        notes = {"warps": self.tiling.warps, "stages": stages, "heads": self.pack}
+        notes["splits"] = self.splits
+        return ", ".join([f"{rows}x{keys}", *(f"{n} {what}" for what, n in notes.items() if n > 1)])
+
+    @property
+    def queries(self) -> int:
+        """In a tile."""
+        return self.tiling.rows // self.pack
+
+    @property
+    def tiles(self) -> int:
+        """For one pack of heads."""
+        return ceil_div(self.problem.extents[2], self.queries)
+
+    @property
+    def packs(self) -> int:
+        return self.problem.extents[0] * self.problem.extents[1] // self.pack
+
+    @property
+    def items(self) -> int:
+        return self.packs * self.tiles * self.splits
+
+    @property
+    def shared_bytes(self) -> int:
+        return 0 if self.tiling.pipeline == "blocked" else self.stages.bytes
+
+    @property
+    def register_limits(self) -> tuple[int, int]:
+        """Of the loading and the computing warps, if registers must move between them."""
+        groups = self.tiling.warps // 4
+        if self.tiling.pipeline != "specialized" or groups == 1:
+            return 0, 0
+        total, loading = 512 // (groups + 1) // 8 * 8 * (groups + 1), 32 if groups > 2 else 40
+        return loading, (total - loading) // groups // 8 * 8
+
+    @property
+    def threads(self) -> int:
+        loading = 4 if any(self.register_limits) else self.tiling.pipeline == "specialized"
+        return (self.tiling.warps + loading) * self.problem.device.warp
+
+    @property
+    def resident(self) -> int:
+        """The blocks that a multiprocessor holds at once."""
+        tiling = self.tiling
+        if tiling.pipeline != "simple":
+            return tiling.resident
+        held = tiling.slabs * (self.sides[2].padded + 2 * tiling.keys) // 2
+        registers = min(held + _SPARE_REGISTERS, 255)
+        # Registers are counted for whole groups of four warps, of which a small block takes a part.
+        share = max(4 // tiling.warps, 1)
+        by_registers = resident_blocks(self.problem.device, self.threads * share, 0, registers)
+        by_memory = resident_blocks(self.problem.device, self.threads, self.shared_bytes, 0)
+        return min(by_registers * share, by_memory, 16)
+
+    @property
+    def workers(self) -> int:
+        if self.tiling.pipeline != "specialized":
+            return self.items
+        return min(self.items, self.resident * self.problem.device.multiprocessors)
+
+
+def compose(problem: Problem, tiling: Tiling, pack: int) -> Blueprint:
+    """Raises a TilingError if the device cannot run it."""
+    device = problem.device
+    lay_out = _rings if tiling.pipeline == "specialized" else _single_stages
+    blueprint = Blueprint(problem, tiling, pack, *lay_out(problem, tiling, pack))
+    for needed, limit, what in (
+        (blueprint.shared_bytes, device.shared_bytes, "bytes of shared memory"),
+        (blueprint.items, MAX_ITEMS // 2, "tiles"),
+    ):
+        if needed > limit:
+            raise TilingError(f"it needs {needed} {what}, and the {device.name} has {limit}")
+    return blueprint
+
+
+def _shapes(problem: Problem, tiling: Tiling, rows: int) -> list[tuple[int, int, int]]:
+    """The size, padded size and slices of each side."""
+    sizes = (problem.head_size, problem.head_size, problem.value_size)
+    slices = (rows, tiling.keys, tiling.keys)
+    return [(n, max(ceil_div(n, 16), 1) * 16, count) for n, count in zip(sizes, slices, strict=True)]
+
+
+def _single_stages(problem: Problem, tiling: Tiling, _: int) -> tuple[tuple[Side, ...], Stages]:
+    sides = tuple(
+        Side(size, padded, slices, Storage.strided(slices, padded * problem.dtype.size))
+        for size, padded, slices in _shapes(problem, tiling, tiling.rows)
+    )
+    weights = tiling.warps * tiling.keys * (SLAB * tiling.slabs + 4) * 4  # as registers.cuh has them
+    scratch = weights * (tiling.instruction is Instruction.REGISTERS)
+    return sides, Stages([(side.storage, 1) for side in sides], scratch)
+
+
+def _rings(problem: Problem, tiling: Tiling, pack: int) -> tuple[tuple[Side, ...], Stages]:
+    def boxed(size: int, padded: int, slices: int) -> Side:
+        width = min(power_of_two_above(2 * padded), WIDEST_SWIZZLE)
+        storage = Storage.swizzled(ceil_div(slices, 8) * 8, ceil_div(2 * padded, width) * width)
+        return Side(size, padded, slices, storage)
+
+    # A box has whole packs, and leaves no row of the tile with what an earlier one held.
+    plain = [boxed(*each) for each in _shapes(problem, tiling, ceil_div(tiling.rows, pack) * pack)]
+    device = problem.device
+    budget = (device.shared_bytes + _RESERVED_BYTES) // tiling.resident - _RESERVED_BYTES
+    # A second stage of queries lets the next tile start at once, but keys need their three more.
+    shallow = [(queries, depth) for depth in (2,) for queries in (2, 1)]
+    deep = [(queries, depth) for queries in (2, 1) for depth in range(_MOST_STAGES, 2, -1)]
+    for queries, depth in (*deep, *shallow):
+        counts = (queries, depth, depth)
+        sides = tuple(side._replace(stages=n) for side, n in zip(plain, counts, strict=True))
+        rings = [(side.storage, side.stages) for side in sides]
+        stages = Stages(rings, queries * _WORK_BYTES, 2 * sum(counts))
+        if stages.bytes <= budget:
+            return sides, stages
+    raise TilingError(f"it needs {stages.bytes} bytes of shared memory, and can have {budget}")

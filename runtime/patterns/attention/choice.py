@@ -1,0 +1,71 @@
+"""Picks a variant, a tiling and a number of splits, by their estimated times."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from kernloom.runtime.device import CPU_VARIANT
+from kernloom.runtime.errors import ArgumentValueError, TilingError
+from kernloom.runtime.layout import ceil_div
+from kernloom.runtime.patterns.attention import variants
+from kernloom.runtime.patterns.attention.blueprint import Blueprint, compose
+from kernloom.runtime.patterns.attention.estimates import estimate
+from kernloom.runtime.patterns.attention.problem import Problem
+
+_MOST_WAVES = 4  # that splits may fill; so their workspace does not grow with the lengths
+_LEAST_STEPS = 2  # of a split
+
+
+def rank(problem: Problem, allowed: Sequence[str], tiling: str | None) -> list[Blueprint]:
+    """Every way to run the call, the quickest first. One that is named `tiling` leads them."""
+    if not all(array.size for array in problem.arrays):  # which no tensor map can describe
+        allowed = [CPU_VARIANT if problem.device.is_fast_cpu else "unit"]
+    found: list[Blueprint] = []
+    refusals = {}
+    for variant in allowed:
+        try:
+            variants.check(variant, problem)
+            found += _blueprints(variant, problem)
+        except TilingError as error:
+            refusals[variant] = f"variant '{variant}' cannot run this call: {error}"
+    if not found:
+        if len(refusals) > 1:
+            refusals.pop(CPU_VARIANT, None)
+        raise ArgumentValueError("; ".join(refusals.values()))
+    return sorted(found, key=lambda each: (bool(tiling) and each.name != tiling, estimate(each)))
+
+
+def _blueprints(variant: str, problem: Problem) -> list[Blueprint]:
+    found, refusal = [], TilingError()
+    for tiling in variants.tilings(variant, problem):
+        for pack in _packs(problem, tiling.rows):
+            try:
+                whole = compose(problem, tiling, pack)
+            except TilingError as error:
+                refusal = error
+            else:
+                found += [whole._replace(splits=splits) for splits in _splits(whole)]
+    if not found:
+        raise refusal
+    return found
+
+
+def _packs(problem: Problem, rows: int) -> list[int]:
+    """A group's heads may share a tile, and so one read of their keys."""
+    most = max(n for n in range(1, min(rows, problem.group, 128) + 1) if problem.group % n == 0)
+    is_short = problem.extents[2] * 2 <= rows
+    return [most] if is_short or most == 1 else [1, most]
+
+
+def _splits(whole: Blueprint) -> Iterator[int]:
+    """None, and those that fill the device a whole number of times."""
+    problem = whole.problem
+    yield 1
+    if problem.device.is_fast_cpu:
+        return
+    at_once = problem.device.multiprocessors * whole.resident
+    longest = problem.seen(max(problem.extents[2] - whole.queries, 0), problem.extents[2] - 1)
+    blocks = ceil_div(longest, whole.tiling.keys)
+    counts = (waves * at_once // whole.items for waves in range(1, _MOST_WAVES + 1))
+    steps = {max(ceil_div(blocks, n), _LEAST_STEPS) for n in counts if n > 1}
+    yield from sorted({ceil_div(blocks, n) for n in steps} - {0, 1})

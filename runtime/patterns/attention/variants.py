@@ -1,0 +1,82 @@
+"""What each variant is made of, and the sizes that it may run with. The code is in include/attention."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernloom.runtime.device import CPU_VARIANT
+from kernloom.runtime.dtypes import F32
+from kernloom.runtime.errors import TilingError
+from kernloom.runtime.patterns.attention.problem import Problem
+from kernloom.runtime.tile.algebra import Semiring
+from kernloom.runtime.tile.instructions import Instruction
+
+SLAB = 16  # the rows of a warp's fragment
+
+
+class Variant(NamedTuple):
+    pipeline: str
+    instruction: Instruction
+
+
+VARIANTS = {
+    CPU_VARIANT: Variant("blocked", Instruction.REGISTERS),
+    "unit": Variant("simple", Instruction.REGISTERS),
+    "mma": Variant("simple", Instruction.MMA),
+    "multi_rows": Variant("simple", Instruction.MMA),
+    "specialized": Variant("specialized", Instruction.WGMMA),
+}
+
+
+class Tiling(NamedTuple):
+    variant: str
+    warps: int  # that compute
+    slabs: int  # for each
+    keys: int  # in a block
+    resident: int = 1  # blocks that divide a multiprocessor's shared memory into rings
+
+    @property
+    def rows(self) -> int:
+        return self.warps * self.slabs * SLAB
+
+    @property
+    def pipeline(self) -> str:
+        return VARIANTS[self.variant].pipeline
+
+    @property
+    def instruction(self) -> Instruction:
+        return VARIANTS[self.variant].instruction
+
+
+def check(variant: str, problem: Problem) -> None:
+    """Raises a TilingError if no tiling could run the call."""
+    device, instruction = problem.device, VARIANTS[variant].instruction
+    if (variant == CPU_VARIANT) != device.is_fast_cpu:
+        raise TilingError("it runs only on the CPU" if variant == CPU_VARIANT else "it needs a GPU")
+    if problem.dtype is F32 and instruction is not Instruction.REGISTERS:
+        raise TilingError("tensor cores would round f32; convert it with `cast`")
+    instruction.check(Semiring.SUM_PRODUCT, problem.dtype, F32, device)
+
+
+def tilings(variant: str, problem: Problem) -> Iterator[Tiling]:
+    """Those whose scores and sums fit in registers. Some may not fit in shared memory."""
+    values = problem.value_size
+    if variant == CPU_VARIANT:
+        yield from (Tiling(variant, 1, slabs, 64) for slabs in (4, 2, 1))
+    elif variant == "specialized":
+        if values <= 64:
+            yield from (Tiling(variant, 16, 1, 64), Tiling(variant, 12, 1, 128))
+        if values <= 128:
+            yield from (Tiling(variant, 12, 1, 64), Tiling(variant, 8, 1, 128))
+        yield from (Tiling(variant, 8, 1, keys) for keys in (80, 64))
+        yield from (Tiling(variant, 4, 1, 64, resident) for resident in (1, 2))
+        yield Tiling(variant, 4, 1, 128)
+    elif variant == "unit":
+        slabs = (2, 1) if values <= 128 else (1,)
+        for keys in (32, 16):
+            yield from (Tiling(variant, warps, n, keys) for n in slabs for warps in (8, 4, 2, 1))
+    else:
+        slabs = (2,) if variant == "multi_rows" else (1,)
+        for keys in (64, 32) if values * slabs[0] <= 128 else (32,):
+            yield from (Tiling(variant, warps, *slabs, keys) for warps in (8, 4, 2, 1))
