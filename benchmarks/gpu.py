@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from benchmarks import (
+    gpu_attention,
     gpu_convolutions,
     gpu_layers,
     gpu_maps,
@@ -37,6 +38,7 @@ def jobs(kl: Any) -> list[Job]:
     races: list[Job] = [(case.name, partial(_race, case)) for case in cases(kl)]
     products = (*gpu_products.cases(kl), *gpu_convolutions.cases(kl))
     races += [(case.name, partial(gpu_products.race, case)) for case in products]
+    races += gpu_attention.jobs(kl)
     return [*races, *gpu_variants.jobs(kl), ("host time", partial(_host_time, kl))]
 
 

@@ -8,6 +8,7 @@ import torch
 
 import kernloom as kl
 from kernloom.runtime.dtypes import DTYPES
+from kernloom.runtime.patterns.attention import choice
 
 GPU_VARIANTS = ("unit", "mma", "multi_rows", "specialized")
 
@@ -83,11 +84,9 @@ def check(backend, q, k, v, **settings):
 
 def forcing(monkeypatch, tiling):
     """Runs calls with the first of their variant's blueprints that `tiling` accepts."""
-    from kernloom.runtime.kernel import forget_all_calls
-    from kernloom.runtime.patterns.attention import choice
 
     def ranked(rank, *arguments):
         return [next(filter(tiling, rank(*arguments)))]
 
-    forget_all_calls()
+    monkeypatch.setattr(vars(kl.attention)["_kernel"], "_calls", {})
     monkeypatch.setattr(choice, "rank", partial(ranked, choice.rank))

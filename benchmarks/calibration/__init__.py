@@ -1,6 +1,8 @@
-"""Fits the costs that a contraction's default choice rests on, to times of seeded shapes."""
+"""Fits the costs that the default choice of a tiling rests on, to times of seeded shapes."""
 
+from benchmarks.calibration.heads import Heads
 from benchmarks.calibration.layers import Layer
 from benchmarks.calibration.shapes import Shape
 
-Case = Shape | Layer
+Contraction = Shape | Layer
+Case = Contraction | Heads

@@ -9,7 +9,7 @@ from multiprocessing import Pool
 
 from tqdm import tqdm
 
-from benchmarks.calibration import Case
+from benchmarks.calibration import Case, Heads
 from kernloom.runtime.backends import nvrtc
 from kernloom.runtime.device import H100
 from kernloom.runtime.errors import TilingError
@@ -24,6 +24,8 @@ _MOST, _LEAST_OF_EACH = 44, 2
 
 def plans_of(shape: Case) -> list[Plan]:
     """The default first."""
+    if isinstance(shape, Heads):
+        return shape.plans()
     record = shape.record
     problem, plans = contract.tiled(record, shape.request()), []
     variants = choice.contenders(record, problem, record.variants, {})

@@ -10,8 +10,10 @@ from statistics import median
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from benchmarks.calibration import Case, Layer, Shape
+from benchmarks.calibration import Case, Heads, Layer, Shape
 from benchmarks.gpu_timing import Graph, replay
 from kernloom.runtime.backends import cuda
 from kernloom.runtime.dtypes import F32
@@ -98,6 +100,29 @@ def _cudnn(layer: Layer) -> Callable[[], None]:
     return call
 
 
+def _fused_attention(case: Heads) -> Callable[[], None]:
+    views = [each for each in case.request().inputs if isinstance(each, View)]
+    backend = SDPBackend.EFFICIENT_ATTENTION if case.dtype == "f32" else SDPBackend.CUDNN_ATTENTION
+    results: deque[Any] = deque(maxlen=_MOST_CALLS)
+
+    def call() -> None:
+        q, k, v = map(_tensor, views)
+        if case.dtype == "f32":  # whose kernel cannot share keys
+            k, v = (each.repeat_interleave(case.heads // case.key_heads, 1) for each in (k, v))
+        with sdpa_kernel(backend):
+            results.append(
+                F.scaled_dot_product_attention(q, k, v, is_causal=case.causal, enable_gqa=True)
+            )
+
+    return call
+
+
+def _peer(shape: Case, result: View) -> Callable[[], None]:
+    if isinstance(shape, Heads):
+        return _fused_attention(shape)
+    return _cudnn(shape) if isinstance(shape, Layer) else _cublas(shape, result)
+
+
 def _capture(call: Callable[[], None], calls: int) -> Graph:
     """Without `torch.cuda.graph`, whose garbage collection would take most of the time."""
     graph = torch.cuda.CUDAGraph()
@@ -112,8 +137,7 @@ def microseconds(shape: Case, plans: Sequence[Plan]) -> list[float]:
     """Of the peer, and then of each plan."""
     torch.cuda.empty_cache()  # the last shape's graphs, which a capture could not free
     with torch.cuda.stream(_stream()):
-        peer = _cudnn(shape) if isinstance(shape, Layer) else _cublas(shape, plans[0].results[0])
-        contenders = [peer, *(_ours(shape, plan) for plan in plans)]
+        contenders = [_peer(shape, plans[0].results[0]), *(_ours(shape, plan) for plan in plans)]
         for call in contenders[:2]:
             call()  # so that every arena exists
         (seconds,) = replay({"": _capture(contenders[1], 1)}, 1, 1)[""]

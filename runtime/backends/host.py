@@ -112,7 +112,8 @@ class HostBackend(Backend):
         formats, select = self.argument_selector(launch)
         # The padding is for the size of arguments that hold tensor maps, which are aligned.
         pack = struct.Struct(f"<{formats}{len(launch.geometry)}s{TENSOR_MAP_BYTES}x").pack
-        mailboxes = [n for n, slot in enumerate(launch.slots) if isinstance(slot, Mailbox)]
+        numbered = enumerate(launch.slots, len(launch.maps))
+        mailboxes = [n for n, slot in numbered if isinstance(slot, Mailbox)]
         cluster, clusters = launch.cluster, launch.blocks // launch.cluster
         most_parts = min(clusters, launch.elements // _ELEMENTS_PER_THREAD)
 

@@ -57,7 +57,7 @@ struct Masking {
 
   // Apart from `apply`, so that the loads can run beside the products.
   KL_FN Operands read(i32 key) const {
-    Operands operands;
+    Operands operands{};
     if constexpr (!Scoring::DOES_NOTHING)
       KL_UNROLL for (int i = 0; i < ROWS; ++i)
         KL_UNROLL for (int n = 0; n < OWN; n += RUN)

@@ -1,0 +1,96 @@
+"""Seeded calls of attention: prompts, chunks of them, and decoding."""
+
+from __future__ import annotations
+
+import random
+from typing import NamedTuple
+
+import kernloom
+from benchmarks.calibration.drawing import drawn
+from kernloom.runtime.device import H100
+from kernloom.runtime.dtypes import DTYPES
+from kernloom.runtime.inspection import record_of
+from kernloom.runtime.layout import dense_view
+from kernloom.runtime.patterns import attention
+from kernloom.runtime.patterns.attention import choice
+from kernloom.runtime.patterns.attention.blueprint import Blueprint
+from kernloom.runtime.patterns.attention.problem import problem_of
+from kernloom.runtime.plan import Plan, Request
+from kernloom.runtime.records import Record
+
+_HEADS = ((8, 8), (12, 12), (16, 16), (32, 32), (32, 8), (64, 8), (28, 4), (16, 2), (8, 1))
+_SIZES = (32, 64, 64, 64, 80, 96, 128, 128, 128, 128, 256)
+_MOST_PLANS = 20
+
+
+class Heads(NamedTuple):
+    batch: int
+    heads: int
+    key_heads: int
+    queries: int
+    keys: int
+    size: int
+    causal: bool = False
+    dtype: str = "bf16"
+    variants: str = "specialized"  # those that are timed
+
+    def __str__(self) -> str:
+        return (
+            f"{self.dtype} b{self.batch} h{self.heads}/{self.key_heads} "
+            f"{self.queries}x{self.keys} d{self.size}{' causal' * self.causal}"
+        )
+
+    @property
+    def record(self) -> Record:
+        return record_of(kernloom.attention)
+
+    def request(self, variant: str | None = None, tiling: str = "") -> Request:
+        q = dense_view(DTYPES[self.dtype], (self.batch, self.heads, self.queries, self.size))
+        k = dense_view(q.dtype, (self.batch, self.key_heads, self.keys, self.size))
+        settings = {"variant": variant, "causal": self.causal, "scale": None, "window": None}
+        settings["return_lse"] = False
+        return Request((q, k, k, None, None, None), settings, None, H100, tiling=tiling or None)
+
+    def blueprints(self) -> list[Blueprint]:
+        return choice.rank(problem_of(self.record, self.request()), self.variants.split(), None)
+
+    def plans(self) -> list[Plan]:
+        """The likeliest, the default first; and each tiling's likeliest."""
+        ranked = self.blueprints()
+        firsts = {each.tiling: each for each in reversed(ranked)}
+        others = [each for each in ranked if each not in firsts.values()]
+        taken = [*firsts.values(), *others[: max(_MOST_PLANS - len(firsts), 4)]]
+        requests = (self.request(each.tiling.variant, each.name) for each in ranked if each in taken)
+        return [attention.plan(self.record, request) for request in requests]
+
+
+def seeded(seed: int) -> list[Heads]:
+    rng = random.Random(seed)
+
+    def length(least: int, most: int) -> int:
+        """Half are powers of two."""
+        exponent = rng.uniform(least, most)
+        return round(2 ** (exponent if rng.random() < 0.5 else round(exponent)))
+
+    def prompt(most: int = 13) -> Heads:
+        tokens, causal = length(6, most), rng.random() < 0.5
+        return Heads(length(0, 5), *rng.choice(_HEADS), tokens, tokens, rng.choice(_SIZES), causal)
+
+    def crossed() -> Heads:
+        return prompt()._replace(keys=length(6, 14), causal=False)
+
+    def decoding() -> Heads:
+        return crossed()._replace(batch=length(0, 7), queries=rng.choice((1, 1, 1, 2, 4, 16)))
+
+    def without_wgmma() -> Heads:
+        case = rng.choice((prompt(11), decoding()._replace(batch=length(0, 3))))
+        others = rng.choice((("bf16", "mma multi_rows"), ("f32", "unit")))
+        size, group = rng.choice((64, 128)), rng.choice((1, 4))
+        return Heads(case.batch, 16, 16 // group, *case[3:5], size, case.causal, *others)
+
+    def is_kept(case: Heads) -> bool:
+        row = case.batch * case.size
+        stored = row * (case.heads * case.queries + case.key_heads * case.keys)
+        return stored < 1 << 28 and 4 * row * case.heads * case.queries * case.keys < 4e11
+
+    return drawn(((90, prompt), (30, crossed), (60, decoding), (30, without_wgmma)), is_kept)
