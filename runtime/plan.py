@@ -132,6 +132,7 @@ class TensorMap(NamedTuple):
     box: Shape
     swizzle: int  # bytes
     traversal: Traversal | None = None  # then a box is of so many channels of so many windows
+    fetched: int = 128  # the bytes that L2 reads from memory at once
 
 
 class Launch(NamedTuple):

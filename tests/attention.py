@@ -25,6 +25,12 @@ def _tensor(array, dtype):
     return torch.from_numpy(np.ascontiguousarray(array, np.float64)).to(dtype)
 
 
+def _product(a, b):
+    """As a GPU's library has it. On some CPUs, PyTorch's 16-bit one lets NaN into other rows."""
+    wide = torch.promote_types(a.dtype, torch.float32)
+    return (a.to(wide) @ b.to(wide)).to(a.dtype)
+
+
 def _visible(batch, queries, keys, causal, window, kv_lengths):
     lengths = torch.tensor([keys] * batch if kv_lengths is None else kv_lengths.tolist())
     lengths = lengths.view(-1, 1, 1, 1)
@@ -41,7 +47,7 @@ def written_out(dtype, q, k, v, *, causal=False, mask=None, scale=None, window=N
     if (lengths := others.get("kv_lengths")) is not None:
         is_past = torch.arange(k.shape[2]) >= torch.tensor(lengths.tolist())[:, None]
         v = torch.where(is_past[:, None, :, None], 0, v)
-    scores = q @ k.mT * (q.shape[3] ** -0.5 if scale is None else scale)
+    scores = _product(q, k.mT) * (q.shape[3] ** -0.5 if scale is None else scale)
     if softcap := others.get("softcap"):
         scores = softcap * torch.tanh(scores / softcap)
     scores = others.get("change", lambda same: same)(scores)
@@ -52,7 +58,7 @@ def written_out(dtype, q, k, v, *, causal=False, mask=None, scale=None, window=N
         scores = scores + _tensor(mask, dtype)
     scores = scores.masked_fill(~visible, -math.inf)
     is_hidden = (scores == -math.inf).all(-1, keepdim=True)
-    result = (scores.softmax(-1) @ v).masked_fill(is_hidden, 0)
+    result = _product(scores.softmax(-1), v).masked_fill(is_hidden, 0)
     return result.double().numpy(), scores.double().logsumexp(-1).numpy()
 
 

@@ -88,9 +88,14 @@ def seeded(seed: int) -> list[Heads]:
         size, group = rng.choice((64, 128)), rng.choice((1, 4))
         return Heads(case.batch, 16, 16 // group, *case[3:5], size, case.causal, *others)
 
+    def brief() -> Heads:
+        tokens, size = length(3, 7), rng.choice((32, 64))
+        return Heads(length(3, 10), 12, 12, tokens, tokens, size, variants="specialized mma")
+
     def is_kept(case: Heads) -> bool:
         row = case.batch * case.size
         stored = row * (case.heads * case.queries + case.key_heads * case.keys)
         return stored < 1 << 28 and 4 * row * case.heads * case.queries * case.keys < 4e11
 
-    return drawn(((90, prompt), (30, crossed), (60, decoding), (30, without_wgmma)), is_kept)
+    kinds = ((90, prompt), (30, crossed), (60, decoding), (30, without_wgmma), (15, brief))
+    return drawn(kinds, is_kept)

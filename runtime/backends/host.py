@@ -80,7 +80,7 @@ class HostBackend(Backend):
 
     def _encoder(self, tensor_map: TensorMap) -> Callable[[int], bytes]:
         """As target/emulator_copies.cuh reads it, after the checks that the driver would make."""
-        _, element, sizes, strides, box, swizzle, traversal = tensor_map
+        _, element, sizes, strides, box, swizzle, traversal, _ = tensor_map
         lower, upper, steps = traversal or ((), (), ())
         corner_limit = 1 << 16 // max(len(lower), 1) - 1
         size = 4 if element == "tf32" else int(element[1:]) // 8

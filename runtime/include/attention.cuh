@@ -36,7 +36,8 @@ struct Sight {
   Span by_any, by_all;
 
   template <int KEYS> KL_FN bool misses(i32 key) const { return key >= by_any.to || key + KEYS <= by_any.from; }
-  template <int KEYS> KL_FN bool cuts(i32 key) const { return key + KEYS > by_all.to || key < by_all.from; }
+  template <int KEYS> KL_FN bool cuts_end(i32 key) const { return key + KEYS > by_all.to; }
+  KL_FN bool cuts_start(i32 key) const { return key < by_all.from; }
 };
 
 template <class Config>

@@ -33,7 +33,7 @@ struct Blocked {
       __builtin_memset(memory.scores, 0, sizeof memory.scores);
       multiply<KEYS, DEPTH, DEPTH, 1>(memory.scores, &memory.keys[0][0], memory.queries);
       if constexpr (!Scoring<Config, Body>::DOES_NOTHING) apply_body(a, work, key, memory);
-      if (sight.cuts<KEYS>(key)) hide(key, memory);
+      if (sight.cuts_start(key) || sight.cuts_end<KEYS>(key)) hide(key, memory);
       weigh(a, memory);
       multiply<VALUES, KEYS, 1, VALUES>(memory.sums, &memory.values[0][0], memory.scores);
     }

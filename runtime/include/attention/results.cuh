@@ -8,6 +8,7 @@ template <class Config, int SLABS>
 struct Results {
   using Element = typename Config::Element;
   using Sums = Fragments<SLABS, Config::VALUES>;
+  static constexpr int VEC = Config::VEC, RUN = VEC > 2 ? VEC : 2;  // columns that a lane stores, and rounds, at once
 
   static KL_FN void store(const Arguments<Config>& a, const Work& work, u32 first_row,
                           const Softmax<Config, SLABS>& softmax, Sums& sums) {
@@ -39,27 +40,35 @@ struct Results {
     }
 
     Element* const first = a.template at<Element>(a.OUT, batch, row.head, row.query);
-    const auto put = [&](i32 column, const auto& elements) KL_LAMBDA {
-      const bool is_there = Config::VALUE_SIZE == Config::VALUES || column < Config::VALUE_SIZE;
-      store_if(row.is_real && is_there, first + column * (Config::VEC > 1 ? 1 : a.stride[a.OUT][COLUMN]), elements);
-    };
-    KL_UNROLL for (int n = 0; n < Sums::OWN; n += 4) {
-      Vec<f32, 4> averages;
-      KL_UNROLL for (int e = 0; e < 4; ++e) averages.at[e] = total.average(sums.at(i, n + e));
-      Vec<Element, 4> own;
+    const i64 step = VEC > 1 ? 1 : a.stride[a.OUT][COLUMN];
+    KL_UNROLL for (int n = 0; n < Sums::OWN; n += RUN) {
+      Vec<f32, RUN> averages;
+      KL_UNROLL for (int e = 0; e < RUN; ++e) averages.at[e] = total.average(sums.at(i, n + e));
+      Vec<Element, RUN> own;
       convert_vector(own, averages);
-      if constexpr (Config::VEC == 4) {
-        // Neighbouring lanes swap a pair, so that a row's four lanes write a whole sector.
-        const auto [low, high] = bit_cast<Vec<u32, 2>>(own).at;
-        const bool is_odd = thread_index() % 2;
-        const u32 other = shuffle_xor_word(is_odd ? low : high, 1);
-        const Vec<u32, 2> four{is_odd ? other : low, is_odd ? high : other};
-        put(Sums::column(n) + 6 * is_odd, bit_cast<Vec<Element, 4>>(four));
-      } else {
-        const auto vectors = bit_cast<Vec<Vec<Element, Config::VEC>, 4 / Config::VEC>>(own);
-        KL_UNROLL for (int e = 0; e < 4; e += Config::VEC) put(Sums::column(n + e), vectors.at[e / Config::VEC]);
+      if constexpr (VEC > 2) own = gathered(own);
+      const auto vectors = bit_cast<Vec<Vec<Element, VEC>, RUN / VEC>>(own);
+      KL_UNROLL for (int e = 0; e < RUN; e += VEC) {
+        const u32 lane = u32(thread_index()) % 4, pairs = RUN / 2;
+        const i32 column = VEC > 2 ? 4 * n + lane % pairs * 8 + lane / pairs * VEC : Sums::column(n + e);
+        const bool is_there = Config::VALUE_SIZE == Config::VALUES || column < Config::VALUE_SIZE;
+        store_if(row.is_real && is_there, first + column * step, vectors.at[e / VEC]);
       }
     }
+  }
+
+  // A row's lanes trade their pairs of columns for VEC neighbours, so that they write whole sectors.
+  static KL_FN Vec<Element, RUN> gathered(const Vec<Element, RUN>& own) {
+    auto pairs = bit_cast<Vec<u32, RUN / 2>>(own);
+    KL_UNROLL for (int mask = 1; mask < RUN / 2; mask *= 2)
+      KL_UNROLL for (int j = 0; j < RUN / 2; ++j) {
+        if (j & mask) continue;
+        u32 &low = pairs.at[j], &high = pairs.at[j + mask];
+        const bool is_upper = thread_index() & mask;
+        const u32 other = shuffle_xor_word(is_upper ? low : high, mask);
+        low = is_upper ? other : low, high = is_upper ? high : other;
+      }
+    return bit_cast<Vec<Element, RUN>>(pairs);
   }
 };
 

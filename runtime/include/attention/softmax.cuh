@@ -71,21 +71,22 @@ struct Masking {
         KL_UNROLL for (int n = 0; n < OWN; ++n)
           scores.set(i, n, Scoring{a, work}.of(scores.at(i, n), operands.at[i][n / RUN], row(i),
                                                key + Scores::column(n - n % RUN), n % RUN));
-    if (sight.template cuts<Config::KEYS>(key))
-      KL_UNROLL for (int i = 0; i < ROWS; ++i) hide(scores, i, a.visible(work, row(i).query), key);
+    if (sight.template cuts_end<Config::KEYS>(key))
+      KL_UNROLL for (int i = 0; i < ROWS; ++i) hide(scores, i, from(a.visible(work, row(i).query).to - key));
+    if (sight.cuts_start(key))
+      KL_UNROLL for (int i = 0; i < ROWS; ++i) hide(scores, i, ~from(a.visible(work, row(i).query).from - key));
   }
 
  private:
-  // A bit for each of the thread's columns that lies below `column`.
-  static KL_FN u32 below(i32 column) {
+  // A bit for each of the thread's columns, from `column` on.
+  static KL_FN u32 from(i32 column) {
+    static_assert(OWN <= 32, "a block has at most 128 keys");
     const u32 ahead = larger(lesser(column - Scores::column(0), Config::KEYS), 0);
-    return u32((u64(1) << ahead / 8 * 2 + lesser(ahead % 8, 2u)) - 1);
+    return u32(~If<(OWN < 32), u32, u64>(0) << ahead / 8 * 2 + lesser(ahead % 8, 2u));
   }
 
   // Tests of bits compile to one instruction for every seven.
-  static KL_FN void hide(Scores& scores, int i, Span visible, i32 key) {
-    static_assert(OWN <= 32, "a block has at most 128 keys");
-    const u32 hidden = below(visible.from - key) | ~below(visible.to - key);
+  static KL_FN void hide(Scores& scores, int i, u32 hidden) {
     KL_UNROLL for (int n = 0; n < OWN; ++n) scores.set(i, n, where(hidden >> n & 1, -infinity<f32>(), scores.at(i, n)));
   }
 };

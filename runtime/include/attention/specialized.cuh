@@ -1,5 +1,8 @@
 // Hopper's pipeline. One thread draws work and asks the copy engine for it; each group of four warps has 64 of a
 // tile's rows. While one group weighs its scores, the others keep the tensor cores busy.
+//
+// A step multiplies a block's keys and the previous block's values, so a stage holds those two. A tile takes one more
+// stage than it has blocks.
 #pragma once
 #include "attention/results.cuh"
 #include "target/wgmma.cuh"
@@ -11,52 +14,30 @@ namespace kl::attention {
 template <class Config, class Body>
 struct Specialized {
   using Element = typename Config::Element;
+  using Queries = typename Config::Queries;
+  using Keys = typename Config::Keys;
+  using Values = typename Config::Values;
   using Scores = Fragments<1, Config::KEYS>;
-  using Sums = Fragments<1, Config::VALUES>;
-  using Weights = Factors<Element, 1, Config::KEYS>;
   static constexpr int KEYS = Config::KEYS, GROUPS = Config::ROWS / 64, WARPS = 4 * GROUPS;
 
-  template <class Side, int BARRIERS>
-  struct Stages : Ring<Side::STAGES, BARRIERS> {
-    using Storage = typename Side::Storage;
-
-    KL_FN Address stage() const { return this->shared + Side::OFFSET + this->number * Side::PITCH; }
-
-    // `corner` gives a box's, from its first column. The stage must be empty.
-    template <class Corner>
-    KL_FN void fill(const TensorMap& map, Corner corner) {
-      this->full().arrive_expecting(Side::BOXES * Side::SLICES * Storage::WIDTH);
-      KL_UNROLL for (int box = 0; box < Side::BOXES; ++box)
-        load_box(stage() + box * Storage::BOX_BYTES, map, corner(box * Storage::WIDTH / 2), this->full());
-      this->advance();
-    }
-
-    KL_FN void hand_back() {
-      sync_warp();
-      if (elect_lane()) this->empty().arrive();
-      this->advance();
-    }
-  };
-
   struct Rings {
-    using Queries = Stages<typename Config::Queries, Config::BARRIERS>;
-    using Keys = Stages<typename Config::Keys, Queries::END>;
-    Queries queries;
-    Keys keys;
-    Stages<typename Config::Values, Keys::END> values;
+    Ring<Queries::STAGES, Config::BARRIERS> tiles;
+    Ring<Keys::STAGES, decltype(tiles)::END> blocks;
+
+    template <class Side>
+    KL_FN Address stage() const {
+      return tiles.shared + Side::OFFSET + (IS_SAME<Side, Queries> ? tiles.number : blocks.number) * Side::PITCH;
+    }
 
     // It is passed on with its queries.
-    KL_FN Address work() const { return queries.shared + Config::SCRATCH + queries.number * sizeof(Work); }
+    KL_FN Address work() const { return tiles.shared + Config::SCRATCH + tiles.number * sizeof(Work); }
   };
 
   static KL_FN void run(const Arguments<Config>& a) {
     const Address shared = dynamic_shared<Config::SHARED_BYTES>();
-    const Rings rings{{{shared}}, {{shared}}, {{shared}}};
+    const Rings rings{{shared}, {shared}};
     const u32 warp = uniform_warp();
-    if (warp == 0 && elect_lane()) {
-      rings.queries.open(1, WARPS), rings.keys.open(1, WARPS), rings.values.open(1, WARPS);
-      Mbarrier::publish_opened();
-    }
+    if (warp == 0 && elect_lane()) rings.tiles.open(1, WARPS), rings.blocks.open(1, WARPS), Mbarrier::publish_opened();
     if (warp == 1 && elect_lane())
       KL_UNROLL for (const TensorMap& map : a.maps) map.prefetch();
     sync_block();  // the barriers are open
@@ -73,32 +54,42 @@ struct Specialized {
 
  private:
   using Words = Vec<u32, sizeof(Work) / 4>;
+  template <class Side> static constexpr int BYTES = Side::BOXES * Side::SLICES * Side::Storage::WIDTH;
+
+  // Asks for a Side's boxes, from `position` on. A map has one element along a dimension that is broadcast.
+  template <class Side>
+  static KL_FN void fill(const Arguments<Config>& a, const Work& work, i32 position, const Rings& rings, Mbarrier full) {
+    constexpr int MAP = IS_SAME<Side, Queries> ? 0 : IS_SAME<Side, Keys> ? 1 : 2;
+    const i64* const step = a.stride[a.Q + MAP];
+    const i32 head = step[HEAD] ? a.group.divide(work.head) : 0, batch = step[BATCH] ? work.batch : 0;
+    KL_UNROLL for (int box = 0; box < Side::BOXES; ++box) {
+      const i32 column = box * Side::Storage::WIDTH / 2;
+      const Vec<i32, 4> corner{column, MAP ? position : work.head, MAP ? head : position, batch};
+      const Address to = rings.template stage<Side>() + box * Side::Storage::BOX_BYTES;
+      load_box_4d<Side::IS_STREAMED>(to, a.maps[MAP], corner, full);
+    }
+  }
 
   static KL_FN void load(const Arguments<Config>& a, Rings rings) {
     KL_ROLLED for (i32 item = i32(block_index()); item < a.items; item = next_item(a)) {
       const Work work = a.work(item);
-      const i32 head = a.group.divide(work.head);
-      const auto load_keys = [&](auto& stages, int slot, i32 key) KL_LAMBDA {
-        // A map has one element along a dimension that is broadcast.
-        const i32 own_head = a.stride[slot][HEAD] ? head : 0, batch = a.stride[slot][BATCH] ? work.batch : 0;
-        stages.await_empty();
-        stages.fill(a.maps[slot - a.Q], [&](i32 column) KL_LAMBDA { return Vec<i32, 4>{column, key, own_head, batch}; });
-      };
-
-      if (work.key > work.stop) load_keys(rings.keys, a.K, work.key);
-      rings.queries.await_empty();
+      rings.tiles.await_empty();
       store_shared(rings.work(), bit_cast<Words>(work));
-      rings.queries.fill(a.maps[0],
-                         [&](i32 column) KL_LAMBDA { return Vec<i32, 4>{column, work.head, work.query, work.batch}; });
-      // Keys run a block ahead of values, as they are needed.
-      KL_ROLLED for (i32 key = work.key; key > work.stop; key -= KEYS) {
-        if (key - KEYS > work.stop) load_keys(rings.keys, a.K, key - KEYS);
-        load_keys(rings.values, a.V, key);
+      rings.tiles.full().arrive_expecting(BYTES<Queries>);
+      fill<Queries>(a, work, work.query, rings, rings.tiles.full());
+      rings.tiles.advance();
+
+      KL_ROLLED for (i32 key = work.key; key >= work.stop; key -= KEYS, rings.blocks.advance()) {
+        const bool has_keys = key > work.stop, has_values = key < work.key;
+        rings.blocks.await_empty();
+        rings.blocks.full().arrive_expecting(has_keys * BYTES<Keys> + has_values * BYTES<Values>);
+        if (has_keys) fill<Keys>(a, work, key, rings, rings.blocks.full());
+        if (has_values) fill<Values>(a, work, key + KEYS, rings, rings.blocks.full());
       }
     }
-    rings.queries.await_empty();
+    rings.tiles.await_empty();
     store_shared(rings.work(), Words{});
-    rings.queries.full().arrive();
+    rings.tiles.full().arrive();
   }
 
   // Tiles differ in length, in ways that only the device may know, so they are drawn and not dealt.
@@ -109,93 +100,103 @@ struct Specialized {
 
   // The shuffles tell the compiler that it is the same in every lane.
   static KL_FN Work next_work(const Rings& rings) {
-    rings.queries.await_full();
+    rings.tiles.await_full();
     Words words;
     load_shared(words, rings.work());
     KL_UNROLL for (u32& word : words.at) word = shuffle_word(word, 0);
     return bit_cast<Work>(words);
   }
 
+  template <class Ring>
+  static KL_FN void hand_back(Ring& ring) {
+    sync_warp();
+    if (elect_lane()) ring.empty().arrive();
+    ring.advance();
+  }
+
+  // A warp's part of a tile.
+  struct Rows {
+    Rings& rings;
+    u32 top;  // of its group
+    Masking<Config, Body, 1> masking;
+    Softmax<Config, 1> softmax;
+    Factors<Element, 1, KEYS> weights;
+    Fragments<1, Config::VALUES> sums;
+
+    KL_FN Rows(const Arguments<Config>& a, const Work& work, Rings& rings, u32 top, u32 warp)
+        : rings(rings), top(top), masking{a, work, top + warp % 4 * 16, a.sight(work, top, 64)}, softmax(a) {}
+
+    // One block's weights, and the previous block's values.
+    template <bool IS_FIRST>
+    KL_FN void step(i32 key, bool adds) {
+      Scores scores;
+      const auto operands = masking.read(key);
+      rings.blocks.await_full();
+      start_scores(scores);
+      if constexpr (!IS_FIRST) start_sums(adds);
+
+      await_products<!IS_FIRST>(), pin(scores.slab[0]);
+      masking.apply(scores, operands, key);
+      if constexpr (!IS_FIRST) await_products<0>(), pin(sums.slab[0]);
+      hand_back(rings.blocks);
+      softmax.template absorb<IS_FIRST>(scores, weights, sums);
+    }
+
+    KL_FN void last_step(bool adds) {
+      rings.blocks.await_full();
+      start_sums(adds);
+      await_products<0>(), pin(sums.slab[0]);
+      hand_back(rings.blocks);
+    }
+
+    KL_FN void start_scores(Scores& scores) const {
+      using Left = typename Queries::Storage;
+      using Right = typename Keys::Storage;
+      const Descriptor left = Descriptor::of<Left::WIDTH, 0>(rings.template stage<Queries>() + top * Left::WIDTH);
+      const Descriptor right = Descriptor::of<Right::WIDTH, 0>(rings.template stage<Keys>());
+      begin_products();
+      KL_UNROLL for (u32 byte = 0; byte < 2 * Config::DEPTH; byte += 32)
+        multiply_matrices<Element, Element, false, false>(scores.slab[0], left + Left::plain_offset({0, byte}),
+                                                          right + Right::plain_offset({0, byte}), byte);
+      commit_products();
+    }
+
+    KL_FN void start_sums(bool adds) {
+      using Right = typename Values::Storage;
+      const Descriptor right = Descriptor::of<Right::WIDTH, Right::BOX_BYTES>(rings.template stage<Values>());
+      begin_products();
+      KL_UNROLL for (u32 key = 0; key < KEYS; key += 16)
+        multiply_held<Element, true>(sums.slab[0], weights.at[0][key / 16], right + Right::plain_offset({key, 0}),
+                                     adds || key);
+      commit_products();
+    }
+  };
+
   static KL_FN void compute(const Arguments<Config>& a, Rings rings, u32 warp) {
+    const auto pass_over = [&]() KL_LAMBDA { rings.blocks.await_full(), hand_back(rings.blocks); };
     u32 top = warp / 4 * 64;
     KL_ROLLED for (Work work = next_work(rings); work.is_real; work = next_work(rings)) {
       top = 64 * (GROUPS - 1) - top;  // groups take turns at the last rows, which see the most
-      const Masking<Config, Body, 1> masking{a, work, top + warp % 4 * 16, a.sight(work, top, 64)};
-      const Span seen = masking.sight.by_any;
+      Rows rows(a, work, rings, top, warp);
+      const Span seen = rows.masking.sight.by_any;
       const i32 stop = larger(work.stop, seen.from - KEYS);
-      Softmax<Config, 1> softmax(a);
-      Sums sums;
 
       i32 key = work.key;
-      KL_ROLLED for (; key > work.stop && key >= seen.to; key -= KEYS) pass_over(rings);
+      KL_ROLLED for (; key > work.stop && key >= seen.to; key -= KEYS) pass_over();
       if (key > stop) {
-        Weights weights;
-        step<true>(rings, top, key, masking, softmax, weights, sums, false);
         bool adds = false;
-        KL_ROLLED for (key -= KEYS; key > stop; key -= KEYS, adds = true)
-          step<false>(rings, top, key, masking, softmax, weights, sums, adds);
-        rings.queries.hand_back();
-        rings.values.await_full();
-        start_sums(rings, weights, sums, adds), finish_sums(rings, sums);
+        rows.template step<true>(key, adds);
+        KL_ROLLED for (key -= KEYS; key > stop; key -= KEYS, adds = true) rows.template step<false>(key, adds);
+        hand_back(rings.tiles);
+        rows.last_step(adds), key -= KEYS;
       } else {
-        rings.queries.hand_back();
-        sums = {};
+        hand_back(rings.tiles);
+        rows.sums = {};
       }
-      Results<Config, 1>::store(a, work, masking.first_row, softmax, sums);
+      Results<Config, 1>::store(a, work, rows.masking.first_row, rows.softmax, rows.sums);
       sync_warp();  // or ptxas takes the loop for divergent, and keeps nothing in uniform registers
-      KL_ROLLED for (; key > work.stop; key -= KEYS) pass_over(rings);
+      KL_ROLLED for (; key >= work.stop; key -= KEYS) pass_over();
     }
-  }
-
-  // A block that only other groups can see.
-  static KL_FN void pass_over(Rings& rings) {
-    rings.keys.await_full(), rings.keys.hand_back();
-    rings.values.await_full(), rings.values.hand_back();
-  }
-
-  // One block's weights, and the previous block's values.
-  template <bool IS_FIRST>
-  static KL_FN void step(Rings& rings, u32 top, i32 key, const Masking<Config, Body, 1>& masking,
-                         Softmax<Config, 1>& softmax, Weights& weights, Sums& sums, bool adds) {
-    Scores scores;
-    const auto operands = masking.read(key);
-    rings.keys.await_full();
-    if constexpr (!IS_FIRST) rings.values.await_full();
-    start_scores(rings, top, scores);
-    if constexpr (!IS_FIRST) start_sums(rings, weights, sums, adds);
-
-    await_products<!IS_FIRST>(), pin(scores.slab[0]);
-    rings.keys.hand_back();
-    masking.apply(scores, operands, key);
-    if constexpr (!IS_FIRST) finish_sums(rings, sums);
-    softmax.template absorb<IS_FIRST>(scores, weights, sums);
-  }
-
-  static KL_FN void start_scores(const Rings& rings, u32 top, Scores& scores) {
-    using Left = typename Config::Queries::Storage;
-    using Right = typename Config::Keys::Storage;
-    const Descriptor left = Descriptor::of<Left::WIDTH, 0>(rings.queries.stage() + top * Left::WIDTH);
-    const Descriptor right = Descriptor::of<Right::WIDTH, 0>(rings.keys.stage());
-    begin_products();
-    KL_UNROLL for (u32 byte = 0; byte < 2 * Config::DEPTH; byte += 32)
-      multiply_matrices<Element, Element, false, false>(scores.slab[0], left + Left::plain_offset({0, byte}),
-                                                        right + Right::plain_offset({0, byte}), byte);
-    commit_products();
-  }
-
-  static KL_FN void start_sums(const Rings& rings, const Weights& weights, Sums& sums, bool adds) {
-    using Right = typename Config::Values::Storage;
-    const Descriptor right = Descriptor::of<Right::WIDTH, Right::BOX_BYTES>(rings.values.stage());
-    begin_products();
-    KL_UNROLL for (u32 key = 0; key < KEYS; key += 16)
-      multiply_held<Element, true>(sums.slab[0], weights.at[0][key / 16], right + Right::plain_offset({key, 0}),
-                                   adds || key);
-    commit_products();
-  }
-
-  static KL_FN void finish_sums(Rings& rings, Sums& sums) {
-    await_products<0>(), pin(sums.slab[0]);
-    rings.values.hand_back();
   }
 };
 

@@ -4,6 +4,7 @@
 //   copy_async, commit_copies, await_copies<PENDING>    16 bytes from each thread, in groups
 //   Mbarrier            counts arrivals and bytes; a phase ends when both are in. Needs sm_80.
 //   TensorMap, load_box, store_box, await_box_reads     the copy engine, which clips at the edges. Needs sm_90.
+//   load_box_4d         the same for four dimensions, without a cluster
 //   load_windows        a box of one tap of consecutive windows, `distance` from where each starts
 //   publish_shared      makes a thread's stores visible to the copy engine and to wgmma
 //   limit_registers     moves registers between groups of four warps. Needs sm_90a.

@@ -124,11 +124,19 @@ KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarri
                  : "memory");
 }
 
-KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 4> corner, Mbarrier barrier) {
+// Lines that are read only once may leave L2 first.
+template <bool IS_STREAMED>
+KL_FN void load_box_4d(Address to, const TensorMap& map, Vec<i32, 4> corner, Mbarrier barrier) {
   const auto [x, y, z, w] = corner.at;
-  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-               " [%0], [%1, {%3, %4, %5, %6}], [%2];"
-               ::"r"(to), "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "r"(w) : "memory");
+  if constexpr (IS_STREAMED)
+    asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;\n"
+                 "  cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                 " [%0], [%1, {%3, %4, %5, %6}], [%2], policy; }"
+                 ::"r"(to), "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "r"(w) : "memory");
+  else
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%3, %4, %5, %6}], [%2];"
+                 ::"r"(to), "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "r"(w) : "memory");
 }
 
 template <int BLOCKS, int SWEEPS>

@@ -215,7 +215,8 @@ KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarri
   emulator::request({&map, to, {corner.at[0], corner.at[1], corner.at[2]}}, BLOCKS, barrier);
 }
 
-KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 4> corner, Mbarrier barrier) {
+template <bool IS_STREAMED>
+KL_FN void load_box_4d(Address to, const TensorMap& map, Vec<i32, 4> corner, Mbarrier barrier) {
   emulator::request({&map, to, {corner.at[0], corner.at[1], corner.at[2], corner.at[3]}}, 1, barrier);
 }
 

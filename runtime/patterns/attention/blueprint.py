@@ -13,7 +13,8 @@ from kernloom.runtime.tile.launcher import MAX_ITEMS, resident_blocks
 from kernloom.runtime.tile.stages import WIDEST_SWIZZLE, Stages, Storage
 
 _WORK_BYTES = 32  # of attention.cuh's Work
-_MOST_STAGES = 8
+# A lone group is bound by memory, which is up to 4% slower with more stages on their way.
+_MOST_STAGES, _MOST_STAGES_OF_ONE_GROUP = 8, 4
 _RESERVED_BYTES = 1024  # for each block, by the driver
 _SPARE_REGISTERS = 64  # beside scores and sums
 
@@ -40,7 +41,7 @@ class Blueprint(NamedTuple):
     def name(self) -> str:
         rows, keys, stages = self.tiling.rows, self.tiling.keys, self.sides[1].stages
         notes = {"warps": self.tiling.warps, "stages": stages, "heads": self.pack}
-        notes["splits"] = self.splits
+        notes |= {"splits": self.splits, "resident": self.tiling.resident}
         return ", ".join([f"{rows}x{keys}", *(f"{n} {what}" for what, n in notes.items() if n > 1)])
 
     @property
@@ -141,14 +142,14 @@ def _rings(problem: Problem, tiling: Tiling, pack: int) -> tuple[tuple[Side, ...
     plain = [boxed(*each) for each in _shapes(problem, tiling, ceil_div(tiling.rows, pack) * pack)]
     device = problem.device
     budget = (device.shared_bytes + _RESERVED_BYTES) // tiling.resident - _RESERVED_BYTES
-    # A second stage of queries lets the next tile start at once, but keys need their three more.
-    shallow = [(queries, depth) for depth in (2,) for queries in (2, 1)]
-    deep = [(queries, depth) for queries in (2, 1) for depth in range(_MOST_STAGES, 2, -1)]
-    for queries, depth in (*deep, *shallow):
+    most = _MOST_STAGES if tiling.warps > 4 else _MOST_STAGES_OF_ONE_GROUP
+    # A second stage of queries lets the next tile start at once, but a third of keys matters more.
+    deep = [(queries, depth) for queries in (2, 1) for depth in range(most, 2, -1)]
+    for queries, depth in (*deep, (2, 2), (1, 2)):
         counts = (queries, depth, depth)
         sides = tuple(side._replace(stages=n) for side, n in zip(plain, counts, strict=True))
         rings = [(side.storage, side.stages) for side in sides]
-        stages = Stages(rings, queries * _WORK_BYTES, 2 * sum(counts))
+        stages = Stages(rings, queries * _WORK_BYTES, 2 * (queries + depth))
         if stages.bytes <= budget:
             return sides, stages
     raise TilingError(f"it needs {stages.bytes} bytes of shared memory, and can have {budget}")

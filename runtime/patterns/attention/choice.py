@@ -22,7 +22,9 @@ def rank(problem: Problem, allowed: Sequence[str], tiling: str | None) -> list[B
         allowed = [CPU_VARIANT if problem.device.is_fast_cpu else "unit"]
     found: list[Blueprint] = []
     refusals = {}
-    for variant in allowed:
+    for variant in sorted(allowed, key="unit".__eq__):
+        if variant == "unit" and found:  # tensor cores can take it
+            continue
         try:
             variants.check(variant, problem)
             found += _blueprints(variant, problem)
@@ -37,7 +39,10 @@ def rank(problem: Problem, allowed: Sequence[str], tiling: str | None) -> list[B
 
 def _blueprints(variant: str, problem: Problem) -> list[Blueprint]:
     found, refusal = [], TilingError()
-    for tiling in variants.tilings(variant, problem):
+    offered = list(variants.tilings(variant, problem))
+    # A tile may be up to twice as high as there are rows to fill it.
+    highest = max(2 * problem.extents[2] * problem.group - 1, min(each.rows for each in offered))
+    for tiling in (each for each in offered if each.rows <= highest):
         for pack in _packs(problem, tiling.rows):
             try:
                 whole = compose(problem, tiling, pack)
@@ -64,8 +69,7 @@ def _splits(whole: Blueprint) -> Iterator[int]:
     if problem.device.is_fast_cpu:
         return
     at_once = problem.device.multiprocessors * whole.resident
-    longest = problem.seen(max(problem.extents[2] - whole.queries, 0), problem.extents[2] - 1)
-    blocks = ceil_div(longest, whole.tiling.keys)
+    blocks = ceil_div(problem.most_seen(whole.queries), whole.tiling.keys)
     counts = (waves * at_once // whole.items for waves in range(1, _MOST_WAVES + 1))
     steps = {max(ceil_div(blocks, n), _LEAST_STEPS) for n in counts if n > 1}
     yield from sorted({ceil_div(blocks, n) for n in steps} - {0, 1})

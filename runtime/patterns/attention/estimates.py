@@ -1,9 +1,100 @@
-from __future__ import annotations
-from kernloom.runtime.layout import ceil_div
+"""Estimates a blueprint's time from the work that it does. No shape is listed anywhere."""
 
-def estimate(b) -> float:
-    p, t = b.problem, b.tiling
-    steps = p.mean_seen(b.queries) / t.keys / b.splits + 3
-    rate = {"blocked": 1, "unit": 0.05, "mma": 0.4, "multi_rows": 0.45, "specialized": 1}[t.variant]
-    rate *= min(t.warps * b.resident / 12, 1) ** 0.5
-    return ceil_div(b.items, p.device.multiprocessors * b.resident) * b.resident * steps * t.rows * (t.keys + 16) / rate + 30000 * (b.splits > 1)
+from __future__ import annotations
+
+from math import prod
+from typing import Any, NamedTuple
+
+from kernloom.runtime.layout import ceil_div
+from kernloom.runtime.patterns.attention.blueprint import Blueprint
+from kernloom.runtime.patterns.attention.costs import FITTED, Costs
+from kernloom.runtime.patterns.attention.variants import SLAB
+
+_SCHEDULERS = 4  # of a multiprocessor
+_CPU_PACKING = 12  # rows that take as long as packing their keys
+_EXPECTED_FILL = 0.75  # of a cache with lengths, whose longest may be full
+
+
+class Load(NamedTuple):
+    """What the busiest multiprocessor has to do. Its numbers may be arrays, for many blueprints."""
+
+    instruction: str
+    rows: Any  # of a warp
+    keys: Any  # of a block
+    columns: Any  # of a key and its value
+    warps: Any  # that are busy at once
+    tiles: Any  # one after another
+    steps: Any  # in all those
+    stage_bytes: Any  # that a step of all its blocks loads
+    memory_bytes: Any  # its share of the call's
+    draws_tiles: Any
+    merged_bytes: Any
+
+
+def load_of(blueprint: Blueprint) -> Load:
+    problem, tiling = blueprint.problem, blueprint.tiling
+    units, columns = problem.device.multiprocessors, sum(s.padded for s in blueprint.sides[1:])
+    resident = min(blueprint.resident, ceil_div(blueprint.items, units))
+    # Only the warps, or groups of four, that have rows do any work.
+    together = tiling.instruction.planes
+    busy = ceil_div(problem.extents[2] * blueprint.pack, together * tiling.slabs * SLAB)
+    warps = min(together * busy / blueprint.tiles, tiling.warps)
+
+    seen = problem.most_seen(blueprint.queries), problem.mean_seen(blueprint.queries)
+    longest, mean = (
+        ceil_div(ceil_div(round(keys), tiling.keys), blueprint.splits) for keys in seen
+    )
+    mean = max(mean * (_EXPECTED_FILL if problem.has_lengths else 1), 0.5)
+    # Even tiles end together, in whole waves. The shortest of uneven ones fill the last.
+    waves, spread = blueprint.items / (units * resident), min(max(longest / mean - 1, 0), 1)
+    tiles = (1 - spread) * -(-waves // 1) + spread * max(waves + 0.3, 1)
+
+    all_rows, size = prod(problem.extents[:3]), problem.dtype.size
+    key_rows = problem.key_rows * problem.seen(0, problem.extents[2]) / max(problem.extents[3], 1)
+    return Load(
+        tiling.instruction.value,
+        tiling.slabs * SLAB,
+        tiling.keys,
+        columns,
+        warps * resident,
+        tiles,
+        max(tiles * mean, longest),
+        resident * tiling.keys * columns * size,
+        (all_rows + key_rows) * columns * size / units,
+        blueprint.workers < blueprint.items,
+        (blueprint.splits > 1) * all_rows * blueprint.splits * 4 * blueprint.sides[2].padded / units,
+    )
+
+
+def microseconds(load: Load, costs: Costs = FITTED) -> Any:
+    def own(name: str) -> Any:
+        return getattr(costs, f"{load.instruction}_{name}", 0)
+
+    scores = load.rows * load.keys
+    products = (scores * own("term") + load.keys * own("element")) * load.columns
+    softmax = scores * own("score") + own("step")
+    alone = _SCHEDULERS * own("alone") * (products + softmax) + own("step_latency")
+    step = _longest(
+        load.warps * _longest(products, softmax), alone, load.stage_bytes * costs.stage_byte
+    )
+    tile = _longest(load.warps * own("tile"), own("tile_latency"))
+    merge = (load.merged_bytes > 0) * costs.merge + load.merged_bytes * costs.merge_byte
+    return (
+        costs.launch
+        + load.draws_tiles * costs.reset
+        + _longest(load.steps * step + load.tiles * tile, load.memory_bytes * costs.memory_byte)
+        + merge
+    )
+
+
+def _longest(*times: Any) -> Any:
+    """Of things that run side by side, which is a little more than the longest by itself."""
+    return sum(each**4 for each in times) ** 0.25
+
+
+def estimate(blueprint: Blueprint) -> float:
+    """On the CPU, only in proportion."""
+    if blueprint.problem.device.is_fast_cpu:
+        keys = blueprint.problem.mean_seen(blueprint.queries)
+        return blueprint.items * (blueprint.tiling.rows + _CPU_PACKING) * keys
+    return float(microseconds(load_of(blueprint)))

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
 from math import e, log2, prod
 
 from kernloom.runtime.dtypes import F16, UNSIGNED
 from kernloom.runtime.errors import BadIndexError
 from kernloom.runtime.layout import Shape, View, ceil_div, dense_view
-from kernloom.runtime.patterns.attention.blueprint import Blueprint, Side
+from kernloom.runtime.patterns.attention.blueprint import Blueprint
 from kernloom.runtime.patterns.attention.problem import Problem
 from kernloom.runtime.patterns.attention_names import OWN_INPUTS
 from kernloom.runtime.patterns.map import plan_copy
@@ -135,7 +134,17 @@ def _tensor_map(blueprint: Blueprint, position: int, array: Operand) -> TensorMa
         tuple(2 * array.strides[d] or LINE_BYTES for d in order),
         (side.storage.swizzle // 2, *box, 1),
         side.storage.swizzle,
+        fetched=256 if position and _is_streamed(blueprint, position) and side.size >= 128 else 128,
     )
+
+
+def _is_streamed(blueprint: Blueprint, position: int) -> bool:
+    """Whether only one block reads each line. Saying so gains 1 to 2% where memory is the limit."""
+    if not position:
+        return blueprint.splits == 1
+    problem = blueprint.problem
+    is_shared = problem.arrays[position].stored_size < problem.key_rows * blueprint.sides[position].size
+    return blueprint.tiles == 1 and blueprint.pack == problem.group and not is_shared
 
 
 def _program(record: Record, blueprint: Blueprint) -> Program:
@@ -146,8 +155,8 @@ def _program(record: Record, blueprint: Blueprint) -> Program:
         pipeline += f", attention::{tiling.instruction.value.title()}<Config, {tiling.slabs}>"
     definitions = "".join(f'#include "attention/{header}.cuh"\n' for header in headers)
     names = _SIDES * (tiling.pipeline != "blocked")
-    for name, side, offset in zip(names, blueprint.sides, blueprint.stages.offsets, strict=False):
-        definitions += structure(name, _side_members(blueprint, side, offset))
+    for position, name in enumerate(names):
+        definitions += structure(name, _side_members(blueprint, position))
 
     run, accesses = _accesses(problem)
     inputs = [_operand(slot, *each) for slot, each in enumerate(zip(problem.inputs, accesses, strict=False))]
@@ -175,7 +184,7 @@ def _program(record: Record, blueprint: Blueprint) -> Program:
             ROUNDS_WEIGHTS=tiling.instruction is not Instruction.REGISTERS,
             SLACK=_SLACK,
             RUN=run,
-            VEC=_result_vector(problem),
+            VEC=_result_vector(blueprint),
             SCRATCH=blueprint.stages.scratch,
             BARRIERS=blueprint.stages.barriers,
             SHARED_BYTES=blueprint.shared_bytes,
@@ -212,8 +221,9 @@ def _common_members(blueprint: Blueprint) -> Members:
     )
 
 
-def _side_members(blueprint: Blueprint, side: Side, offset: int) -> Members:
-    storage = side.storage
+def _side_members(blueprint: Blueprint, position: int) -> Members:
+    side = blueprint.sides[position]
+    storage, is_mapped = side.storage, blueprint.tiling.pipeline == "specialized"
     lines = storage.length // LINE_BYTES
     return (
         ("using Storage", storage.code),
@@ -222,7 +232,8 @@ def _side_members(blueprint: Blueprint, side: Side, offset: int) -> Members:
             PADDED=side.padded,
             SLICES=side.slices,
             STAGES=side.stages,
-            OFFSET=offset,
+            IS_STREAMED=is_mapped and _is_streamed(blueprint, position),
+            OFFSET=blueprint.stages.offsets[position],
             PITCH=storage.pitch,
             BOXES=storage.length // (storage.swizzle or storage.length),
             LANES=min(1 << (lines - 1).bit_length(), 8),
@@ -253,17 +264,18 @@ def _accesses(problem: Problem) -> tuple[int, list[str]]:
     return 1 + are_paired, [kinds.get(each.strides[3], "strided") for each in operands]
 
 
-def _result_vector(problem: Problem) -> int:
-    out = problem.results[0]
+def _result_vector(blueprint: Blueprint) -> int:
+    """The columns that a lane stores at once."""
+    problem, out = blueprint.problem, blueprint.problem.results[0]
     operand = stored(out.dtype, out, out.shape, 0)
-
-    def widths() -> Iterator[int]:
-        for vector in (8 // out.dtype.size, 2):
-            others = (*operand.strides[:3], problem.value_size)
-            if operand.strides[3] == 1 and operand.is_aligned(vector, others, problem.device):
-                yield vector
-
-    return next(widths(), 1)
+    fitting = (
+        vector
+        for vector in ((8, 4, 2) if out.dtype.size == 2 else (2,))
+        if blueprint.sides[2].padded % (4 * vector) == 0
+        and operand.is_aligned(vector, (*operand.strides[:3], problem.value_size), problem.device)
+    )
+    is_vectored = operand.strides[3] == 1 and not problem.device.is_fast_cpu
+    return next(fitting, 1) if is_vectored else 1
 
 
 def _headroom(blueprint: Blueprint) -> int:

@@ -58,6 +58,11 @@ class Problem(NamedTuple):
         return self.extents[1] // self.arrays[1].shape[1]
 
     @property
+    def key_rows(self) -> int:
+        """The keys of all batches and heads."""
+        return self.extents[0] * self.arrays[1].shape[1] * self.extents[3]
+
+    @property
     def head_size(self) -> int:
         return self.arrays[0].shape[3]
 
@@ -76,10 +81,16 @@ class Problem(NamedTuple):
         shift = (keys - queries) * is_aligned_to_end
         return max(min(last + shift + right + 1, keys) - max(first + shift - left, 0), 0)
 
+    def most_seen(self, run: int) -> int:
+        """By a run of queries, of those at the end and in the middle."""
+        queries = self.extents[2]
+        ends = (queries, min(queries, self.extents[3]), min(queries // 2 + run, queries))
+        return max(self.seen(max(end - run, 0), end - 1) for end in ends)
+
     def mean_seen(self, run: int = 1) -> float:
         """By a run of queries, from a sample of them."""
         runs = -(-self.extents[2] // run)
-        count = min(runs, 16)
+        count = min(runs, 8)
         starts = ((2 * n + 1) * runs // (2 * count) * run for n in range(count))
         last = self.extents[2] - 1
         return sum(self.seen(start, min(start + run - 1, last)) for start in starts) / count

@@ -69,14 +69,13 @@ def tilings(variant: str, problem: Problem) -> Iterator[Tiling]:
             yield from (Tiling(variant, 16, 1, 64), Tiling(variant, 12, 1, 128))
         if values <= 128:
             yield from (Tiling(variant, 12, 1, 64), Tiling(variant, 8, 1, 128))
-        yield from (Tiling(variant, 8, 1, keys) for keys in (80, 64))
-        yield from (Tiling(variant, 4, 1, 64, resident) for resident in (1, 2))
-        yield Tiling(variant, 4, 1, 128)
+        yield Tiling(variant, 8, 1, 64)
+        yield from (Tiling(variant, 4, 1, keys, resident) for keys in (64, 128) for resident in (1, 2))
     elif variant == "unit":
         slabs = (2, 1) if values <= 128 else (1,)
-        for keys in (32, 16):
-            yield from (Tiling(variant, warps, n, keys) for n in slabs for warps in (8, 4, 2, 1))
+        yield from (Tiling(variant, warps, n, 32) for n in slabs for warps in (4, 2, 1))
+        yield Tiling(variant, 1, 1, 16)  # which fits any GPU's shared memory
     else:
         slabs = (2,) if variant == "multi_rows" else (1,)
         for keys in (64, 32) if values * slabs[0] <= 128 else (32,):
-            yield from (Tiling(variant, warps, *slabs, keys) for warps in (8, 4, 2, 1))
+            yield from (Tiling(variant, warps, *slabs, keys) for warps in (4, 2, 1))
