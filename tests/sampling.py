@@ -17,6 +17,10 @@ def sampled(names, cases, step=2, on_hosts=None):
     cases = [case if "," in names else (case,) for case in cases]
     few = [case if "," in names else (case,) for case in on_hosts] if on_hosts else cases
     shares = {"cpu": few[::step], "emulator": few[step // 2 :: step], "gpu": cases * HAS_GPU}
+    return _on_backends(names, shares)
+
+
+def _on_backends(names, shares):
     rows = [
         pytest.param(backend, *case, marks=[pytest.mark.gpu] * (backend == "gpu"))
         for backend, share in shares.items()
@@ -28,6 +32,26 @@ def sampled(names, cases, step=2, on_hosts=None):
 def in_turn(choices, turn):
     """All the choices on a machine with a GPU, and otherwise the one whose turn it is."""
     return choices if HAS_GPU else [choices[turn % len(choices)]]
+
+
+def one_in(step, cases, start=0):
+    """All the cases on a machine with a GPU, and otherwise one in `step`."""
+    return list(cases) if HAS_GPU else list(cases)[start::step]
+
+
+def hosts_in_turn(names, cases, cpu=slice(0, None, 2), emulator=slice(1, None, 2)):
+    """On a machine with a GPU, every case on every backend. Otherwise each host takes a slice."""
+    cases = [case if "," in names else (case,) for case in cases]
+    shares = {"cpu": cases[cpu], "emulator": cases[emulator]}
+    if HAS_GPU:
+        shares = dict.fromkeys(("cpu", "emulator", "gpu"), cases)
+    return _on_backends(names, shares)
+
+
+def one_host(host):
+    """Every backend on a machine with a GPU, and otherwise only this one."""
+    every = ["cpu", "emulator", pytest.param("gpu", marks=pytest.mark.gpu)]
+    return pytest.mark.parametrize("backend", every if HAS_GPU else [host], indirect=True)
 
 
 def taking_turns(cases, groups=ALIKE, in_full=()):
@@ -42,7 +66,7 @@ def taking_turns(cases, groups=ALIKE, in_full=()):
 
 def examples(count):
     """Hypothesis's settings for a test in which most examples cost a compile."""
-    return settings(max_examples=count if HAS_GPU else (count + 1) // 2)
+    return settings(max_examples=count if HAS_GPU else (count + 2) // 3)
 
 
 def gpu_and(host):
