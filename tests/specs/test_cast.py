@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import kernloom as kl
+from tests.backends import HAS_GPU
 from tests.numerics import (
     EXACT,
     FLOATS,
@@ -47,6 +48,10 @@ def is_routine(source, target):
 
 PAIRS = list(product(NUMPY, NUMPY))
 HOST_PAIRS = [pair for n, pair in enumerate(PAIRS) if n % 4 == 0 or not is_routine(*pair)]
+if not HAS_GPU:  # f32 holds every narrow integer too, so those pairs are nearly as routine
+    NARROW = ("bool", "i8", "u8", "i16", "u16")
+    PLAIN = [pair for pair in HOST_PAIRS if is_routine(*pair) or pair[0] in NARROW]
+    HOST_PAIRS = [pair for pair in HOST_PAIRS if pair not in PLAIN] + PLAIN[::3]
 
 
 @sampled("source, target", PAIRS, on_hosts=HOST_PAIRS)

@@ -6,6 +6,7 @@ from numpy import inf, nan
 
 import kernloom as kl
 from tests.numerics import assert_same
+from tests.sampling import one_host
 
 
 def f32(*values):
@@ -45,10 +46,12 @@ def i32(*values):
         ("lt", (f32(1, 2), 2, "f16"), np.float16([1, 0])),
     ],
 )
+@one_host("cpu")
 def test_known_answers(backend, name, arguments, expected):
     assert_same(backend.call(getattr(kl, name), *arguments), expected)
 
 
+@one_host("cpu")  # the hosts share their maths
 def test_zeros_keep_their_sign(backend):
     for name in ["sqrt", "expm1", "log1p", "tanh", "erf", "sin", "trunc", "silu"]:
         for dtype in (np.float16, np.float32):

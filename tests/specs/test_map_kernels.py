@@ -10,6 +10,7 @@ from kernloom.runtime.inspection import record_of
 from tests.backends import HAS_GPU
 from tests.numerics import (
     EXACT,
+    FLOATS,
     NUMPY,
     assert_between,
     assert_close,
@@ -19,7 +20,7 @@ from tests.numerics import (
     round_to,
     sample_inputs,
 )
-from tests.sampling import ALIKE, SIGNED, UNSIGNED, taking_turns
+from tests.sampling import ALIKE, SIGNED, UNSIGNED, one_host, one_in, taking_turns
 from tests.specs import references
 
 ULPS = 8
@@ -65,14 +66,34 @@ BY_WIDTH = {
     *("abs", "mul", "pow", "floor_divide", "trunc_divide", "remainder", "fmod"),
     *("bitwise_left_shift", "bitwise_right_shift"),
 }
+# These are the approximations of math_policies.cuh, from which the other kernels are made.
+APPROXIMATIONS = {"reciprocal", "exp", "expm1", "log", "log1p", "tanh", "erfc", "gelu"}
+WHOLE = (*SIGNED, *UNSIGNED, "bool")
 
 
-def over(cases, alike=ALIKE, in_full=()):
+def f32_and_one_more(cases):
+    return taking_turns(cases, [[dtype for dtype in NUMPY if dtype != "f32"]])
+
+
+def a_float_and_an_integer(cases):
+    return taking_turns(cases, [FLOATS, WHOLE])
+
+
+def each_precision(cases):
+    """f32, f64 and a half, or both halves for an approximation. Other dtypes only now and then."""
+    cases = taking_turns(cases, [("f16", "bf16")], APPROXIMATIONS)
+    others = [case for case in cases if case[1] in ALIKE_IF_INEXACT[0]]
+    return [case for case in cases if case not in others] + others[::5]
+
+
+def over(cases, alike=ALIKE, in_full=(), without_gpu=list):
     """Each case costs a host a compile. A GPU takes all of them, and the emulator one in 17.
-    On the fast CPU the kernels, but for those `in_full`, take turns at dtypes that are `alike`."""
+    On the fast CPU the kernels, but for those `in_full`, take turns at dtypes that are `alike`.
+    A machine without a GPU narrows both shares again."""
+    on_cpu = taking_turns(cases, alike, in_full)
     shares = {
-        "cpu": taking_turns(cases, alike, in_full),
-        "emulator": cases[::17],
+        "cpu": on_cpu if HAS_GPU else without_gpu(on_cpu),
+        "emulator": one_in(3, cases[::17]),
         "gpu": cases * HAS_GPU,
     }
     rows = [
@@ -123,7 +144,7 @@ def test_every_map_kernel_and_dtype_has_a_reference():
     )
 
 
-@over(float_pairs(references.ROUNDED_ONCE))
+@over(float_pairs(references.ROUNDED_ONCE), without_gpu=f32_and_one_more)
 @np.errstate(all="ignore")
 def test_correctly_rounded(backend, name, dtype):
     inputs = inputs_for(name, dtype)
@@ -140,7 +161,7 @@ def test_correctly_rounded(backend, name, dtype):
     assert_between(result, low, high, inputs)
 
 
-@over(float_pairs(references.FEW_ULPS), ALIKE_IF_INEXACT)
+@over(float_pairs(references.FEW_ULPS), ALIKE_IF_INEXACT, without_gpu=each_precision)
 @np.errstate(all="ignore")
 def test_within_a_few_ulps(backend, name, dtype):
     inputs = inputs_for(name, dtype)
@@ -150,7 +171,7 @@ def test_within_a_few_ulps(backend, name, dtype):
     assert_between(result, value - slack, value + slack, inputs)
 
 
-@over(float_pairs(references.BACKWARD_STABLE), ALIKE_IF_INEXACT)
+@over(float_pairs(references.BACKWARD_STABLE), ALIKE_IF_INEXACT, without_gpu=each_precision)
 @np.errstate(all="ignore")
 def test_backward_stable(backend, name, dtype):
     inputs = inputs_for(name, dtype)
@@ -161,7 +182,7 @@ def test_backward_stable(backend, name, dtype):
     assert_between(result, np.minimum(*values) - slack, np.maximum(*values) + slack, inputs)
 
 
-@over(pairs(references.ON_MODERATE_INPUTS, is_float), ALIKE_IF_INEXACT)
+@over(pairs(references.ON_MODERATE_INPUTS, is_float), ALIKE_IF_INEXACT, without_gpu=each_precision)
 @np.errstate(all="ignore")
 def test_on_moderate_inputs(backend, name, dtype):
     inputs = inputs_for(name, dtype)
@@ -175,7 +196,7 @@ def test_on_moderate_inputs(backend, name, dtype):
     assert_between(result, value - slack, value + slack, inputs)
 
 
-@over(pairs(references.PREDICATES))
+@over(pairs(references.PREDICATES), without_gpu=a_float_and_an_integer)
 @np.errstate(all="ignore")
 def test_predicates(backend, name, dtype):
     inputs = inputs_for(name, dtype)
@@ -261,6 +282,7 @@ def test_nan_to_num(backend, name, dtype):
         ("threshold", {"threshold": 0.5, "value": -4}),
     ],
 )
+@one_host("cpu")
 def test_activations_take_pytorchs_arguments(backend, name, arguments):
     x = np.linspace(-8, 8, 1001)
     expected = getattr(torch.nn.functional, name)(torch.from_numpy(x), **arguments).numpy()

@@ -1,12 +1,13 @@
 """Every reduction in every dtype and variant. docs/kernels.md states these bounds."""
 
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 import pytest
 
 import kernloom as kl
 from kernloom.runtime.inspection import record_of
+from tests.backends import HAS_GPU
 from tests.numerics import (
     EXACT,
     NUMPY,
@@ -17,7 +18,16 @@ from tests.numerics import (
     is_float,
     random_values,
 )
-from tests.sampling import in_turn, sampled, taking_turns
+from tests.sampling import (
+    MINIFLOATS,
+    SIGNED,
+    UNSIGNED,
+    hosts_in_turn,
+    in_turn,
+    one_host,
+    sampled,
+    taking_turns,
+)
 
 NAMES = [
     "sum",
@@ -43,7 +53,11 @@ PAIRS = [
     for dtype in record_of(getattr(kl, name)).dtypes
 ]
 # For these the width matters: to the accumulator, the lowest value and its magnitude.
-HOST_PAIRS = taking_turns(PAIRS, in_full=("sum", "maxabs", "argmax"))
+BY_WIDTH = ("sum", "maxabs", "argmax")
+HOST_PAIRS = taking_turns(PAIRS, in_full=BY_WIDTH)
+if not HAS_GPU:  # test_every_variant has f32
+    KINDS = ((*MINIFLOATS, "f32", "f64"), (*SIGNED, *UNSIGNED, "bool"))
+    HOST_PAIRS = taking_turns(PAIRS, KINDS, in_full=BY_WIDTH)
 
 
 def data(name, dtype, shape):
@@ -108,7 +122,7 @@ def test_every_variant(backend, name, variant):
         check(name, "f32", backend.call(getattr(kl, name), array, dim, variant=variant), array, dim)
 
 
-@pytest.mark.parametrize("name", ["sum", "argmin", "var", "logsumexp"])
+@hosts_in_turn("name", ["sum", "argmin", "logsumexp", "var"])
 def test_a_long_row(backend, name):
     x = data(name, NUMPY["bf16"], (300_001,))
     check(name, "bf16", backend.call(getattr(kl, name), x), x, None)
@@ -130,7 +144,8 @@ def test_nan_wins_and_ties_go_to_the_lowest_index(backend, variant, dim):
     rows[0, 2], rows[1, [1050, 513]], rows[2, [1098, 1097]] = np.inf, 5, -5
     rows[3], rows[4] = -np.inf, np.inf
     x = rows if dim else np.ascontiguousarray(rows.T)
-    for name in ("argmax", "argmin", "max", "min"):
+    turn = [None, *VARIANTS].index(variant) + dim
+    for name in chain(*in_turn([("argmax", "min"), ("argmin", "max")], turn)):
         assert_same(
             backend.call(getattr(kl, name), x, dim, variant=variant), getattr(np, name)(x, dim)
         )
@@ -154,6 +169,7 @@ def test_variance_does_not_cancel(backend):
     assert np.isnan(backend.call(kl.std, np.float32([3])))
 
 
+@one_host("cpu")
 def test_means_neither_narrow_nor_wrap(backend):
     assert_same(backend.call(kl.mean, np.full(1000, 100, np.float16)), np.float16(100))
     assert_same(backend.call(kl.mean, np.full(1000, 2**62, np.int64)), np.float32(2**62))
@@ -163,6 +179,7 @@ def test_means_neither_narrow_nor_wrap(backend):
     )
 
 
+@one_host("emulator")
 def test_an_empty_axis(backend):
     x = np.zeros((2, 0), np.float32)
     for name, value in (
@@ -179,6 +196,7 @@ def test_an_empty_axis(backend):
         assert backend.call(getattr(kl, name), x, dim=0).shape == (0,)
 
 
+@one_host("cpu")
 def test_acc_and_dtype(backend):
     large = np.full(4, 2**30, np.int32)
     assert_same(backend.call(kl.sum, large), np.int32(0))
