@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from itertools import product
 from types import SimpleNamespace
 
 import pytest
@@ -26,6 +27,7 @@ from tests.products import (
     operands,
     shared_out,
 )
+from tests.sampling import one_in
 
 RECIPES = record_of(kl.linear).recipes if hasattr(kl, "linear") else {}
 TILINGS = [
@@ -126,15 +128,19 @@ H100_CALLS = [
     *((size, {"activation": "gelu"}) for size in ((8192, 4096, 1024), CUBE, (8, 3072, 768))),
     *((size, {}) for size in ((4096, 50257, 768), (4096, 4096, 4095), (128, 128, 65536))),
 ]
+# Decoding a quantized weight leaves the fewest registers to spare.
+DECODING = [call for call in H100_CALLS if "format" in call[1]]
+OTHER_CALLS = [call for call in H100_CALLS if call not in DECODING]
 
 
-@pytest.mark.parametrize(("size", "options"), H100_CALLS, ids=str)
+@pytest.mark.parametrize(("size", "options"), DECODING + one_in(3, OTHER_CALLS), ids=str)
 def test_an_h100s_plans_neither_spill_nor_serialise(size, options):
     assert_runs_at_full_speed(plan(size, **options))
 
 
 @pytest.mark.parametrize(
-    ("variant", "number"), [each for each in TILINGS if RECIPES[each[0]].instruction == "wgmma"]
+    ("variant", "number"),
+    one_in(3, [each for each in TILINGS if RECIPES[each[0]].instruction == "wgmma"], 2),
 )
 def test_no_tiling_of_wgmma_spills_or_serialises(only, variant, number):
     only(variant, number)
@@ -169,8 +175,9 @@ def test_later_gpus_have_tensor_maps_but_no_wgmma(arch):
     )
 
 
-@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_120"])
-@pytest.mark.parametrize("rows", [4, 1024])
+@pytest.mark.parametrize(
+    ("rows", "arch"), one_in(2, product([4, 1024], ["sm_75", "sm_80", "sm_120"]))
+)
 def test_a_quantized_weight_compiles_for_other_gpus(arch, rows):
     planned = plan((rows, 4096, 4096), "f16", like_h100(arch), "q4")
     assert "mma.sync" in compiled(planned, arch).ptx

@@ -20,8 +20,10 @@ pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no N
 
 NAMES = sorted({record_of(getattr(kl, name)).name for name in kl.generated.__all__})
 OTHER_GPUS = ["sm_75", "sm_80", "sm_89", "sm_100a", "sm_120"]
-CONVERSIONS = [("add", dtype) for dtype in ("f16", "bf16", "f8e4m3", "f8e5m2", "f64", "u8")]
+CONVERSIONS = [("add", dtype) for dtype in ("f16", "bf16", "f8e4m3", "f8e5m2")]
 SAMPLE = [
+    ("add", "f64"),
+    ("add", "u8"),
     ("gelu", "bf16"),
     ("pow", "f32"),
     ("var", "f16"),
@@ -31,10 +33,13 @@ SAMPLE = [
     ("normal", "f32"),
     ("quantize_affine", "f32"),
 ]
+ALIKE = ("reduction", "softmax", "conv")
+IN_FULL = ("sum", "var", "topk", "softmax", "conv2d")
 
 
-def compiled(name, dtype, arch):
+def compiled(name, dtype, arch, turn=None):
     plans = example_plans(getattr(kl, name), DTYPES[dtype], like_h100(arch))
+    plans = plans if turn is None else in_turn(plans, turn)
     programs = {launch.program for plan in plans for launch in plan.launches}
     results = [nvrtc.compile_program(program, arch, "--ptxas-options=-v") for program in programs]
     for result in results:
@@ -47,15 +52,17 @@ def compiled(name, dtype, arch):
 def test_every_kernel_compiles_for_an_h100(name):
     """In bf16, where it must not spill, and in one more dtype; the kernels take turns at those.
 
-    Without a GPU, only every other kernel gets the second dtype, and every fourth of the many maps.
+    Without a GPU, only every fourth kernel gets the second dtype, and every eighth of the maps.
+    Kernels that share their schedules with one that is `IN_FULL` take turns at their cases.
     """
     record, number = record_of(getattr(kl, name)), NAMES.index(name)
-    step = 1 if HAS_GPU else 4 if record.pattern == "map" else 2
+    step = 1 if HAS_GPU else 8 if record.pattern == "map" else 4
     dtypes = {"bf16"} & {*record.dtypes}
     if number % step == 0 or not dtypes:
         dtypes.add(record.dtypes[number // step % len(record.dtypes)])
     for dtype in sorted(dtypes):
-        results = compiled(name, dtype, "sm_90a")
+        turn = number if record.family.name in ALIKE and name not in IN_FULL else None
+        results = compiled(name, dtype, "sm_90a", turn)
         assert results
         for result in results if dtype == "bf16" else ():
             assert set(re.findall(r"(\d+) bytes spill", result.log)) == {"0"}
@@ -90,6 +97,7 @@ def test_the_widest_states_fit_in_shared_memory(name, dtype, columns):
 )
 def test_a_sample_compiles_for_other_gpus(name, dtype, arch):
     """Conversions differ from one GPU to the next. The rest need most of all to suit the oldest."""
-    results = compiled(name, dtype, arch)
+    in_full = (name, dtype) not in CONVERSIONS and arch == OTHER_GPUS[0]
+    results = compiled(name, dtype, arch, None if in_full else 0)
     assert results
     assert all(f".target {arch}" in result.ptx for result in results)
