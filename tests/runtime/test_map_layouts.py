@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kernloom as kl
+from tests.backends import HAS_GPU
 from tests.numerics import assert_same, bf16, small_integers
 from tests.runtime.layouts import shapes, views
-from tests.sampling import examples, sampled
+from tests.sampling import examples, one_host, sampled
 
 
 @examples(70)
@@ -37,7 +38,8 @@ def test_transposed_inputs_are_tiled(backend, dtype, shape):
     b = np.ascontiguousarray(small_integers(shape, dtype, 1).swapaxes(-1, -2)).swapaxes(-1, -2)
     assert kl.explain(kl.sub, backend.put(a), backend.put(b)).variant == "tiled"
     assert_same(backend.call(kl.sub, a, b), a - b)
-    assert_same(backend.call(kl.sub, a, b, variant="linear"), a - b)
+    if HAS_GPU or shape in TILED[::5]:
+        assert_same(backend.call(kl.sub, a, b, variant="linear"), a - b)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +86,7 @@ def test_alignment_does_not_change_the_bits(backend):
     assert_same(backend.call(kl.silu, x[1:]), backend.call(kl.silu, x[1:].copy()))
 
 
+@one_host("cpu")
 def test_negative_and_zero_strides(backend):
     x = np.arange(4, dtype=np.float32)
     assert_same(backend.call(kl.add, x[::-1], x), np.float32([3, 3, 3, 3]))
@@ -123,6 +126,7 @@ def test_results_keep_a_dense_layout(backend):
 
 
 @pytest.mark.parametrize("size", [2, 200])
+@one_host("emulator")
 def test_out_may_overlap_an_input(backend, size):
     x = small_integers((size, size))
     square = backend.put(x.copy())

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import kernloom as kl
 from tests.numerics import assert_close, assert_same, bf16, small_integers
 from tests.runtime.layouts import shapes, views
-from tests.sampling import examples
+from tests.sampling import examples, hosts_in_turn, in_turn, one_host
 
 VARIANTS = [None, "per_unit", "per_plane", "per_cube", "multi_cube"]
 
@@ -60,8 +60,8 @@ def test_two_inputs_of_different_layouts(backend, write_spec, data, shape):
     assert_same(result, (a * b).sum(dim))
 
 
-@pytest.mark.parametrize(
-    ("shape", "dim"),
+@hosts_in_turn(
+    "shape, dim",
     [
         *(((300, n), 1) for n in (1, 7, 8, 64, 100, 768, 1031)),
         ((3, 20_003), 1),
@@ -77,6 +77,8 @@ def test_two_inputs_of_different_layouts(backend, write_spec, data, shape):
         ((6, 50, 200), 1),
         ((6, 50, 200), (0, 2)),
     ],
+    cpu=slice(0, None, 2),
+    emulator=slice(None),  # the teams are a GPU's
 )
 def test_the_default_team(backend, shape, dim):
     x = small_integers(shape, np.float16)
@@ -88,6 +90,7 @@ def test_columns_of_two_inputs_of_different_widths(backend, write_spec):
     assert_same(backend.call(kl.load(write_spec(SPEC)).dot, a, b, 0), (a * b).sum(0))
 
 
+@one_host("emulator")
 def test_an_input_larger_than_the_cache(backend):
     x = np.tile(small_integers((101, 4096)), (33, 1))
     for dim in (0, 1):
@@ -102,8 +105,10 @@ def test_rows_that_start_within_a_vector(backend, write_spec, offsets):
     assert_same(backend.call(kl.load(write_spec(SPEC)).dot, a, b, 1), (a * b).sum(1))
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize(
+    ("variant", "dim"),
+    [(variant, dim) for turn, variant in enumerate(VARIANTS) for dim in in_turn([0, 1], turn + 1)],
+)
 def test_a_fold_may_use_another_folds_result(backend, write_spec, variant, dim):
     x = small_integers((20, 1100) if dim else (1100, 20))
     low, above, best = backend.call(kl.load(write_spec(SPEC)).spread, x, dim, variant=variant)
@@ -112,6 +117,7 @@ def test_a_fold_may_use_another_folds_result(backend, write_spec, variant, dim):
     assert_same(best, x.argmax(dim))
 
 
+@one_host("emulator")
 def test_the_most_folds_fit_in_shared_memory(backend, write_spec):
     body = " + ".join(f"squared_deviations(x * {n})" for n in range(1, 9))
     many = kl.load(
@@ -135,6 +141,7 @@ def test_a_strided_out(backend):
     assert_same(backend.get(canvas), np.stack([np.full(64, 99, np.float32), x.sum(0)], 1))
 
 
+@one_host("cpu")
 def test_forms_of_dim(backend):
     x = small_integers((3, 4, 5))
     for dim, axis in (([0, -1], (0, 2)), (np.int64(1), 1), ((), None)):
@@ -142,6 +149,7 @@ def test_forms_of_dim(backend):
     assert_same(backend.call(kl.sum, np.array(3, np.float32), -1), np.float32(3))
 
 
+@one_host("emulator")
 def test_the_same_bits_every_time(backend):
     x = backend.put(np.random.default_rng(0).standard_normal((256, 2048), np.float32))
     for dim in (0, 1, None):

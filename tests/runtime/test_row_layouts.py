@@ -9,7 +9,7 @@ import kernloom as kl
 from tests.backends import REPEATS
 from tests.numerics import assert_close, assert_same, small_integers
 from tests.runtime.layouts import shapes, views
-from tests.sampling import examples
+from tests.sampling import examples, hosts_in_turn, one_host
 
 VARIANTS = ["per_unit", "per_plane", "per_cube", "per_cluster", "streamed", "multi_cube"]
 
@@ -65,8 +65,8 @@ def test_any_strides_and_dims(backend, mine, data, shape, dtype):
     assert_same(result, centred(x, dims))
 
 
-@pytest.mark.parametrize(
-    ("shape", "dim", "variant"),
+@hosts_in_turn(
+    "shape, dim, variant",
     [
         ((300, 1), 1, "per_unit"),
         ((300, 7), 1, "per_unit"),
@@ -83,6 +83,8 @@ def test_any_strides_and_dims(backend, mine, data, shape, dtype):
         ((3001, 36), 0, "per_cluster"),
         ((70_000, 8), 0, None),
     ],
+    cpu=slice(1, None, 4),  # the teams are a GPU's
+    emulator=slice(None),
 )
 def test_the_default_team(backend, mine, shape, dim, variant):
     x = small_integers(shape, np.float16)
@@ -108,7 +110,7 @@ def test_every_variant_with_two_passes_and_both_kinds_of_result(backend, mine, v
     return None
 
 
-@pytest.mark.parametrize(("length", "dim"), [(45, 1), (20_011, 1), (300, 0)])
+@hosts_in_turn("length, dim", [(45, 1), (20_011, 1), (300, 0)])
 def test_an_input_for_each_row_that_indexes_it(backend, mine, length, dim):
     x = small_integers((12, length) if dim else (length, 12))
     label = np.random.default_rng(0).integers(0, length, 12)
@@ -119,7 +121,7 @@ def test_an_input_for_each_row_that_indexes_it(backend, mine, length, dim):
     assert_same(total, (gaps.sum(dim, keepdims=True) + kept).astype(np.float32))
 
 
-@pytest.mark.parametrize(("shape", "dim"), [((9, 1031), 1), ((64, 48), 0)])
+@hosts_in_turn("shape, dim", [((64, 48), 0), ((9, 1031), 1)])
 def test_random_words_follow_the_row_major_position(backend, mine, shape, dim):
     x = small_integers(shape, np.float16)
     words = kl.random_bits(shape, seed=5, offset=3)
@@ -127,7 +129,7 @@ def test_random_words_follow_the_row_major_position(backend, mine, shape, dim):
     assert_same(result, centred(np.where(words % 2 == 0, x, 0), dim))
 
 
-@pytest.mark.parametrize(("shape", "dim"), [((5, 20_003), 1), ((900, 37), 0)])
+@hosts_in_turn("shape, dim", [((900, 37), 0), ((5, 20_003), 1)])
 @pytest.mark.parametrize("variant", [None, "multi_cube"])
 def test_in_place_needs_no_temporary(backend, mine, shape, dim, variant):
     x = small_integers(shape)
@@ -168,7 +170,7 @@ def test_an_out_with_another_alignment_or_that_overlaps(backend, mine):
     assert_same(backend.get(array)[:, 1:], centred(x[:, :-1], 1))
 
 
-@pytest.mark.parametrize(("shape", "dim"), [((40, 37), 1), ((3, 40_003), 1), ((200, 24), 0)])
+@hosts_in_turn("shape, dim", [((40, 37), 1), ((3, 40_003), 1), ((200, 24), 0)])
 def test_a_fold_that_repeats(backend, shape, dim):
     """Rows of different spread settle after different numbers of rounds."""
     rng = np.random.default_rng(0)
@@ -181,6 +183,7 @@ def test_a_fold_that_repeats(backend, shape, dim):
 
 
 @pytest.mark.parametrize(("shape", "dim"), [((16, 65_536), 1), ((2048, 256), 0)])
+@one_host("emulator")
 def test_a_cluster_gives_the_same_bits_every_time(backend, shape, dim):
     x = backend.put(np.random.default_rng(0).standard_normal(shape, np.float32))
     first, repeats = kl.softmax(x, dim), REPEATS if backend.name == "gpu" else 1
