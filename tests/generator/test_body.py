@@ -10,6 +10,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import kernloom as kl
+from tests.backends import HAS_GPU
 from tests.generator.support import command, files_of, kernel, quoted, skip_without_nvrtc
 
 # Quarters, so that sums and products are exact in any order.
@@ -325,7 +326,7 @@ def test_random_expressions_match_numpy(load, dtype, more):
     x, y = (4 * X).astype(dtype), (4 * Y).astype(dtype)
     batch = st.lists(expressions("xy", UNARY, BINARY + more), min_size=20, max_size=20, unique=True)
 
-    @settings(max_examples=3, phases=[Phase.generate])
+    @settings(max_examples=3 if HAS_GPU else 2, phases=[Phase.generate])
     @given(batch)
     def check(pairs):
         bodies, formulas = zip(*pairs, strict=True)

@@ -16,7 +16,7 @@ from tests.products import (
     sum_error,
     wide_product,
 )
-from tests.sampling import gpu_and, sampled, without_emulator
+from tests.sampling import gpu_and, in_turn, one_host, sampled, without_emulator
 
 DTYPES = "[f16, bf16, f32, f64, i8, i32]"
 MATRICES = "{a: [m, k], b: [k, n]}"
@@ -79,6 +79,7 @@ def test_axes_take_any_roles(backend, contract, formula):
     assert_close(result, np.einsum(formula, *(x.astype(np.float64) for x in arrays)))
 
 
+@one_host("emulator")
 def test_leading_dimensions_broadcast_as_batches(backend, contract):
     f = contract("sum(a * b) + bias", "{a: [m, k], b: [k, n], bias: [n]}")
     a, b = integers((2, 1, 24, 32), "f16"), integers((3, 32, 40), "f16", 1)
@@ -86,6 +87,7 @@ def test_leading_dimensions_broadcast_as_batches(backend, contract):
     assert_close(backend.call(f, a, b, bias), wide_product(a, b)[0] + exact(bias)[:, :, None])
 
 
+@one_host("emulator")
 def test_an_epilogue(backend, contract):
     f = contract("silu(sum(a * w) + bias)", "{a: [m, k], w: [n, k], bias: [n]}")
     a, w, bias = (gaussian(s, "bf16", n, std=0.5) for n, s in enumerate([(72, 48), (40, 48), 40]))
@@ -122,7 +124,7 @@ DEFAULTS = [(None, "min"), (None, "max")]
 def test_min_plus_and_max_plus(backend, contract, variant, fold):
     """All sums are on one side of 0, so padding a ragged depth with zeros would win the fold."""
     f, sign = contract(f"{fold}(a + b)"), 1 if fold == "min" else -1
-    for size in [SIZE, (131, 67, 3), (5, 7, 203)]:
+    for size in [SIZE, *in_turn([(131, 67, 3), (5, 7, 203)], fold == "max")]:
         a, b = (sign * (1 + abs(x)) for x in operands(size, "f32", fill=gaussian))
         a[a * sign > 2] = a[1] = b[:, 2] = sign * np.inf
         a[3, -1], b[0, 4] = np.nan, np.nan

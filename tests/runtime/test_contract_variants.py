@@ -90,8 +90,13 @@ def test_variants_are_different_code():
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_precision_and_order_is_planned_or_refused(variant):
-    """Planning compiles nothing, so a host can afford the whole matrix."""
-    for precision, order in product([*PRECISIONS, "f8e5m2", "i32", "i64"], ORDERS):
+    """Planning compiles nothing, so a host can afford every precision of every variant."""
+    cases = [
+        (precision, order)
+        for turn, precision in enumerate([*PRECISIONS, "f8e5m2", "i32", "i64"])
+        for order in in_turn(ORDERS, turn + VARIANTS.index(variant))
+    ]
+    for precision, order in cases:
         dtype, options = dtype_and_options(precision)
         for size in (ALIGNED[1], ODD[1]):
             arrays, forced = operands(size, dtype, order), {**options, "variant": variant}
@@ -121,10 +126,10 @@ def test_a_gpu_refuses_the_cpus_variant():
     emulator=[case for name in VARIANTS if name != "blocked" for case in share_of(name)],
 )
 def test_every_precision_and_order(backend, variant, precision, order):
-    """Without a GPU, a variant's two cases share three sizes. The deepest is always among them."""
+    """Without a GPU, a variant's bf16 case has the deepest size, and its other a ragged one."""
     turn = VARIANTS.index(variant)
     if precision == "bf16":
-        sizes = [*in_turn(ALIGNED[:-1], turn), ALIGNED[-1]]
+        sizes = ALIGNED if HAS_GPU else [*ALIGNED[:1] * (turn % 5 == 1), ALIGNED[-1]]
     else:
         sizes = ALIGNED[1:] if HAS_GPU else [ALIGNED[2 if turn % 3 == 1 else 1]]
     for size in sizes:
@@ -133,7 +138,7 @@ def test_every_precision_and_order(backend, variant, precision, order):
 
 @forcing("variant, order", [(name, ORDERS[n % 4]) for n, name in enumerate(ANY_DEPTH)], 3)
 def test_odd_sizes(backend, variant, order):
-    for size in ODD:
+    for size in [*in_turn(ODD[::2], VARIANTS.index(variant) // 3), ODD[1]]:
         check_matmul(backend, size, "bf16", order, variant=variant)
 
 

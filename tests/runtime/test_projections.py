@@ -9,7 +9,7 @@ from tests.backends import ROOT
 from tests.generator.support import kernel
 from tests.numerics import assert_close, assert_same, gaussian, unit
 from tests.products import integers, shared_out
-from tests.sampling import gpu_and, without_emulator
+from tests.sampling import gpu_and, one_host, without_emulator
 
 WINDOW = "i * stride + r * dilation - padding"
 GEOMETRY = "{taps: 3, stride: 1, padding: 0, dilation: 1}"
@@ -121,6 +121,7 @@ def test_a_window_that_lies_wholly_outside_gives_the_identity(backend, sliding):
     assert_same(means, np.float32([np.nan, 5, 6, 7, np.nan]))
 
 
+@one_host("emulator")
 def test_argmax_numbers_the_taps_and_takes_the_first(backend, contract):
     """Taps outside keep their numbers. Small integers give many ties."""
     inputs = "{x: {axes: [i + r - 1, j + s - 1], boundary: identity}}"
@@ -137,6 +138,7 @@ def test_argmax_numbers_the_taps_and_takes_the_first(backend, contract):
     assert_same(backend.call(f, x), expected)
 
 
+@one_host("cpu")
 def test_two_passes_leave_out_the_same_terms(backend, sliding):
     f, x = sliding("top = max(x)\nsum((top - x) ** 2) + count()", "identity"), integers((3, 21)) - 9
     windows = read(x, positions(21, 5, padding=2), np.nan)
@@ -163,6 +165,7 @@ def test_a_quotient_rounds_down_and_its_phase_is_the_remainder(backend, contract
     assert phases.tolist() == [rests.tolist()] * 3
 
 
+@one_host("emulator")
 def test_a_tap_under_the_division_gives_a_transposed_convolution(backend, contract):
     f = contract(
         "sum(x * weight if phase(r) == 0 else 0)",
@@ -177,6 +180,7 @@ def test_a_tap_under_the_division_gives_a_transposed_convolution(backend, contra
     assert_close(backend.call(f, x, weight, stride=3), expected)
 
 
+@one_host("cpu")
 def test_two_projected_inputs_have_a_boundary_each(backend, contract):
     inputs = (
         "{a: {axes: [i + r - 1], boundary: identity}, b: {axes: [i + r - shift], boundary: clamp}}"

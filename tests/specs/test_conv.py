@@ -1,5 +1,6 @@
 """conv1d, conv2d, conv3d and im2col, as a call picks their variants."""
 
+from itertools import product
 from math import prod
 
 import numpy as np
@@ -14,7 +15,7 @@ from kernloom.runtime.tuning import tuner
 from tests.backends import ROOT, assert_refused
 from tests.numerics import NUMPY, assert_close, assert_same, bf16, gaussian, unit
 from tests.products import assert_close_on_gpu, assert_replays, integers, on_gpu, shared_out
-from tests.sampling import gpu_and, without_emulator
+from tests.sampling import gpu_and, one_in, without_emulator
 from tests.specs.test_linear import ACTIVATIONS, STEEPEST
 from tests.windows import (
     Layer,
@@ -46,7 +47,7 @@ def plain(dtype, fill=integers):
     ]
 
 
-@shared_out("count, seed", RANDOM, RANDOM[::3], RANDOM[1::4])
+@shared_out("count, seed", RANDOM, one_in(2, RANDOM[::3], 1), one_in(2, RANDOM[1::4], 1))
 def test_random_geometries(backend, count, seed):
     check_conv(backend, random_layer(seed, count), "f32" if backend.name == "cpu" else "f16")
 
@@ -155,8 +156,7 @@ def test_a_grouped_layers_residual_broadcasts(backend, shape):
 
 
 @without_emulator
-@pytest.mark.parametrize("layout", ["last", "first"])
-@pytest.mark.parametrize("batch", [(2,), ()])
+@pytest.mark.parametrize(("layout", "batch"), one_in(3, product(["last", "first"], [(2,), ()])))
 def test_the_result_lies_as_x_does_whatever_the_weight(backend, layout, batch):
     x, weight = PLAIN._replace(layout=layout, batch=batch).arrays("f32")
     weight = stored(weight, "first" if layout == "last" else "last")

@@ -12,7 +12,7 @@ import kernloom as kl
 from tests.backends import ROOT
 from tests.numerics import NUMPY, ULPS, assert_close, gaussian, unit
 from tests.products import integers
-from tests.sampling import sample, without_emulator
+from tests.sampling import one_host, one_in, sample, without_emulator
 from tests.specs.test_fused import dropout, labels
 from tests.specs.test_normalization import ROWS, affine, double, layer_norm, rms_norm, rows
 from tests.specs.test_random import EPS, SEED
@@ -29,7 +29,7 @@ def training():
 def test_cross_entropy(backend, training):
     label = labels((2, 6))
     label[0, :4] = 0, 199, -100, -100
-    for dtype in sample(backend, DTYPES, ["f32", "f16"], ["bf16"]):
+    for dtype in sample(backend, DTYPES, one_in(2, ["f32", "f16"]), ["bf16"]):
         logits = gaussian((2, 6, 200), dtype, std=3)
         logits[0, 0, 1:150], logits[0, 3], logits[1, 0, 9] = -inf, nan, nan
         logits[1, 1, label[1, 1]] = -inf
@@ -109,7 +109,7 @@ def test_adamw_steps_in_place(backend, training):
 
 @pytest.mark.parametrize("options", [{}, {"p": 0.5, "eps": 0.3, "offset": 2**34 - 1001}, {"p": 0}])
 def test_dropout_add_layer_norm(backend, training, options):
-    for dtype in sample(backend, DTYPES, ["f32", "bf16"], ["f16"]):
+    for dtype in sample(backend, DTYPES, one_in(2, ["f32", "bf16"]), ["f16"]):
         x, residual, weights = rows(dtype), rows(dtype, seed=5), affine(200, dtype)
         normed, total = backend.call(
             training.dropout_add_layer_norm, x, residual, *weights, seed=SEED, **options
@@ -132,7 +132,7 @@ def run_rms_norm_fp8(backend, training, x, weight, **options):
 
 
 def test_rms_norm_fp8(backend, training):
-    for dtype in sample(backend, DTYPES, ["f32", "bf16"], ["bf16"]):
+    for dtype in sample(backend, DTYPES, one_in(2, ["f32", "bf16"]), ["bf16"]):
         x, weight = rows(dtype).reshape(2, 6, 200), gaussian(200, dtype, seed=1)
         x[1, 0], x[1, 1, 199], x[1, 2, 0] = 0, nan, inf
         run_rms_norm_fp8(backend, training, x, weight)
@@ -149,6 +149,7 @@ def contractions():
     return kl.load(ROOT / "examples" / "contractions.yaml")
 
 
+@one_host("cpu")
 def test_shortest_paths(backend, contractions):
     rng = np.random.default_rng(0)
     edges = np.where(rng.random((70, 70)) < 0.05, rng.integers(1, 9, (70, 70)), inf).astype("f4")

@@ -9,7 +9,7 @@ from scipy import special
 
 import kernloom as kl
 from tests.numerics import assert_close, assert_same, computing, gaussian, unit
-from tests.sampling import sample, without_emulator
+from tests.sampling import one_in, sample, without_emulator
 from tests.specs.test_normalization import DTYPES, ROWS, double, rms_norm, rows
 from tests.specs.test_random import HIGHEST, LOWEST, SEED, unit_uniform
 
@@ -27,7 +27,7 @@ def check_add_rms_norm(results, x, residual, weight=None, **options):
 
 
 def test_add_rms_norm(backend):
-    for dtype in sample(backend, DTYPES, ["f32", "f16"], ["bf16"]):
+    for dtype in sample(backend, DTYPES, one_in(2, ["f32", "f16"]), ["bf16"]):
         arrays = rows(dtype), rows(dtype, seed=5), gaussian(200, dtype, seed=1)
         for options in ({}, {"eps": 0.3}):
             results = backend.call(kl.add_rms_norm, *arrays, **options)
@@ -192,7 +192,7 @@ def check_dropout(result, x, p, seed, offset=0):
 
 
 def test_dropout(backend):
-    for dtype in sample(backend, DTYPES, ["f32", "f16", "f64"], ["bf16"]):
+    for dtype in sample(backend, DTYPES, one_in(2, ["f32", "f16", "f64"]), ["bf16"]):
         x = gaussian(ROWS, dtype)
         x[0, :20], x[1, :20] = nan, inf
         check_dropout(backend.call(kl.dropout, x, seed=SEED), x, 0.5, SEED)

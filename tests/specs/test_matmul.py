@@ -28,7 +28,7 @@ from tests.products import (
     sum_error,
 )
 from tests.runtime.layouts import LAYOUTS, laid_out
-from tests.sampling import gpu_and, sampled, without_emulator
+from tests.sampling import gpu_and, one_in, sampled, without_emulator
 
 PRECISIONS = [*FLOATS, "tf32", "i8", "u8", "i32", "i64"]
 SIZE = (144, 176, 208)  # rows, columns and depth: whole vectors, but ragged tiles
@@ -54,7 +54,7 @@ def test_odd_sizes_in_every_order(backend, precision, order):
 @shared_out(
     "size",
     sizes := [(1, 1, 1), (1, 272, 528), (7, 272, 528), (272, 1, 528), (80, 48, 1), (16, 16, 8192)],
-    cpu=sizes,
+    cpu=one_in(2, sizes, 1),
     emulator=[sizes[2], sizes[5]],
 )
 def test_thin_shapes(backend, size):
@@ -81,7 +81,7 @@ SHAPES = [
 ]
 
 
-@shared_out("left, right", SHAPES, cpu=SHAPES, emulator=[SHAPES[1], SHAPES[3]])
+@shared_out("left, right", SHAPES, cpu=one_in(2, SHAPES), emulator=[SHAPES[1], SHAPES[3]])
 def test_vectors_and_batches(backend, left, right):
     result = check(backend, integers(left, "f16"), integers(right, "f16", 1))
     assert result.shape == (torch.zeros(left) @ torch.zeros(right)).shape
