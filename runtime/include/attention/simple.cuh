@@ -40,7 +40,7 @@ struct Simple {
       if (!is_seen) continue;
       auto weights = instruction.weights();
       masking.apply(scores, masking.read(key), key);
-      softmax.absorb(scores, weights, sums);
+      softmax.absorb(scores, softmax.foresee(scores), weights, sums);
       instruction.add_values(sums, weights);
     }
     Results<Config, SLABS>::store(a, work, top, softmax, sums);

@@ -92,7 +92,8 @@ struct Masking {
 };
 
 // Finding a block's maximum and rescaling the sums would take a fifth of the time. So where weights are rounded anyway,
-// it first tries the peaks that it has, and looks for new ones only if the weights come out too large.
+// it tries the peaks that it has, and looks for new ones only if the weights come out too large. Once that has
+// happened it is wary, and looks at each block's scores first.
 template <class Config, int SLABS>
 struct Softmax {
   using Scores = Fragments<SLABS, Config::KEYS>;
@@ -104,28 +105,47 @@ struct Softmax {
   // Beyond this, `shift` is rounded too coarsely to stand for the peak.
   static constexpr f32 LARGEST_SHIFT = 1024;
 
+  // What new peaks make of the earlier weights.
+  struct Rise {
+    bool has_happened;
+    f32 factor[ROWS];
+  };
+
   const Arguments<Config>& a;
   f32 peak[ROWS], shift[ROWS];
   f32 sum[ROWS];  // the thread's share
-  bool is_wary = true;  // the peaks are not likely to do
+  bool is_wary = false;
+  bool is_coarse = true;  // some peak is missing, or too large for `shift`
 
   KL_FN Softmax(const Arguments<Config>& a) : a(a) {
     KL_UNROLL for (int i = 0; i < ROWS; ++i) peak[i] = -infinity<f32>(), shift[i] = sum[i] = 0;
   }
 
+  // It needs no sums, so it can run beside their product.
+  KL_FN Rise foresee(const Scores& scores) {
+    if (!is_wary) return {};
+    const Vec<f32, ROWS> tops = tops_of(scores);
+    bool is_too_high = false;
+    KL_UNROLL for (int i = 0; i < ROWS; ++i) is_too_high |= (tops.at[i] - peak[i]) * a.slope > SLACK - 1;
+    return any_in_warp(is_too_high) ? raise_peaks(tops) : Rise{};
+  }
+
   // Sets the weights, and brings the sums to their scale. The FIRST block has no sums yet.
   template <bool IS_FIRST = false, class Weights>
-  KL_FN void absorb(const Scores& scores, Weights& weights, Sums& sums) {
+  KL_FN void absorb(const Scores& scores, const Rise& foreseen, Weights& weights, Sums& sums) {
+    if (foreseen.has_happened) rescale(sums, foreseen);
     f32 added[ROWS];
-    bool needs_peaks = IS_FIRST || !Config::ROUNDS_WEIGHTS || is_wary;
+    bool needs_peaks = IS_FIRST || !Config::ROUNDS_WEIGHTS || is_coarse;
     if (!needs_peaks) {
       weigh(scores, weights, added,
             [&](int i, f32 score) KL_LAMBDA { return approximate_exp2(multiply_add(score, a.slope, shift[i])); });
       KL_UNROLL for (int i = 0; i < ROWS; ++i) needs_peaks |= added[i] > a.unit * (1 << SLACK);
       needs_peaks = any_in_warp(needs_peaks);
+      is_wary |= needs_peaks;
     }
     if (needs_peaks) {
-      raise_peaks<IS_FIRST>(scores, sums);
+      const Rise rise = raise_peaks(tops_of(scores));
+      if constexpr (!IS_FIRST) rescale(sums, rise);
       weigh(scores, weights, added, [&](int i, f32 score) KL_LAMBDA { return weight(a, score, base_of(peak[i])); });
     }
     KL_UNROLL for (int i = 0; i < ROWS; ++i) sum[i] += added[i];
@@ -146,26 +166,37 @@ struct Softmax {
       }
   }
 
-  template <bool IS_FIRST>
-  KL_FN void raise_peaks(const Scores& scores, Sums& sums) {
-    bool is_unsettled = false;
+  // Of the thread's own scores.
+  static KL_FN Vec<f32, ROWS> tops_of(const Scores& scores) {
+    Vec<f32, ROWS> tops;
     KL_UNROLL for (int i = 0; i < ROWS; ++i) {
       f32 even = scores.at(i, 0), odd = scores.at(i, 1);
       KL_UNROLL for (int n = 2; n < OWN; n += 2)
         even = maximum(even, scores.at(i, n)), odd = maximum(odd, scores.at(i, n + 1));
-      const f32 old = peak[i];
-      peak[i] = across_row(maximum(even, odd), [](f32 x, f32 y) KL_LAMBDA { return maximum(x, y); });
-      if constexpr (!IS_FIRST) {
-        peak[i] = maximum(peak[i], old);
-        const f32 factor = relative(a, old, base_of(peak[i]));
-        sum[i] *= factor;
-        KL_UNROLL for (int n = 0; n < Sums::OWN; ++n) sums.set(i, n, sums.at(i, n) * factor);
-        is_unsettled |= factor < 1.f / (1 << SLACK);
-      }
-      shift[i] = -multiply_add(peak[i], a.slope, a.headroom);
-      is_unsettled |= !(fabs(shift[i]) < LARGEST_SHIFT);
+      tops.at[i] = maximum(even, odd);
     }
-    if constexpr (Config::ROUNDS_WEIGHTS) is_wary = any_in_warp(is_unsettled);
+    return tops;
+  }
+
+  KL_FN Rise raise_peaks(const Vec<f32, ROWS>& tops) {
+    Rise rise{true};
+    bool is_any_coarse = false;
+    KL_UNROLL for (int i = 0; i < ROWS; ++i) {
+      const f32 old = peak[i];
+      peak[i] = maximum(old, across_row(tops.at[i], [](f32 x, f32 y) KL_LAMBDA { return maximum(x, y); }));
+      rise.factor[i] = relative(a, old, base_of(peak[i]));
+      shift[i] = -multiply_add(peak[i], a.slope, a.headroom);
+      is_any_coarse |= !(fabs(shift[i]) < LARGEST_SHIFT);
+    }
+    if constexpr (Config::ROUNDS_WEIGHTS) is_coarse = any_in_warp(is_any_coarse);
+    return rise;
+  }
+
+  KL_FN void rescale(Sums& sums, const Rise& rise) {
+    KL_UNROLL for (int i = 0; i < ROWS; ++i) {
+      sum[i] *= rise.factor[i];
+      KL_UNROLL for (int n = 0; n < Sums::OWN; ++n) sums.set(i, n, sums.at(i, n) * rise.factor[i]);
+    }
   }
 };
 

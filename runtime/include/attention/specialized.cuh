@@ -137,9 +137,10 @@ struct Specialized {
 
       await_products<!IS_FIRST>(), pin(scores.slab[0]);
       masking.apply(scores, operands, key);
+      const auto rise = softmax.foresee(scores);
       if constexpr (!IS_FIRST) await_products<0>(), pin(sums.slab[0]);
       hand_back(rings.blocks);
-      softmax.template absorb<IS_FIRST>(scores, weights, sums);
+      softmax.template absorb<IS_FIRST>(scores, rise, weights, sums);
     }
 
     KL_FN void last_step(bool adds) {
