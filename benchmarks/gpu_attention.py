@@ -65,7 +65,9 @@ class Attention:
     def inputs(self) -> list[Any]:
         def normal(heads: int, length: int) -> Any:
             x = torch.randn((self.batch, length, heads, self.size), device="cuda", dtype=self.dtype)
-            return x.transpose(1, 2) if self.is_token_major else x.view(-1, heads, length, self.size)
+            return (
+                x.transpose(1, 2) if self.is_token_major else x.view(-1, heads, length, self.size)
+            )
 
         q = normal(self.heads, self.queries).mul_(self.deviation)
         arrays = [q, normal(self.key_heads, self.keys), normal(self.key_heads, self.keys)]
@@ -140,9 +142,13 @@ def _slopes(case: Attention) -> Any:
 def ours(kl: Any, case: Attention) -> Callable[..., Any]:
     settings: dict[str, Any] = {"causal": case.causal}
     if case.alibi:
-        return partial(kernloom.load(EXAMPLES / "scores.yaml").alibi, slopes=_slopes(case), **settings)
+        return partial(
+            kernloom.load(EXAMPLES / "scores.yaml").alibi, slopes=_slopes(case), **settings
+        )
     settings |= {"window": (case.window or None, None), "softcap": case.softcap or None}
-    return lambda q, k, v, mask=None, **others: kl.attention(q, k, v, mask=mask, **settings, **others)
+    return lambda q, k, v, mask=None, **others: kl.attention(
+        q, k, v, mask=mask, **settings, **others
+    )
 
 
 def fused(case: Attention, backend: SDPBackend) -> Callable[..., Any]:

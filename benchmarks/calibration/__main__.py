@@ -7,12 +7,15 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import geometric_mean
+from types import ModuleType
 from typing import NamedTuple, TextIO
 
 import click
 from tqdm import tqdm
 
-from benchmarks.calibration import Case, Layer, Shape, candidates, fit, layers, shapes
+from benchmarks.calibration import Case, Heads, Layer, Shape, candidates, fit, heads, layers, shapes
+from benchmarks.calibration.samples import AttentionSample, ContractionSample, Sample
+from kernloom.runtime.patterns.attention import costs as attention_costs
 from kernloom.runtime.patterns.contract import costs
 
 
@@ -20,7 +23,9 @@ class Kind(NamedTuple):
     case: Callable[..., Case]
     seeded: Callable[[int], Sequence[Case]]
     peer: str
-    costs: list[str]  # those that its times set
+    names: Sequence[str]  # of the costs that its times set
+    module: ModuleType = costs  # which holds them
+    sample: Callable[..., Sample] = ContractionSample
 
 
 _WINDOWS = [name for name in costs.Costs._fields if name.startswith("window_")]
@@ -28,6 +33,14 @@ _OTHERS = [name for name in costs.Costs._fields if not name.startswith(("window_
 KINDS = {
     "products": Kind(Shape, shapes.seeded, "cuBLAS", _OTHERS),
     "convolutions": Kind(Layer, layers.seeded, "cuDNN", _WINDOWS),
+    "attention": Kind(
+        Heads,
+        heads.seeded,
+        "cuDNN",
+        attention_costs.Costs._fields,
+        attention_costs,
+        AttentionSample,
+    ),
 }
 
 
@@ -35,7 +48,7 @@ KINDS = {
 @click.option("--kind", type=click.Choice(list(KINDS)), default="products", show_default=True)
 @click.pass_context
 def main(context: click.Context, kind: str) -> None:
-    """Fit the costs that pick a contraction's variant and tiling."""
+    """Fit the costs that pick a call's variant and tiling."""
     context.obj = KINDS[kind]
 
 
@@ -64,12 +77,12 @@ def fit_costs(kind: Kind, files: tuple[TextIO, ...], check: bool) -> None:
     """Rewrite costs.py from such files, and report how the choices compare."""
     lines = [json.loads(line) for file in files for line in file]
     samples = [
-        fit.Sample(kind.case(*shape), {(variant, tiling): time for variant, tiling, time in rows})
+        kind.sample(kind.case(*shape), {(variant, tiling): time for variant, tiling, time in rows})
         for shape, _, rows in lines
     ]
-    found = costs.FITTED if check else fit.fitted(samples, kind.costs)
+    found = kind.module.FITTED
     if not check:
-        path = Path(costs.__file__)
+        found, path = fit.fitted(samples, found, kind.names), Path(str(kind.module.__file__))
         text = path.read_text(encoding="utf-8")
         for name, value in found._asdict().items():
             text = re.sub(rf"(?<= {name}: float = )\S+", str(value), text)
@@ -77,7 +90,7 @@ def fit_costs(kind: Kind, files: tuple[TextIO, ...], check: bool) -> None:
 
     rows = []
     for sample, (_, peer, _) in zip(samples, lines, strict=True):
-        picked = sample.estimates(fit.as_sets(found)).argmin()
+        picked = sample.estimates(fit.side_by_side(found)).argmin()
         time = sample.times[picked]
         rows.append((peer / time, sample.times.min() / time, sample.shape, sample.names[picked]))
     for ratio, share, shape, name in sorted(rows)[:30]:

@@ -60,7 +60,9 @@ class Heads(NamedTuple):
         firsts = {each.tiling: each for each in reversed(ranked)}
         others = [each for each in ranked if each not in firsts.values()]
         taken = [*firsts.values(), *others[: max(_MOST_PLANS - len(firsts), 4)]]
-        requests = (self.request(each.tiling.variant, each.name) for each in ranked if each in taken)
+        requests = (
+            self.request(each.tiling.variant, each.name) for each in ranked if each in taken
+        )
         return [attention.plan(self.record, request) for request in requests]
 
 

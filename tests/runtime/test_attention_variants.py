@@ -110,7 +110,9 @@ def planned(dtype, shape, device=H100, tiling=None, **settings):
     inputs = (dense_view(DTYPES[dtype], (batch, heads, queries, size)), cache, cache, *[None] * 3)
     defaults = {"variant": None, "causal": False, "scale": None, "window": None}
     settings = defaults | {"return_lse": False} | settings
-    return plan_untuned(record_of(kl.attention), Request(inputs, settings, None, device, tiling=tiling))
+    return plan_untuned(
+        record_of(kl.attention), Request(inputs, settings, None, device, tiling=tiling)
+    )
 
 
 def _tilings():

@@ -53,7 +53,9 @@ def test_heads_share_their_keys(backend, heads, key_heads):
 def test_a_fully_hidden_row_gives_zeros(backend):
     mask = np.array([[True, True], [False, False]]).reshape(1, 1, 2, 2)
     zeros = column([0, 0])
-    result, lse = backend.call(kl.attention, zeros, zeros, column([1, 3]), mask=mask, return_lse=True)
+    result, lse = backend.call(
+        kl.attention, zeros, zeros, column([1, 3]), mask=mask, return_lse=True
+    )
     assert result.ravel().tolist() == [2, 0]
     np.testing.assert_allclose(lse.ravel(), [np.log(2), -np.inf], rtol=1e-6)
 

@@ -119,7 +119,9 @@ def _shapes(problem: Problem, tiling: Tiling, rows: int) -> list[tuple[int, int,
     """The size, padded size and slices of each side."""
     sizes = (problem.head_size, problem.head_size, problem.value_size)
     slices = (rows, tiling.keys, tiling.keys)
-    return [(n, max(ceil_div(n, 16), 1) * 16, count) for n, count in zip(sizes, slices, strict=True)]
+    return [
+        (n, max(ceil_div(n, 16), 1) * 16, count) for n, count in zip(sizes, slices, strict=True)
+    ]
 
 
 def _single_stages(problem: Problem, tiling: Tiling, _: int) -> tuple[tuple[Side, ...], Stages]:
@@ -127,7 +129,9 @@ def _single_stages(problem: Problem, tiling: Tiling, _: int) -> tuple[tuple[Side
         Side(size, padded, slices, Storage.strided(slices, padded * problem.dtype.size))
         for size, padded, slices in _shapes(problem, tiling, tiling.rows)
     )
-    weights = tiling.warps * tiling.keys * (SLAB * tiling.slabs + 4) * 4  # as registers.cuh has them
+    weights = (
+        tiling.warps * tiling.keys * (SLAB * tiling.slabs + 4) * 4
+    )  # as registers.cuh has them
     scratch = weights * (tiling.instruction is Instruction.REGISTERS)
     return sides, Stages([(side.storage, 1) for side in sides], scratch)
 

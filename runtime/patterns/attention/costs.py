@@ -11,41 +11,61 @@ from typing import NamedTuple
 
 class Costs(NamedTuple):
     # Once for a call; and the launches that reset the tickets, and that merge splits.
-    launch: float = 3.0
-    reset: float = 1.0
-    merge: float = 2.0
-    merge_byte: float = 6e-05
+    launch: float = 2.18
+    reset: float = 0.222
+    merge: float = 1.18
+    merge_byte: float = 0.000104
     # A byte from memory, while all multiprocessors read; and the least that a byte takes one.
-    memory_byte: float = 4.2e-05
-    stage_byte: float = 1.5e-05
+    memory_byte: float = 3.81e-05
+    stage_byte: float = 1e-05
+    # How well things overlap: products and softmax; a step and its loads; all work and memory.
+    pipe_overlap: float = 0.308
+    load_overlap: float = 1.36
+    memory_overlap: float = 0.856
 
-    # For each instruction: a product's term, and a score's share of the softmax; a warp's step and
-    # its tile; and how long a step and a tile take a warp that has its multiprocessor to itself.
-    wgmma_term: float = 3e-07
-    wgmma_score: float = 4e-05
-    wgmma_step: float = 0.01
-    wgmma_tile: float = 0.1
-    wgmma_step_latency: float = 0.15
-    wgmma_tile_latency: float = 1.0
-    mma_term: float = 6e-07
-    mma_score: float = 4e-05
-    mma_step: float = 0.02
-    mma_tile: float = 0.2
-    mma_step_latency: float = 0.4
-    mma_tile_latency: float = 2.0
-    registers_term: float = 6e-06
-    registers_score: float = 8e-05
-    registers_step: float = 0.02
-    registers_tile: float = 0.2
-    registers_step_latency: float = 0.5
-    registers_tile_latency: float = 2.0
-    # An element of a stage that a warp reads into its registers.
-    mma_element: float = 4e-06
-    registers_element: float = 2e-05
-    # How much longer a lone warp takes than its share of a busy multiprocessor.
-    wgmma_alone: float = 1.0
-    mma_alone: float = 1.2
-    registers_alone: float = 1.3
+    # The rest are each instruction's own.
+    # A warp's step: a product's term, an element that it reads, a score's softmax, and the rest.
+    wgmma_term: float = 1.64e-07
+    mma_term: float = 2.46e-07
+    registers_term: float = 6.53e-06
+    mma_element: float = 6.53e-06
+    registers_element: float = 1.82e-05
+    wgmma_score: float = 2.68e-05
+    mma_score: float = 4.25e-05
+    registers_score: float = 7.27e-05
+    wgmma_step: float = 0.00117
+    mma_step: float = 0.0125
+    registers_step: float = 0.0371
+    # A lone warp's step, beside its share of a busy multiprocessor's; and how well warps overlap.
+    wgmma_products_alone: float = 0.356
+    mma_products_alone: float = 0.716
+    registers_products_alone: float = 1.2
+    wgmma_softmax_alone: float = 1.52
+    mma_softmax_alone: float = 1.38
+    registers_softmax_alone: float = 0.699
+    wgmma_step_latency: float = 0.0265
+    mma_step_latency: float = 0.532
+    registers_step_latency: float = 0.11
+    wgmma_overlap: float = 0.273
+    mma_overlap: float = 7.12
+    registers_overlap: float = 4.7
+    # A tile: a row, and an element of it; its wait, and the steps that start and end it.
+    wgmma_row: float = 0.00102
+    mma_row: float = 0.00314
+    registers_row: float = 0.0268
+    wgmma_result: float = 1e-05
+    mma_result: float = 3.38e-05
+    registers_result: float = 7.94e-05
+    wgmma_tile_latency: float = 0.271
+    mma_tile_latency: float = 0.23
+    registers_tile_latency: float = 0.434
+    wgmma_extra_steps: float = 0.611
+    mma_extra_steps: float = 0.172
+    registers_extra_steps: float = 0.0684
+    # The stages that a call waits for at its start.
+    wgmma_first_loads: float = 1.08
+    mma_first_loads: float = 1.03
+    registers_first_loads: float = 0.859
 
 
 FITTED = Costs()

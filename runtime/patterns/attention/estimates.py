@@ -38,7 +38,7 @@ def load_of(blueprint: Blueprint) -> Load:
     # Only the warps, or groups of four, that have rows do any work.
     together = tiling.instruction.planes
     busy = ceil_div(problem.extents[2] * blueprint.pack, together * tiling.slabs * SLAB)
-    warps = min(together * busy / blueprint.tiles, tiling.warps)
+    fullest, average = (min(together * busy / n, tiling.warps) for n in (1, blueprint.tiles))
 
     seen = problem.most_seen(blueprint.queries), problem.mean_seen(blueprint.queries)
     longest, mean = (
@@ -48,6 +48,7 @@ def load_of(blueprint: Blueprint) -> Load:
     # Even tiles end together, in whole waves. The shortest of uneven ones fill the last.
     waves, spread = blueprint.items / (units * resident), min(max(longest / mean - 1, 0), 1)
     tiles = (1 - spread) * -(-waves // 1) + spread * max(waves + 0.3, 1)
+    warps = average + (fullest - average) / max(waves, 1)
 
     all_rows, size = prod(problem.extents[:3]), problem.dtype.size
     key_rows = problem.key_rows * problem.seen(0, problem.extents[2]) / max(problem.extents[3], 1)
@@ -62,7 +63,12 @@ def load_of(blueprint: Blueprint) -> Load:
         resident * tiling.keys * columns * size,
         (all_rows + key_rows) * columns * size / units,
         blueprint.workers < blueprint.items,
-        (blueprint.splits > 1) * all_rows * blueprint.splits * 4 * blueprint.sides[2].padded / units,
+        (blueprint.splits > 1)
+        * all_rows
+        * blueprint.splits
+        * 4
+        * blueprint.sides[2].padded
+        / units,
     )
 
 
@@ -73,23 +79,29 @@ def microseconds(load: Load, costs: Costs = FITTED) -> Any:
     scores = load.rows * load.keys
     products = (scores * own("term") + load.keys * own("element")) * load.columns
     softmax = scores * own("score") + own("step")
-    alone = _SCHEDULERS * own("alone") * (products + softmax) + own("step_latency")
-    step = _longest(
-        load.warps * _longest(products, softmax), alone, load.stage_bytes * costs.stage_byte
-    )
-    tile = _longest(load.warps * own("tile"), own("tile_latency"))
+    alone = _SCHEDULERS * (products * own("products_alone") + softmax * own("softmax_alone"))
+    busy = load.warps * _longest(costs.pipe_overlap, products, softmax)
+    step = _longest(own("overlap"), busy, alone + own("step_latency"))
+    loading = load.stage_bytes * costs.stage_byte
+    step = _longest(costs.load_overlap, step, loading)
+
+    stores = load.warps * load.rows * (own("row") + load.columns * own("result"))
+    tile = stores + own("tile_latency") + own("extra_steps") * step
+    compute = load.steps * step + load.tiles * tile
     merge = (load.merged_bytes > 0) * costs.merge + load.merged_bytes * costs.merge_byte
     return (
         costs.launch
         + load.draws_tiles * costs.reset
-        + _longest(load.steps * step + load.tiles * tile, load.memory_bytes * costs.memory_byte)
+        + own("first_loads") * loading
+        + _longest(costs.memory_overlap, compute, load.memory_bytes * costs.memory_byte)
         + merge
     )
 
 
-def _longest(*times: Any) -> Any:
-    """Of things that run side by side, which is a little more than the longest by itself."""
-    return sum(each**4 for each in times) ** 0.25
+def _longest(overlap: Any, first: Any, second: Any) -> Any:
+    """Of two things side by side. With no `overlap` it is their sum, and with much their maximum."""
+    power = 1 + overlap
+    return (first**power + second**power) ** (1 / power)
 
 
 def estimate(blueprint: Blueprint) -> float:

@@ -103,7 +103,9 @@ def _is_loadable(blueprint: Blueprint, position: int) -> bool:
         return True
     *outer, (size, step) = array.dimensions
     strides = {d: stride * array.dtype.size for d, (n, stride) in enumerate(outer) if n > 1}
-    if (size > 1 and step != 1) or any(n % LINE_BYTES for n in (array.misalignment, *strides.values())):
+    if (size > 1 and step != 1) or any(
+        n % LINE_BYTES for n in (array.misalignment, *strides.values())
+    ):
         return False
     return pipeline != "specialized" or all(
         (not position or d == 2) <= stride < _MAX_MAP_STRIDE for d, stride in strides.items()
@@ -143,7 +145,9 @@ def _is_streamed(blueprint: Blueprint, position: int) -> bool:
     if not position:
         return blueprint.splits == 1
     problem = blueprint.problem
-    is_shared = problem.arrays[position].stored_size < problem.key_rows * blueprint.sides[position].size
+    is_shared = (
+        problem.arrays[position].stored_size < problem.key_rows * blueprint.sides[position].size
+    )
     return blueprint.tiles == 1 and blueprint.pack == problem.group and not is_shared
 
 
@@ -159,7 +163,10 @@ def _program(record: Record, blueprint: Blueprint) -> Program:
         definitions += structure(name, _side_members(blueprint, position))
 
     run, accesses = _accesses(problem)
-    inputs = [_operand(slot, *each) for slot, each in enumerate(zip(problem.inputs, accesses, strict=False))]
+    inputs = [
+        _operand(slot, *each)
+        for slot, each in enumerate(zip(problem.inputs, accesses, strict=False))
+    ]
     loading, computing = blueprint.register_limits
     members = (
         *_common_members(blueprint),

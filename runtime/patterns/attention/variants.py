@@ -70,7 +70,9 @@ def tilings(variant: str, problem: Problem) -> Iterator[Tiling]:
         if values <= 128:
             yield from (Tiling(variant, 12, 1, 64), Tiling(variant, 8, 1, 128))
         yield Tiling(variant, 8, 1, 64)
-        yield from (Tiling(variant, 4, 1, keys, resident) for keys in (64, 128) for resident in (1, 2))
+        yield from (
+            Tiling(variant, 4, 1, keys, resident) for keys in (64, 128) for resident in (1, 2)
+        )
     elif variant == "unit":
         slabs = (2, 1) if values <= 128 else (1,)
         yield from (Tiling(variant, warps, n, 32) for n in slabs for warps in (4, 2, 1))
