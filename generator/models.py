@@ -146,7 +146,7 @@ class InputSpec(Bounded):
     axes: list[Annotated[Expression, AfterValidator(_dimension)]] | None = Field(
         None,
         max_length=MAX_RANK,
-        description="Its last dimensions: a contraction's axes or projections, or the scores' axes.",
+        description="Its last dimensions: projections, or axes of a contraction or scores.",
     )
     boundary: Literal["zero", "clamp", "identity"] | None = Field(
         None, description="What a projection reads outside the input. The default is zero."

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from kernloom.runtime.patterns import attention_names, reduce_teams, row_teams
 from kernloom.runtime.patterns import map as map_pattern
 from kernloom.runtime.patterns import reduce as reduce_pattern
-from kernloom.runtime.patterns import attention_names, reduce_teams, row_teams
 from kernloom.runtime.patterns import row as row_pattern
 from kernloom.runtime.patterns import top as top_pattern
 from kernloom.runtime.plan import Plan, Request

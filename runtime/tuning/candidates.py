@@ -11,7 +11,7 @@ from kernloom.runtime.plan import Plan, Request
 from kernloom.runtime.records import Record
 from kernloom.runtime.tuning import Choice
 
-# For a contraction, those that share the least with the fast variants come first.
+# For tiled patterns, those that share the least with the fast variants come first.
 _REFERENCES = ("direct", "unit", "blocked")
 # Beyond these, `direct` would take seconds, and could not win.
 _MAX_DIRECT_FLOPS = {"cpu": 1e10, "emulator": 1e10}
@@ -59,5 +59,6 @@ def candidates_for(record: Record, request: Request) -> Candidates:
 
     # A rule's runs may each pick another variant, and then no name gives the default's plan.
     chosen = add(Choice(None), default)
-    references = [firsts[name] for name in _REFERENCES if record.contraction and name in firsts]
+    is_tiled = record.contraction or record.scoring
+    references = [firsts[name] for name in _REFERENCES if is_tiled and name in firsts]
     return Candidates(plans, chosen, [*references, chosen][0], refusals)

@@ -17,7 +17,7 @@ from kernloom.runtime.tuning.rig import Array
 
 _CHUNK = 1 << 20  # elements that are widened at once
 _UNITS = 2  # in the last place: each side rounds its own sum
-_SHORT_PRODUCTS = 2**-7  # tf32, fp8's short sums, and weights that are decoded to 16 bits
+_SHORT_PRODUCTS = 2**-7  # tf32, fp8's short sums, and weights that are rounded to 16 bits
 _MAX_NOISE = 2**-4
 
 
@@ -41,6 +41,8 @@ def noise_of(record: Record, request: Request, plan: Plan) -> float:
         is_quantized = any(hasattr(value, "scales_shape") for value in settings.values())
         if settings.get("tf32") or is_quantized or any(_is_fp8(each) for each in request.inputs):
             noise += _SHORT_PRODUCTS
+    if record.scoring and plan.results[0].dtype is not F32:
+        noise += _SHORT_PRODUCTS
     return min(noise, _MAX_NOISE)
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import kernloom as kl
 from kernloom.generator.tables import BUILT_IN
+from kernloom.runtime import tuning
 from kernloom.runtime.backends import nvrtc
 from kernloom.runtime.binding import plan_untuned
 from kernloom.runtime.device import H100, like_h100
@@ -16,6 +17,7 @@ from kernloom.runtime.dtypes import DTYPES
 from kernloom.runtime.inspection import record_of
 from kernloom.runtime.layout import dense_view
 from kernloom.runtime.plan import Request
+from kernloom.runtime.tuning import tuner
 from tests.attention import GPU_VARIANTS, arrays, assert_close, check, forcing
 from tests.backends import HAS_GPU, REPEATS
 from tests.generator.support import skip_without_nvrtc
@@ -197,6 +199,24 @@ def test_it_compiles_for_real_gpus(arch, dtype, size):
         assert not re.search("warning|C75", log)  # ptxas's notes that it has serialised wgmma
         if arch == "sm_90a":
             assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
+
+
+@gpu_and("emulator")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_the_tuner_holds_every_variant_to_unit(backend, monkeypatch, tmp_path):
+    monkeypatch.setattr(tuner, "path_of", lambda _: tmp_path / "tuning.json")
+    monkeypatch.setattr(tuning, "_winners", {})
+    queries, keys = (300, 1500) if backend.name == "gpu" else (3, 40)
+    given = [*map(backend.put, arrays("bf16", 1, 1, queries, keys, 32))]
+    features = (
+        "full"
+        if backend.name == "gpu"
+        else "kernel-attention dtype-bf16 attention-unit attention-mma"
+    )
+    attention = kl.load(BUILT_IN / "attention.yaml", features=features).attention
+    found = kl.tune(attention, *given)
+    assert {each.variant for each in found.timings} == {*kl.variants(attention)} - {"blocked"}
+    assert kl.explain(attention, *given).tiling == found.winner.tiling
 
 
 def test_flags_gate_the_variants():

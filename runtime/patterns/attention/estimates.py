@@ -99,7 +99,7 @@ def microseconds(load: Load, costs: Costs = FITTED) -> Any:
 
 
 def _longest(overlap: Any, first: Any, second: Any) -> Any:
-    """Of two things side by side. With no `overlap` it is their sum, and with much their maximum."""
+    """Of two things side by side: with no `overlap` their sum, and with much their maximum."""
     power = 1 + overlap
     return (first**power + second**power) ** (1 / power)
 

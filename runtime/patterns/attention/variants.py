@@ -1,4 +1,4 @@
-"""What each variant is made of, and the sizes that it may run with. The code is in include/attention."""
+"""What each variant is made of, and the sizes that it may run with."""
 
 from __future__ import annotations
 
