@@ -182,7 +182,7 @@ def _peers(case: Attention) -> Contenders:
 
 
 def check(case: Attention, result: Any, arrays: list[Any]) -> None:
-    """Against f64, at most twice plain PyTorch's error. It takes the first and last of each axis."""
+    """Against f64, at most twice plain PyTorch's error. It takes both ends of each axis."""
     query = torch.arange(case.queries, device="cuda")
     query = torch.cat([query[:_CHECKED_QUERIES], query[-_CHECKED_QUERIES:]])
     key, slopes = torch.arange(case.keys, device="cuda"), _slopes(case)

@@ -19,7 +19,7 @@ def check(spec: KernelSpec, report: Report) -> None:
         message = "an attention kernel starts with its queries, keys and values"
         report(("inputs",), message, "write [q, k, v]")
     for name in list(spec.inputs)[:3]:
-        if spec.inputs[name] != InputSpec():
+        if spec.inputs[name] != InputSpec.model_validate({}):
             report(("inputs", name), "queries, keys and values take no settings", "only name it")
     for name, each in spec.operands.items():
         for position, axis in enumerate(each.axes or ()):

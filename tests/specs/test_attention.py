@@ -200,6 +200,8 @@ WIDE = np.zeros((2, 2, 5, 257), np.float32)
         ((Q, K, K), {"mask": np.ones((1, 1, 3, 5), np.uint8)}, TypeError, "bools"),
         ((Q, K, K), {"mask": True}, TypeError, "bools"),
         ((Q, K, K), {"scale": float("nan")}, ValueError, "scale"),
+        ((Q, K, K), {"scale": np.float16("inf")}, ValueError, "scale"),
+        ((Q, K, K), {"scale": -(10**400)}, ValueError, "scale"),
         ((Q, K, K), {"scale": "1"}, TypeError, "scale"),
         ((Q, K, K), {"softcap": 0}, ValueError, "softcap"),
         ((Q, K, K), {"kv_lengths": 5}, TypeError, "kv_lengths"),

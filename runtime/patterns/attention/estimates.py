@@ -41,10 +41,10 @@ def load_of(blueprint: Blueprint) -> Load:
     fullest, average = (min(together * busy / n, tiling.warps) for n in (1, blueprint.tiles))
 
     seen = problem.most_seen(blueprint.queries), problem.mean_seen(blueprint.queries)
-    longest, mean = (
+    longest, usual = (
         ceil_div(ceil_div(round(keys), tiling.keys), blueprint.splits) for keys in seen
     )
-    mean = max(mean * (_EXPECTED_FILL if problem.has_lengths else 1), 0.5)
+    mean = max(usual * (_EXPECTED_FILL if problem.has_lengths else 1), 0.5)
     # Even tiles end together, in whole waves. The shortest of uneven ones fill the last.
     waves, spread = blueprint.items / (units * resident), min(max(longest / mean - 1, 0), 1)
     tiles = (1 - spread) * -(-waves // 1) + spread * max(waves + 0.3, 1)

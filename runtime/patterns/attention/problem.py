@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from math import isfinite, prod
+from math import prod
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -248,7 +248,7 @@ def _scale(scale: Any, head_size: int) -> float:
         return float(max(head_size, 1) ** -0.5)
     if not isinstance(scale, Real) or isinstance(scale, bool):
         raise ArgumentTypeError(f"scale must be a number or None, not {scale!r}")
-    if not -_LARGEST_SCALE <= scale <= _LARGEST_SCALE or not isfinite(scale):
+    if not abs(scale if isinstance(scale, int) else float(scale)) <= _LARGEST_SCALE:
         raise ArgumentValueError(f"scale must be finite in f32, but is {scale}")
     return float(scale)
 
