@@ -19,6 +19,7 @@ Sets = Sequence[Sequence[Any]]
 class Graph(NamedTuple):
     replay: Callable[[], None]
     calls: int
+    owner: object = None  # of arrays that the graph reads, which must outlive it
 
 
 def rotation(first: Sequence[Any], make: Callable[[], Sequence[Any]], moved: int) -> Sets:
@@ -34,7 +35,7 @@ def capture(contender: Callable[..., Any], sets: Sets) -> Graph:
     recent: deque[Any] = deque(maxlen=len(sets) - 1)  # kept alive, so that results rotate too
     with torch.cuda.graph(graph):
         recent.extend(contender(*sets[call % len(sets)]) for call in range(calls))
-    return Graph(graph.replay, calls)
+    return Graph(graph.replay, calls, (contender, sets))
 
 
 def replay(

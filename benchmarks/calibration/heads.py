@@ -14,6 +14,7 @@ from kernloom.runtime.layout import dense_view
 from kernloom.runtime.patterns import attention
 from kernloom.runtime.patterns.attention import choice
 from kernloom.runtime.patterns.attention.blueprint import Blueprint
+from kernloom.runtime.patterns.attention.estimates import estimate
 from kernloom.runtime.patterns.attention.problem import problem_of
 from kernloom.runtime.plan import Plan, Request
 from kernloom.runtime.records import Record
@@ -21,6 +22,7 @@ from kernloom.runtime.records import Record
 _HEADS = ((8, 8), (12, 12), (16, 16), (32, 32), (32, 8), (64, 8), (28, 4), (16, 2), (8, 1))
 _SIZES = (32, 64, 64, 64, 80, 96, 128, 128, 128, 128, 256)
 _MOST_PLANS = 20
+_FAR = 1.6  # times the best estimate
 
 
 class Heads(NamedTuple):
@@ -32,7 +34,7 @@ class Heads(NamedTuple):
     size: int
     causal: bool = False
     dtype: str = "bf16"
-    variants: str = "specialized"  # those that are timed
+    variants: str = "specialized mma multi_rows"  # those that are timed
 
     def __str__(self) -> str:
         return (
@@ -55,8 +57,9 @@ class Heads(NamedTuple):
         return choice.rank(problem_of(self.record, self.request()), self.variants.split(), None)
 
     def plans(self) -> list[Plan]:
-        """The likeliest, the default first; and each tiling's likeliest."""
+        """The likeliest, the default first; and the likeliest of each tiling that comes near."""
         ranked = self.blueprints()
+        ranked = [each for each in ranked if estimate(each) < _FAR * estimate(ranked[0])]
         firsts = {each.tiling: each for each in reversed(ranked)}
         others = [each for each in ranked if each not in firsts.values()]
         taken = [*firsts.values(), *others[: max(_MOST_PLANS - len(firsts), 4)]]
@@ -92,7 +95,7 @@ def seeded(seed: int) -> list[Heads]:
 
     def brief() -> Heads:
         tokens, size = length(3, 7), rng.choice((32, 64))
-        return Heads(length(3, 10), 12, 12, tokens, tokens, size, variants="specialized mma")
+        return Heads(length(3, 10), 12, 12, tokens, tokens, size)
 
     def is_kept(case: Heads) -> bool:
         row = case.batch * case.size

@@ -15,13 +15,11 @@ class Costs(NamedTuple):
     reset: float = 0.222
     merge: float = 1.18
     merge_byte: float = 0.000104
-    # A byte from memory, while all multiprocessors read; and the least that a byte takes one.
-    memory_byte: float = 3.81e-05
+    # The least that a byte takes a multiprocessor to load.
     stage_byte: float = 1e-05
-    # How well things overlap: products and softmax; a step and its loads; all work and memory.
+    # How well things overlap: products and softmax; a step and its loads.
     pipe_overlap: float = 0.308
     load_overlap: float = 1.36
-    memory_overlap: float = 0.856
 
     # The rest are each instruction's own.
     # A warp's step: a product's term, an element that it reads, a score's softmax, and the rest.
@@ -66,6 +64,13 @@ class Costs(NamedTuple):
     wgmma_first_loads: float = 1.08
     mma_first_loads: float = 1.03
     registers_first_loads: float = 0.859
+    # A byte from memory, while all multiprocessors read; and how well that overlaps all work.
+    wgmma_memory_byte: float = 3.81e-05
+    mma_memory_byte: float = 4.1e-05
+    registers_memory_byte: float = 4.1e-05
+    wgmma_memory_overlap: float = 0.856
+    mma_memory_overlap: float = 0.856
+    registers_memory_overlap: float = 0.856
 
 
 FITTED = Costs()

@@ -93,7 +93,7 @@ def microseconds(load: Load, costs: Costs = FITTED) -> Any:
         costs.launch
         + load.draws_tiles * costs.reset
         + own("first_loads") * loading
-        + _longest(costs.memory_overlap, compute, load.memory_bytes * costs.memory_byte)
+        + _longest(own("memory_overlap"), compute, load.memory_bytes * own("memory_byte"))
         + merge
     )
 
