@@ -56,7 +56,7 @@ class Intrinsics:
         build = self.build
         if (name in FOLDS or name == "count") and not self._kernel.folds:
             raise BodyError(
-                f"`{name}` folds a row, which a {self._kernel.pattern} kernel lacks",
+                f"`{name}` folds a row, which the {self._kernel.pattern} pattern lacks",
                 "use `pattern: reduce` or `pattern: row`",
             )
         if len(arguments) not in NAMES[name]:

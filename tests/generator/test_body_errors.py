@@ -32,7 +32,7 @@ HELPER = kernel(
         ("to_bits(x, x.dtype)", 1, "needs a fixed dtype"),
         ("from_bits(x, f32)", 1, "the bits must be an integer"),
         ("transpose(x)", 1, "rearranges its arrays"),
-        ("softmax(x)", 1, "folds a row, which a map kernel lacks"),
+        ("softmax(x)", 1, "folds a row, which the map pattern lacks"),
         ("lambda: x", 1, "is not supported"),
         ("x * 1j", 1, "is not supported"),
         ("x @ x", 1, "MatMult is not supported"),

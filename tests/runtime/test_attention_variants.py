@@ -87,6 +87,16 @@ def test_any_finite_input_on_the_cpu(backend, dtype):
     run_strained(backend, "blocked", dtype)
 
 
+@pytest.mark.parametrize("is_split", [False, True])
+def test_light_keys_count_after_a_heavy_one(backend, monkeypatch, is_split):
+    """In f32, each block of them adds less than the last place of the sum so far."""
+    forcing(monkeypatch, lambda each: backend.name == "cpu" or (each.splits > 1) == is_split)
+    q, k, v = arrays("f32", 1, 1, 16, 4096 if backend.name == "emulator" else 65536, 32)
+    q[..., 0], k[..., 0], k[:, :, -1, 0] = 32**0.5, 0, 21
+    check(backend, q, k, v)
+    check(backend, q, k[:, :, ::-1].copy(), v + 3)
+
+
 @gpu_and("emulator")
 @pytest.mark.parametrize("variant", GPU_VARIANTS)
 @pytest.mark.parametrize("is_split", in_turn([True, False], 0))
@@ -166,6 +176,10 @@ def test_the_default_suits_the_device():
     assert planned("bf16", PROMPT, like_h100("sm_75")).variant == "unit"
     with pytest.raises(ValueError, match="Hopper"):
         planned("bf16", PROMPT, like_h100("sm_80"), variant="specialized")
+    no_keys = (1, 1, 1, 4, 0, 32)
+    assert planned("bf16", no_keys, variant="multi_rows").variant == "multi_rows"
+    with pytest.raises(ValueError, match="empty"):
+        planned("bf16", no_keys, variant="specialized")
 
 
 def test_decoding_fills_the_device_and_reads_each_key_once():

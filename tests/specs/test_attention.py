@@ -141,6 +141,7 @@ def test_any_strides_and_mixed_dtypes(backend):
     shifted = np.concatenate([q[..., :1], q], axis=3)[..., 1:]
     transposed = np.ascontiguousarray(k.swapaxes(2, 3)).swapaxes(2, 3)
     check(backend, shifted, transposed, v[:, :, ::-1])
+    check(backend, np.broadcast_to(q[:1], q.shape), k, v)
     assert check(backend, q.astype(np.float32), k, v).dtype == np.float32
 
 
@@ -158,10 +159,11 @@ def test_out_may_be_strided_or_overlap_an_input(backend):
     assert_close(backend.get(kl.attention(*given, out=given[2])), q, k, v)
 
 
-def test_empty_arrays(backend):
+@sampled("dtype", [np.float32, BF16], step=2)
+def test_empty_arrays(backend, dtype):
     def run(queries, keys, size, value_size, batch=1):
         shapes = (queries, size), (keys, size), (keys, value_size)
-        given = (np.ones((batch, 1, *shape), np.float32) for shape in shapes)
+        given = (np.ones((batch, 1, *shape), dtype) for shape in shapes)
         return backend.call(kl.attention, *given, return_lse=True)
 
     assert [each.shape for each in run(0, 3, 1, 1)] == [(1, 1, 0, 1), (1, 1, 0)]
@@ -190,6 +192,7 @@ WIDE = np.zeros((2, 2, 5, 257), np.float32)
         ((Q, K[..., :4], K), {}, ValueError, "head size"),
         ((Q, K, WIDE), {}, ValueError, "256"),
         ((Q, *[np.broadcast_to(K[:, :, :1], (2, 2, 2**30, 8))] * 2), {}, ValueError, "limits"),
+        ((np.broadcast_to(Q[:1, :1], (2**20, 2**20, 3, 8)), K[:1], K[:1]), {}, ValueError, "tiles"),
         ((Q, K, K), {"causal": "bottom"}, ValueError, "bottom_right"),
         ((Q, K, K), {"causal": 2}, TypeError, "causal"),
         ((Q, K, K), {"window": 3}, TypeError, "pair"),
@@ -237,15 +240,16 @@ def test_one_graph_serves_a_growing_cache(batch):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("variant", ["specialized", "mma", "unit"])
-def test_more_batches_than_a_grids_side(variant):
-    q, k, v = arrays("f16", 70_000, 1, 2, 3, 8)
+@pytest.mark.parametrize(("batch", "heads"), [(70_000, 1), (1, 70_000)])
+def test_more_batches_or_heads_than_a_grids_side(variant, batch, heads):
+    q, k, v = arrays("f16", batch, heads, 2, 3, 8)
     result = kl.attention(*(torch.from_numpy(each).cuda() for each in (q, k, v)), variant=variant)
     assert_close(result.cpu().numpy(), q, k, v)
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(SANITIZING, reason="it takes 13 GB")
-@pytest.mark.parametrize("variant", ["specialized", "mma"])
+@pytest.mark.parametrize("variant", ["specialized", "mma", "unit"])
 def test_offsets_past_two_to_the_31(variant):
     q = torch.zeros((2**17 + 1, 2, 64, 128), dtype=torch.float16, device="cuda")
     v = torch.zeros_like(q)

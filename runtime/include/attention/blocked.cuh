@@ -15,9 +15,9 @@ struct Blocked {
   static constexpr int BLOCK = VECTOR_REGISTERS / 4, RUN = 32;
 
   struct Memory {
-    f32 queries[DEPTH][ROWS], scores[KEYS][ROWS], sums[VALUES][ROWS];
+    Wide<Config> sums[VALUES][ROWS], sum[ROWS];
+    f32 queries[DEPTH][ROWS], scores[KEYS][ROWS], peak[ROWS];
     f32 keys[KEYS][DEPTH], values[KEYS][VALUES];
-    f32 peak[ROWS], sum[ROWS];
     Row rows[ROWS];
     i32 from[ROWS], to[ROWS];
   };
@@ -68,8 +68,8 @@ struct Blocked {
   }
 
   // Adds to each totals[j] the sum over k of numbers[j * J_STEP + k * K_STEP] times vectors[k].
-  template <int COUNT, int TERMS, int J_STEP, int K_STEP>
-  __attribute__((noinline)) static void multiply(f32 (*totals)[ROWS], const f32* numbers, const f32 (*vectors)[ROWS]) {
+  template <int COUNT, int TERMS, int J_STEP, int K_STEP, class Sum>
+  __attribute__((noinline)) static void multiply(Sum (*totals)[ROWS], const f32* numbers, const f32 (*vectors)[ROWS]) {
     for (int row = 0; row < ROWS; row += PANEL)
       for (int first = 0; first < COUNT; first += BLOCK)
         for (int start = 0; start < TERMS; start += RUN) {
@@ -108,7 +108,8 @@ struct Blocked {
 
   // Turns the scores into weights, and brings the sums to their scale.
   static KL_FN void weigh(const Arguments<Config>& a, Memory& memory) {
-    f32 peak[ROWS], base[ROWS], factor[ROWS], added[ROWS]{};
+    f32 peak[ROWS], base[ROWS], factor[ROWS];
+    Wide<Config> added[ROWS]{};
     KL_LANES for (int i = 0; i < ROWS; ++i) peak[i] = memory.peak[i];
     for (int j = 0; j < KEYS; ++j)
       KL_LANES for (int i = 0; i < ROWS; ++i) peak[i] = maximum(peak[i], memory.scores[j][i]);
@@ -124,7 +125,7 @@ struct Blocked {
     for (int i = 0; i < ROWS; ++i) {
       const Row row = memory.rows[i];
       if (!row.is_real) continue;
-      const Total<Config> total{memory.peak[i], memory.sum[i]};
+      const Total<Config> total{memory.peak[i], f32(memory.sum[i])};
       total.store_lse(a, work.batch, row);
       Element* const first = a.template at<Element>(a.OUT, work.batch, row.head, row.query);
       for (int c = 0; c < Config::VALUE_SIZE; ++c)

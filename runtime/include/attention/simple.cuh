@@ -1,6 +1,7 @@
 // The pipeline of any GPU. A block has one stage for keys and one for values, and copies each while it reads the
 // other. An Instruction multiplies them for a warp's SLABS of 16 rows.
 #pragma once
+#include "attention/ledger.cuh"
 #include "attention/results.cuh"
 #include "tile/boxes.cuh"
 
@@ -20,6 +21,7 @@ struct Simple {
     const Instruction instruction{shared, top};
     Softmax<Config, SLABS> softmax(a);
     Fragments<SLABS, Config::VALUES> sums{};
+    Ledger<Config, SLABS> ledger;
 
     if (work.key > work.stop) {
       load<typename Config::Queries>(shared, [&](u32 number) KL_LAMBDA {
@@ -38,11 +40,13 @@ struct Simple {
       await_copies<0>(), sync_block();  // the values are in, and the keys have been read
       if (key - KEYS > work.stop) load_keys<typename Config::Keys>(a, work, shared, a.K, key - KEYS);
       if (!is_seen) continue;
+      ledger.before_block(softmax, sums);
       auto weights = instruction.weights();
       masking.apply(scores, masking.read(key), key);
       softmax.absorb(scores, softmax.foresee(scores), weights, sums);
       instruction.add_values(sums, weights);
     }
+    ledger.give_back(softmax, sums);
     Results<Config, SLABS>::store(a, work, top, softmax, sums);
   }
 

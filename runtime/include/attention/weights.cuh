@@ -7,6 +7,9 @@
 
 namespace kl::attention {
 
+// Of sums that grow with the length.
+template <class Config> using Wide = If<IS_MINIFLOAT<typename Config::Element>, f32, f64>;
+
 // A row that has seen nothing yet must not take -inf from -inf.
 KL_FN f32 base_of(f32 peak) { return where(peak == -infinity<f32>(), 0.f, peak); }
 

@@ -18,10 +18,10 @@ _LEAST_STEPS = 2  # of a split
 
 def rank(problem: Problem, allowed: Sequence[str], tiling: str | None) -> list[Blueprint]:
     """Every way to run the call, the quickest first. One that is named `tiling` leads them."""
-    if not all(array.size for array in problem.arrays):  # which no tensor map can describe
-        allowed = [CPU_VARIANT if problem.device.is_fast_cpu else "unit"]
+    is_cpu = problem.device.is_fast_cpu
+    allowed = [each for each in allowed if (each == CPU_VARIANT) == is_cpu] or allowed
     found: list[Blueprint] = []
-    refusals = {}
+    refusals = []
     for variant in sorted(allowed, key="unit".__eq__):
         if variant == "unit" and found:  # tensor cores can take it
             continue
@@ -29,11 +29,9 @@ def rank(problem: Problem, allowed: Sequence[str], tiling: str | None) -> list[B
             variants.check(variant, problem)
             found += _blueprints(variant, problem)
         except TilingError as error:
-            refusals[variant] = f"variant '{variant}' cannot run this call: {error}"
+            refusals.append(f"variant '{variant}' cannot run this call: {error}")
     if not found:
-        if len(refusals) > 1:
-            refusals.pop(CPU_VARIANT, None)
-        raise ArgumentValueError("; ".join(refusals.values()))
+        raise ArgumentValueError("; ".join(refusals))
     return sorted(found, key=lambda each: (bool(tiling) and each.name != tiling, estimate(each)))
 
 

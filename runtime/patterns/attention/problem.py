@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from math import prod
-from numbers import Real
+from numbers import Rational, Real
 from typing import Any, NamedTuple
 
 from kernloom.runtime import signature
@@ -247,9 +247,10 @@ def _scale(scale: Any, head_size: int) -> float:
     if scale is None:
         return float(max(head_size, 1) ** -0.5)
     if not isinstance(scale, Real) or isinstance(scale, bool):
-        raise ArgumentTypeError(f"scale must be a number or None, not {scale!r}")
-    if not abs(scale if isinstance(scale, int) else float(scale)) <= _LARGEST_SCALE:
-        raise ArgumentValueError(f"scale must be finite in f32, but is {scale}")
+        raise ArgumentTypeError(f"scale must be a number or None, not a {type(scale).__name__}")
+    exact: Any = scale if isinstance(scale, Rational) else float(scale)  # a ratio may overflow
+    if not abs(exact) <= _LARGEST_SCALE:
+        raise ArgumentValueError(f"scale must lie within ±{_LARGEST_SCALE:.2g}, but is {scale}")
     return float(scale)
 
 

@@ -56,6 +56,8 @@ def check(variant: str, problem: Problem) -> None:
         raise TilingError("it runs only on the CPU" if variant == CPU_VARIANT else "it needs a GPU")
     if problem.dtype is F32 and instruction is not Instruction.REGISTERS:
         raise TilingError("tensor cores would round f32; convert it with `cast`")
+    if variant == "specialized" and not all(array.size for array in problem.arrays):
+        raise TilingError("no tensor map can describe an empty array")
     instruction.check(Semiring.SUM_PRODUCT, problem.dtype, F32, device)
 
 
