@@ -74,7 +74,7 @@ template <class Body>
 struct Folding {
   using Row = typename Body::Row;
   using Pass = typename Row::template Pass<0>;
-  template <class T> static T only(Item<0, T>);
+  template <class T> static KL_FN T only(Item<0, T>);
   using State = decltype(only(Pass::identity()));
 
   static KL_FN State identity() { return get<0>(Pass::identity()); }

@@ -26,7 +26,7 @@ struct SoftCodec {
     } else {
       const u32 magnitude = value.bits & (F::SIGN - 1), shifted = magnitude << DROPPED;
       // A subnormal is read with an implicit one, which is then subtracted.
-      const f32 subnormal = bit_cast<f32>(shifted + SMALLEST_NORMAL) - bit_cast<f32>(SMALLEST_NORMAL);
+      const f32 subnormal = bit_cast<f32>(shifted + SMALLEST_NORMAL) - bit_cast<f32>(u32{SMALLEST_NORMAL});
       const u32 finite = magnitude >> F::MANTISSA ? shifted + REBIAS : bit_cast<u32>(subnormal);
       const u32 bits = magnitude > F::LARGEST ? shifted | F32_INFINITY : finite;
       return bit_cast<f32>(bits | (value.bits & F::SIGN) << SIGN_SHIFT);
