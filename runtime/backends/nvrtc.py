@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
 from kernloom.runtime.backends import cache as disk_cache
-from kernloom.runtime.errors import BackendError
+from kernloom.runtime.errors import ArgumentValueError, BackendError, suggest
 from kernloom.runtime.plan import Program
 
 INSTALL_HINT = (
@@ -15,6 +16,7 @@ INSTALL_HINT = (
     "(cu12)"
 )
 
+_OLDEST = 75
 _OPTIONS = (
     "--std=c++17",
     "--minimal",
@@ -52,6 +54,13 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
+def check_arch(arch: str) -> None:
+    offered = [n for n in _library().nvrtcGetSupportedArchs()[1] if n >= _OLDEST]
+    names = [f"sm_{n}{suffix}" for n in offered for suffix in ["", "a"][: 1 + (n >= 90)]]
+    if arch not in names:
+        raise ArgumentValueError(f"arch: cannot compile for '{arch}'; {suggest(arch, names)}")
+
+
 def cubin(program: Program, arch: str) -> Cubin:
     """Machine code rather than PTX, which a driver older than NVRTC would refuse."""
 
@@ -63,20 +72,32 @@ def cubin(program: Program, arch: str) -> Cubin:
     return Cubin(*stored.split(b"\0", 1))
 
 
+def standalone(source: str, name: str, arch: str) -> tuple[bytes, str]:
+    """The cubin and the PTX of a source that includes nothing."""
+
+    def build() -> bytes:
+        compiled = _compile(source, name, arch, _OPTIONS)
+        return compiled.ptx.encode() + b"\0" + compiled.cubin.image
+
+    ingredients = ("standalone", source, name, arch, *_OPTIONS, f"NVRTC {version()}")
+    ptx, image = disk_cache.fetch(f"{name} for {arch}", ".ptx", ingredients, build).split(b"\0", 1)
+    return image, ptx.decode()
+
+
 def compile_program(program: Program, arch: str, *extra_options: str) -> Compiled:
+    options = (f"--include-path={disk_cache.INCLUDE}", *_OPTIONS, *extra_options)
+    return _compile(program.source, program.kernel, arch, options, program.entry.encode())
+
+
+def _compile(
+    source: str, name: str, arch: str, given_options: Iterable[str], entry: bytes = b""
+) -> Compiled:
+    """`entry` names a template to instantiate. Without one, the cubin's symbol is empty."""
     nvrtc = _library()
-    entry = program.entry.encode()
-    options = [
-        f"--gpu-architecture={arch}",
-        f"--include-path={disk_cache.INCLUDE}",
-        *_OPTIONS,
-        *extra_options,
-    ]
+    options = [f"--gpu-architecture={arch}", *given_options]
     if version() >= (12, 9):
         options.append("--no-cache")  # its own cache would start the driver, and lose the log
-    _, handle = nvrtc.nvrtcCreateProgram(
-        program.source.encode(), f"{program.kernel}.cu".encode(), 0, [], []
-    )
+    _, handle = nvrtc.nvrtcCreateProgram(source.encode(), f"{name}.cu".encode(), 0, [], [])
 
     def read(what: str) -> bytes:
         buffer = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(handle)[1])
@@ -84,15 +105,14 @@ def compile_program(program: Program, arch: str, *extra_options: str) -> Compile
         return bytes(buffer)
 
     try:
-        nvrtc.nvrtcAddNameExpression(handle, entry)
+        if entry:
+            nvrtc.nvrtcAddNameExpression(handle, entry)
         (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), [o.encode() for o in options])
         log = read("ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status:
             major, minor = version()
-            raise BackendError(
-                f"NVRTC {major}.{minor} could not compile {program.kernel} for {arch}:\n{log}"
-            )
-        _, symbol = nvrtc.nvrtcGetLoweredName(handle, entry)
+            raise BackendError(f"NVRTC {major}.{minor} could not compile {name} for {arch}:\n{log}")
+        symbol = nvrtc.nvrtcGetLoweredName(handle, entry)[1] if entry else b""
         return Compiled(Cubin(symbol, read("CUBIN")), read("PTX").rstrip(b"\0").decode(), log)
     finally:
         nvrtc.nvrtcDestroyProgram(handle)
