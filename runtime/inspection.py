@@ -15,10 +15,11 @@ from kernloom.runtime.dtypes import DTYPES, F32, Category, DType
 from kernloom.runtime.errors import ArgumentTypeError
 from kernloom.runtime.functions import function_of
 from kernloom.runtime.intake import QUANTIZED, WEIGHTS, Intake
-from kernloom.runtime.layout import Shape, dense_view
+from kernloom.runtime.layout import Shape, View, dense_view
 from kernloom.runtime.overlap import OverlapCheck
 from kernloom.runtime.patterns.attention_names import OWN_INPUTS
 from kernloom.runtime.plan import Argument, Launch, Number, Plan, Request, Shifted
+from kernloom.runtime.quantized import Layout
 from kernloom.runtime.records import Case, Record
 
 _DEFAULT_SHAPE = (4096, 4096)
@@ -138,6 +139,24 @@ def _is_skipped(launch: Launch, addresses: list[Any]) -> bool:
 def example_plans(kernel: Callable[..., Any], dtype: DType, device: Device) -> list[Plan]:
     """A plan for each of the spec's cases, or for square inputs if it has none."""
     record = record_of(kernel)
+    requests = [request_of(kernel, case, dtype, device) for case in cases_of(record)]
+    with intake.blaming(record.name):
+        return [plan_call(record, request) for request in requests]
+
+
+def cases_of(record: Record) -> Sequence[Case]:
+    return record.cases or [_square_case(record)]
+
+
+def request_of(
+    kernel: Callable[..., Any],
+    case: Case,
+    dtype: DType,
+    device: Device,
+    given: Mapping[str, Sequence[Argument]] | None = None,
+) -> Request:
+    """`given` stands for the arguments of which a shape does not say enough."""
+    record = record_of(kernel)
     parameters = inspect.signature(kernel).parameters
     # The only settings that may lack a default, and not be in a case, are a dtype and k.
     defaults = {
@@ -149,17 +168,27 @@ def example_plans(kernel: Callable[..., Any], dtype: DType, device: Device) -> l
     creates = record.ruled and not record.contraction and "u32" not in record.results[0].bases
     if creates and defaults.get("dtype", "") is None:
         defaults["dtype"] = dtype.name
-    plans = []
-    for case in record.cases or [_square_case(record)]:
-        settings = {**defaults, **case.settings}
-        inputs = [
-            each
-            for name in record.arguments
-            for each in _example(record, name, case, settings, dtype)
-        ]
-        with intake.blaming(record.name):
-            plans.append(plan_call(record, Request(tuple(inputs), settings, None, device)))
-    return plans
+    settings = {**defaults, **case.settings}
+    settings |= {name: function_of(settings[name]) for name in record.functions}
+    inputs = [
+        each
+        for name in record.arguments
+        for each in (given or {}).get(name.removeprefix("*"))
+        or _example(record, name, case, settings, dtype)
+    ]
+    return Request(tuple(inputs), settings, None, device)
+
+
+def usual_dtype(record: Record, name: str, dtype: DType) -> DType:
+    """Of an array in a call of `dtype`: that, unless the spec gives it one of its own."""
+    term = next((spec.type for spec in record.inputs if spec.name == name), None)
+    variables = {"T": dtype, "A": dtype, "I": DTYPES["i64"]}
+    variables |= {f"?{option.name}": dtype for option in record.options}
+    return term.resolve(variables) if term else dtype
+
+
+def quantized_views(layout: Layout) -> list[View]:
+    return [dense_view(DTYPES["u8"], layout.values_shape), dense_view(F32, layout.scales_shape)]
 
 
 def _square_case(record: Record) -> Case:
@@ -182,7 +211,7 @@ def _square_case(record: Record) -> Case:
 
 def _example(
     record: Record, name: str, case: Case, settings: dict[str, Any], dtype: DType
-) -> list[Argument]:
+) -> Sequence[Argument]:
     """What stands for an argument in a case. A Quantized's layout goes into the settings."""
     shape = case.shapes.get(name.removeprefix("*"))
     if shape is None:
@@ -191,12 +220,8 @@ def _example(
         settings[WEIGHTS] = None
         return [dense_view(dtype, shape)]
     if name in (f"*{QUANTIZED}", f"*{WEIGHTS}"):
-        from kernloom.runtime.quantized import Layout
-
         layout = settings[name[1:]] = Layout(
             settings["format"], settings["block"], shape, dtype.name
         )
-        return [dense_view(DTYPES["u8"], layout.values_shape), dense_view(F32, layout.scales_shape)]
-    term = next((spec.type for spec in record.inputs if spec.name == name), None)
-    variables = {"T": dtype, "A": dtype, "I": DTYPES["i64"]}
-    return [dense_view(term.resolve(variables) if term else dtype, shape)] * (1 + (name[0] == "*"))
+        return quantized_views(layout)
+    return [dense_view(usual_dtype(record, name, dtype), shape)] * (1 + (name[0] == "*"))
