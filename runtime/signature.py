@@ -251,19 +251,23 @@ def _bound_checks(record: Record, request: Request, position: int) -> Iterator[F
     """A bound that names an input holds only while that is a number too."""
     spec, names = record.inputs[position], [each.name for each in record.inputs]
     for bound, word, holds in zip(spec.bounds or (), ("least", "most"), (ge, le), strict=False):
-        check = partial(_check_bound, f"{spec.name} must be at {word} {bound}", holds)
+        rule = f"{spec.name} must be at {word} {bound}"
         if not isinstance(bound, str | None):
-            yield Fitter(position, partial(check, bound=bound))
+            yield Fitter(position, Bound(rule, holds, bound))
         elif bound and isinstance(request.inputs[names.index(bound)], Number):
-            yield Fitter(position, check, names.index(bound))
+            yield Fitter(position, Bound(rule, holds), names.index(bound))
 
 
-def _check_bound(
-    rule: str, holds: Callable[[Any, Any], bool], number: float, bound: float
-) -> float:
-    if not holds(number, bound):
-        raise ArgumentValueError(f"{rule}, but is {number}")
-    return number
+class Bound:
+    """Checks a number against a limit, or else against another number of the call."""
+
+    def __init__(self, rule: str, holds: Callable[[Any, Any], bool], limit: float | None = None):
+        self.rule, self.holds, self.limit = rule, holds, limit
+
+    def __call__(self, number: float, other: float | None = None) -> float:
+        if not self.holds(number, other if self.limit is None else self.limit):
+            raise ArgumentValueError(f"{self.rule}, but is {number}")
+        return number
 
 
 def _fitter(spec: Input, expected: DType) -> Callable[[Any], Any] | None:
@@ -275,14 +279,14 @@ def _fitter(spec: Input, expected: DType) -> Callable[[Any], Any] | None:
         return partial(
             _round_if_in_range, expected.numpy.type, float(ml_dtypes.finfo(expected.numpy).max)
         )
-    return _fit_f32
+    return fit_f32
 
 
-def _fit_f32(number: float) -> float:
+def fit_f32(number: float) -> float:
     """`struct` raises where a cast to f32 would give infinity."""
     return number if -_F32_OVERFLOW < number < _F32_OVERFLOW else number * inf
 
 
 def _round_if_in_range(rounded: Callable[[float], Any], largest: float, number: float) -> float:
     """So that f16 [0.1] equals 0.1, as in NumPy and PyTorch, while [inf] does not equal 1e5."""
-    return float(rounded(float(number))) if abs(number) <= largest else _fit_f32(number)
+    return float(rounded(float(number))) if abs(number) <= largest else fit_f32(number)
