@@ -25,6 +25,16 @@ _specs = click.option(
 )
 _features = click.option("--features", metavar='"FLAG ..."', help="Feature flags. Default: full.")
 _dtype = click.option("--dtype", help="Default: f32, or else the kernel's first.")
+_cases = click.option(
+    "--case",
+    "cases",
+    multiple=True,
+    metavar='"KERNEL SHAPE..."',
+    help="A call, in the words of `kernloom tune`. Repeatable. Default: every kernel's own cases.",
+)
+_jobs = click.option(
+    "--jobs", "-j", type=click.IntRange(1), help="Compiles at once. Default: one for each core."
+)
 
 
 class _Commands(click.Group):
@@ -201,6 +211,7 @@ def tune(
     \b
       16x4096            row-major, of --dtype
       4096x1024.T        the transpose of that array
+      8x64x56x56.CL      channels-last
       4096:f32           with a dtype of its own; scalar:f32 is 0-d
       14336x4096:q4/128  quantized, in blocks of 128
       residual=16x4096   for the argument of that name
@@ -213,6 +224,68 @@ def tune(
     click.echo(tuning := kernloom.tune(function, **given))
     if not tuning.path:
         sys.exit(1)
+
+
+@main.command()
+@_specs
+@_features
+@_cases
+@click.option(
+    "--arch",
+    "archs",
+    multiple=True,
+    default=["sm_90a"],
+    show_default=True,
+    help="A GPU to compile for. Repeatable.",
+)
+@click.option(
+    "--multiprocessors", type=click.IntRange(1), help="Of the GPU to plan for. Default: an H100's."
+)
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="The folder to write.")
+@_jobs
+def export(
+    specs: Path | None,
+    features: str | None,
+    cases: tuple[str, ...],
+    archs: tuple[str, ...],
+    multiprocessors: int | None,
+    out: Path,
+    jobs: int | None,
+) -> None:
+    """Write CUDA sources, PTX, cubins and C launch functions, for programs without Python.
+
+    With --specs, a built-in family is exported too if --features names it.
+    """
+    from kernloom import _export
+
+    functions, changed = _export.export(specs, features, cases, archs, multiprocessors, out, jobs)
+    click.echo(f"{out}: {_count(functions, 'function')}, {_count(changed, 'file')} changed")
+
+
+@main.command()
+@_specs
+@_features
+@_cases
+@click.option("--arch", help="Compile for a GPU that is not here, planning as for an H100.")
+@click.option("--cpu", is_flag=True, help="Compile for the CPU even if there is a GPU.")
+@_jobs
+def warm(
+    specs: Path | None,
+    features: str | None,
+    cases: tuple[str, ...],
+    arch: str | None,
+    cpu: bool,
+    jobs: int | None,
+) -> None:
+    """Compile kernels into the cache ahead of time, so that first calls need not."""
+    from kernloom import _warm
+    from kernloom.runtime.backends import cache as disk_cache
+
+    if arch and cpu:
+        raise click.UsageError("give --arch or --cpu, not both")
+    device = _warm.device_for(arch, cpu)
+    ready = _count(_warm.warm(specs, features, cases, device, jobs), "kernel")
+    click.echo(f"{disk_cache.directory()}: {ready} ready for {device.arch}")
 
 
 @main.command()
