@@ -55,7 +55,7 @@ def test_commands_report_a_broken_spec(write_spec, words):
 
 def test_features_marks_what_a_selection_implies():
     printed = command("features", "--features", "kernel-scalar dtype-f8")
-    assert {*re.findall(r"\[x\] (?!pipeline-|loader-)(\S+)", printed)} == {
+    assert {*re.findall(r"\[x\] (?!pipeline-|loader-|attention-)(\S+)", printed)} == {
         *("kernel-scalar", "kernel-elementwise", "dtype-f8", "dtype-f8e4m3", "dtype-f8e5m2")
     }
     assert "[ ] dtype-f32\n" in printed
