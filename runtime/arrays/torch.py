@@ -71,6 +71,8 @@ class Torch(Kind):
             )
         if torch.jit.is_tracing():
             raise ArgumentTypeError("torch.jit.trace cannot record kernels")
+        if array.is_cpu and array.numel() and array.data_ptr() % array.element_size():
+            return array.clone()  # mapped from a file, as some published weights are
         return array.resolve_neg() if array.is_neg() else array
 
     def write_back(self, out: Any, stand_in: Any) -> None:
