@@ -12,6 +12,7 @@ import torch
 from benchmarks import (
     gpu_attention,
     gpu_convolutions,
+    gpu_decoder,
     gpu_layers,
     gpu_maps,
     gpu_moves,
@@ -38,7 +39,7 @@ def jobs(kl: Any) -> list[Job]:
     races: list[Job] = [(case.name, partial(_race, case)) for case in cases(kl)]
     products = (*gpu_products.cases(kl), *gpu_convolutions.cases(kl))
     races += [(case.name, partial(gpu_products.race, case)) for case in products]
-    races += gpu_attention.jobs(kl)
+    races += [*gpu_attention.jobs(kl), *gpu_decoder.jobs(kl)]
     return [*races, *gpu_variants.jobs(kl), ("host time", partial(_host_time, kl))]
 
 
