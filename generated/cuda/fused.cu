@@ -128,7 +128,7 @@ struct cross_entropy_body {
   using T = Compute<D>;
   using T1 = fold::Floating<Compute<A>>;
   using T2 = Common<Compute<A>, T>;
-  using Row = fold::Row<fold::Together<fold::Max<T>, fold::ShiftedExponentials<A>, fold::Mean<A>, fold::Mean<A>, fold::Mean<A>>>;
+  using Row = fold::Row<fold::Together<fold::Max<T>, fold::LesserExponentials<A>, fold::Mean<A>, fold::Mean<A>, fold::Mean<A>>>;
   static KL_FN auto key(Constant<5>, T, i64 target, T, i64 ignore_index, T, T, T) {
     return tuple(target, bit_and(!(target == ignore_index), has_weight));
   }
@@ -142,8 +142,8 @@ struct cross_entropy_body {
     const bool t = target == ignore_index;
     const Compute<stored> t_2 = cast<stored>(i64(0));
     const T top = fold::folded<0, 0>(row);
-    const T1 sum = fold::folded<0, 1>(row);
-    const T1 log_total = M::log(sum);
+    const T1 rest = fold::folded<0, 1>(row);
+    const T1 log_total = M::log1p(rest);
     const T1 mean = fold::folded<0, 2>(row);
     const T2 everywhere = T2(top) - T2(mean) + T2(log_total);
     const T1 mean_2 = fold::folded<0, 3>(row);

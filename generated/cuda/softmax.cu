@@ -43,14 +43,14 @@ struct log_softmax_body {
   using T = Compute<D>;
   using T1 = fold::Floating<Compute<A>>;
   using T2 = Common<Compute<A>, T>;
-  using Row = fold::Row<fold::Together<fold::Max<T>, fold::ShiftedExponentials<A>>>;
+  using Row = fold::Row<fold::Together<fold::Max<T>, fold::LesserExponentials<A>>>;
   static KL_FN auto terms(Constant<0>, const Row& row, T x) {
     return tuple(x, x);
   }
   static KL_FN auto finish(const Row& row, T) {
     const T max = fold::folded<0, 0>(row);
-    const T1 sum = fold::folded<0, 1>(row);
-    return tuple(max, T2(M::log(sum)));
+    const T1 rest = fold::folded<0, 1>(row);
+    return tuple(max, T2(M::log1p(rest)));
   }
   static KL_FN auto spread(const Tuple<T, T2>& known, T x) {
     const T max = get<0>(known);

@@ -15,6 +15,7 @@ from kernloom.generator.body.graph import BodyError, Node, Op
 from kernloom.generator.body.primitives import (
     FOLDS,
     FUNCTIONS,
+    LESSER_EXPONENTIALS,
     OPERATORS,
     SHIFTED_EXPONENTIALS,
     WHERE,
@@ -91,6 +92,9 @@ class Builder:
         term = self.join((arg.type for arg in args), primitive.lifts_to)
         if primitive.function == "power" and (product := self._small_power(args[0], args[1], term)):
             return product
+        if primitive is FUNCTIONS["log"] and (total := args[0]).op is SHIFTED_EXPONENTIALS:
+            rest = self.node(LESSER_EXPONENTIALS, total.type, *total.args, value=total.value)
+            return self.apply(FUNCTIONS["log1p"], rest)
         if primitive.refuses_floats:
             self._refuse_floats(primitive, term)
         promoted = (self.promote(arg, term) for arg in args)

@@ -156,5 +156,7 @@ FOLDS: dict[str, Fold] = _table(
 
 # What the builder makes of sum(exp(x - max(x))), which then needs no pass of its own.
 SHIFTED_EXPONENTIALS = FOLDS["logsumexp"]._replace(name="sum", monoid="ShiftedExponentials<{}>")
+# That sum less the maximum's own 1. Its log1p keeps the digits that the log of the sum would lose.
+LESSER_EXPONENTIALS = FOLDS["logsumexp"]._replace(name="rest", monoid="LesserExponentials<{}>")
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}

@@ -162,41 +162,90 @@ struct SquaredDeviations {
   }
 };
 
-// The sum of exp(x - shift). The shift is the largest x, kept finite so that inf - inf cannot arise.
+// exp(x) for x <= 0. Scaling x costs the result as many units as x's own rounding has.
+template <class T>
+KL_FN T decay(T x) {
+  if constexpr (IS_SAME<T, f32>) return approximate_exp2(x * Cheap::LOG2_E);
+  else return kl::exp(x);
+}
+
+// sum(exp(x - max(x))), in the same pass as the maximum. The shift is the largest x, kept finite so
+// that inf - inf cannot arise.
 template <class D>
-struct LogSumExp {
+struct ShiftedExponentials {
   using T = Compute<Floating<D>>;
   struct State { T shift, sum; };
-
-  // A term is at most 1 and the sum at least 1, so the digits that this loses on small terms do not show.
-  static KL_FN T exp(T x) {
-    if constexpr (IS_SAME<T, f32>) return approximate_exp2(x * Cheap::LOG2_E);
-    else return kl::exp(x);
-  }
 
   static KL_FN State identity() { return {lowest<T>(), 0}; }
 
   static KL_FN State merge(State a, State b) {
     const T shift = maximum(a.shift, b.shift);
-    return {shift, a.sum * exp(a.shift - shift) + b.sum * exp(b.shift - shift)};
+    return {shift, a.sum * decay(a.shift - shift) + b.sum * decay(b.shift - shift)};
   }
 
   template <class X, int N>
   static KL_FN void absorb(State& state, const Vec<X, N>& values, i64, i64) {
     const T top = T(tree(values, [](X a, X b) KL_LAMBDA { return maximum(a, b); }));
     const T shift = maximum(state.shift, minimum(top, largest<T>()));
-    const T added = total<N>([&](int j) KL_LAMBDA { return exp(T(values.at[j]) - shift); });
-    state = {shift, state.sum * exp(state.shift - shift) + added};
+    const T added = total<N>([&](int j) KL_LAMBDA { return decay(T(values.at[j]) - shift); });
+    state = {shift, state.sum * decay(state.shift - shift) + added};
   }
-  static KL_FN T result(State state, i64) { return state.shift + log(state.sum); }
+
+  // An infinite maximum makes a term NaN.
+  static KL_FN T result(State state, i64) {
+    return where((state.sum > 0) & (state.sum < infinity<T>()), state.sum, not_a_number<T>());
+  }
 };
 
-// sum(exp(x - max(x))), in the same pass as the maximum. An infinite maximum makes a term NaN.
+// A knock-out round and those after it: the largest value ends up first, and each loser keeps a place.
+template <int PAIRS, class T, int N>
+KL_FN void knock_out(Vec<T, N>& values) {
+  if constexpr (PAIRS > 0) {
+    KL_LANES for (int j = 0; j < PAIRS; ++j) {
+      const T a = values.at[j], b = values.at[j + PAIRS];
+      values.at[j] = maximum(a, b), values.at[j + PAIRS] = minimum(a, b);
+    }
+    knock_out<PAIRS / 2>(values);
+  }
+}
+
+// For a logarithm, that sum is kept as 1 + rest. Where one x stands out, the maximum's own 1 would
+// round the other terms away, and they are all that the logarithm is made of.
 template <class D>
-struct ShiftedExponentials : LogSumExp<D> {
+struct LogSumExp {
+  using T = Compute<Floating<D>>;
+  struct State { T shift, rest; };
+
+  static KL_FN State identity() { return {lowest<T>(), -1}; }
+
+  // One factor is 1. The other is what the lower state's maximum comes to.
+  static KL_FN State merge(State a, State b) {
+    const T shift = maximum(a.shift, b.shift), of_a = decay(a.shift - shift), of_b = decay(b.shift - shift);
+    return {shift, a.rest * of_a + b.rest * of_b + of_a * of_b};
+  }
+
+  template <class X, int N>
+  static KL_FN void absorb(State& state, const Vec<X, N>& values, i64, i64) {
+    Vec<T, N> losers;
+    KL_LANES for (int j = 0; j < N; ++j) losers.at[j] = T(values.at[j]);
+    knock_out<N / 2>(losers);
+
+    // The winner meets the state's maximum. Infinity stays a term, since the shift cannot hold it.
+    const T top = losers.at[0], shift = maximum(state.shift, minimum(top, largest<T>()));
+    losers.at[0] = where(top > shift, top, minimum(top, state.shift));
+    const auto terms = get<0>(for_lanes<N>([&](int j) KL_LAMBDA { return decay(losers.at[j] - shift); }));
+    const T rescale = where(losers.at[0] == state.shift, terms.at[0], T(1));  // if it lost, its rest falls with it
+    state = {shift, state.rest * rescale + total<N>([&](int j) KL_LAMBDA { return terms.at[j]; })};
+  }
+  static KL_FN T result(State state, i64) { return state.shift + log1p(state.rest); }
+};
+
+// sum(exp(x - max(x))) - 1.
+template <class D>
+struct LesserExponentials : LogSumExp<D> {
   using typename LogSumExp<D>::T;
   static KL_FN T result(typename LogSumExp<D>::State state, i64) {
-    return where((state.sum > 0) & (state.sum < infinity<T>()), state.sum, not_a_number<T>());
+    return where((state.rest > -1) & (state.rest < infinity<T>()), state.rest, not_a_number<T>());
   }
 };
 

@@ -18,7 +18,7 @@ from tests.numerics import (
     gaussian,
     unit,
 )
-from tests.sampling import sample, without_emulator
+from tests.sampling import gpu_and, sample, without_emulator
 
 NAMES = ["softmax", "log_softmax", "softmin", "sparsemax", "softmax_lse"]
 
@@ -78,6 +78,36 @@ def test_dtypes(backend, name, cpu, emulator):
     spreads = np.geomspace(0.01, 8, 12)[:, None]
     for dtype in sample(backend, FLOATS, cpu, emulator):
         run(backend, name, gaussian((12, 200), dtype, mean=1, std=spreads))
+
+
+def dominated_rows(shape, dtype):
+    """Rows whose maximum is 0, first, last or between; the log of their sum; and its error."""
+    x = gaussian(shape, dtype, mean=-np.linspace(12, 60, shape[0])[:, None])
+    places = np.linspace(0, shape[1] - 1, shape[0]).astype(int)
+    x[np.arange(shape[0]), places] = 0
+    terms = np.where(x == 0, 0, np.exp(exact(x)))
+    slack = (terms * (unit(x.dtype) - 2 * computing(x.dtype).eps * exact(x))).sum(-1)
+    return x, places, np.log1p(terms.sum(-1)), slack
+
+
+def test_a_dominant_element_does_not_round_the_others_away(backend):
+    for dtype in sample(backend, ["bf16", "f32", "f64"], ["f32"], ["f32"]):
+        x, places, value, slack = dominated_rows((12, 200), dtype)
+        assert_close(backend.call(kl.log_softmax, x)[np.arange(12), places], -value, slack)
+        assert_close(backend.call(kl.logsumexp, x, 1), value, slack)
+        assert_close(backend.call(kl.cross_entropy, x, places, reduction="none"), value, slack)
+        if dtype == "f32":
+            assert_close(backend.call(kl.softmax_lse, x)[1][:, 0], value, slack)
+
+
+@gpu_and("emulator")
+def test_a_dominant_element_among_those_of_other_threads(backend):
+    x, places, value, slack = dominated_rows((12, 4100), "f32")
+    variants = ["per_cluster", "multi_cube", "per_cube", "streamed"]
+    for variant in sample(backend, variants, [], variants[:2]):
+        result = backend.call(kl.log_softmax, x, variant=variant)
+        assert_close(result[np.arange(12), places], -value, slack)
+    assert_close(backend.call(kl.logsumexp, x.T.copy(), 0), value, slack)
 
 
 def special_rows():
