@@ -254,7 +254,7 @@ def pad(
     out: _rt.Array | None = None,
     variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
-    """Amounts added before and after each dimension, from the last. Negative ones crop a constant pad.
+    """Amounts added before and after each dimension, from the last. Negative ones crop, before anything is added.
 
         place = index(-1) - before
         if mode == "reflect":

@@ -28,7 +28,7 @@ kernels:
     doc: What `start:end:step` takes along `dim`.
     rule: shape.sliced
   pad:
-    doc: Amounts added before and after each dimension, from the last. Negative ones crop a constant pad.
+    doc: Amounts added before and after each dimension, from the last. Negative ones crop, before anything is added.
     pattern: map
     rule: padding.pad
     helpers: [moved]

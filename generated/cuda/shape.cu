@@ -98,7 +98,7 @@ KL_KERNEL(Schedule) slice_kernel(KL_ARGUMENTS typename Schedule::Arguments argum
 }
 
 // ==== pad
-/// Amounts added before and after each dimension, from the last. Negative ones crop a constant pad.
+/// Amounts added before and after each dimension, from the last. Negative ones crop, before anything is added.
 template <class D, class M, int mode>
 struct pad_body {
   using T = Compute<D>;

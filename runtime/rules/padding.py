@@ -47,6 +47,9 @@ def pad(
         fill(result)
         return
 
+    if mode != "constant":
+        x, sides = _cropped(x, sides)
+
     # Launches for the ends of rows would fetch the middle's sectors of DRAM again.
     move = partial(call.run_helper, "moved")
     before, after = sides.pop(x.rank - 1, (0, 0))
@@ -73,14 +76,23 @@ def _checked_sides(x: Window, pad: Sequence[int], mode: str) -> Sides:
     sides = {x.rank - 1 - n // 2: amounts[n : n + 2] for n in range(0, len(amounts), 2)}
     for d, (before, after) in sides.items():
         size = x.shape[d]
-        if size + min(before, after, before + after) < 0:
+        kept = size + min(before, 0) + min(after, 0)
+        if (size + before + after if mode == "constant" else kept) < 0:
             raise ArgumentValueError(f"pad {pad} crops more than the shape {x.shape} has")
-        most = {"reflect": size - 1, "circular": size}.get(mode, max(before, after) if size else 0)
-        if mode != "constant" and (min(before, after) < 0 or max(before, after) > max(most, 0)):
+        most = {"reflect": kept - 1, "circular": kept}.get(mode, max(before, after) if kept else 0)
+        if mode != "constant" and max(before, after) > max(most, 0):
             raise ArgumentValueError(
-                f"pad: mode '{mode}' cannot add {before} and {after} to a dimension of size {size}"
+                f"pad: mode '{mode}' cannot add {max(before, after)} to a dimension of size {size}"
+                + f" that is cropped to {kept}" * (kept < size)
             )
     return sides
+
+
+def _cropped(x: Window, sides: Sides) -> tuple[Window, Sides]:
+    """What negative amounts leave of x, which is all that a border may repeat."""
+    for d, (before, after) in sides.items():
+        x = x.narrow(d, max(-before, 0), x.shape[d] + min(before, 0) + min(after, 0))
+    return x, {d: tuple(max(n, 0) for n in amounts) for d, amounts in sides.items()}
 
 
 def _inner(

@@ -34,12 +34,17 @@ def concat(backend, arrays, *args, **kwargs):
     return backend.get(kl.concat([backend.put(array) for array in arrays], *args, **kwargs))
 
 
+def cropped(x, pairs):
+    crops = zip(np.maximum(np.negative(pairs), 0), x.shape, strict=True)
+    return x[tuple(slice(before, n - after) for (before, after), n in crops)]
+
+
 def padded(x, pad, mode="constant", value=0):
     pairs = [(0, 0)] * (x.ndim - len(pad) // 2) + list(zip(pad[-2::-2], pad[::-2], strict=True))
     extra = {"constant_values": value} if mode == "constant" else {}
-    grown = np.pad(x, np.maximum(pairs, 0), PAD_MODES[mode], **extra)
-    crops = zip(np.maximum(np.negative(pairs), 0), grown.shape, strict=True)
-    return grown[tuple(slice(before, n - after) for (before, after), n in crops)]
+    if mode != "constant":  # a border repeats only what is left
+        x, pairs = cropped(x, pairs), np.maximum(pairs, 0)
+    return cropped(np.pad(x, np.maximum(pairs, 0), PAD_MODES[mode], **extra), pairs)
 
 
 def unshuffled(x, factor):
@@ -178,7 +183,7 @@ def test_slice_is_pythons(backend, dim):
 @sampled("mode", PAD_MODES)
 def test_pad_modes(backend, mode):
     x = any_bits((3, 5, 9))
-    pads = [(1, 2, 3, 4, 2, 2), (8, 8, 4, 4, 1, 2)]
+    pads = [(1, 2, 3, 4, 2, 2), (8, 8, 4, 4, 1, 2), (-2, 3, 2, -1, 1, -1)]
     pads += [(2, 3), (0, 0), (1, 0, 0, 4), (0, 0, 0, 0, 2, 1)] * (backend.name == "gpu")
     pads += {"reflect": [], "circular": [(9, 9, 5, 5, 3, 3)]}.get(mode, [(20, 31, 6, 1, 4, 5)])
     for pad in pads:
@@ -187,7 +192,7 @@ def test_pad_modes(backend, mode):
 
 def test_the_reference_pads_as_pytorch_does():
     x = small_integers((3, 5, 9))
-    for mode, pad in [*product(PAD_MODES, [(1, 8, 3, 2)]), ("constant", (-2, 3, 1, -4))]:
+    for mode, pad in product(PAD_MODES, [(1, 8, 3, 2), (-2, 3, 2, -1)]):
         expected = torch.nn.functional.pad(torch.from_numpy(x), pad, mode).numpy()
         assert_same(padded(x, pad, mode), expected)
 
@@ -195,7 +200,15 @@ def test_the_reference_pads_as_pytorch_does():
 @gpu_and("emulator")
 def test_constant_padding_crops_and_fills(backend):
     x = any_bits((3, 5, 9))
-    for pad in [(-2, 3), (2, -3, -1, -1), (-4, -5), (-9, 2), (1, 1, 1, 1, -1, 2)]:
+    for pad in [
+        (-2, 3),
+        (2, -3, -1, -1),
+        (-4, -5),
+        (-9, 2),
+        (-11, 4),
+        (3, -10),
+        (1, 1, 1, 1, -1, 2),
+    ]:
         check(backend, kl.pad, padded(x, pad, value=-np.inf), x, pad, value=-np.inf)
     check(backend, kl.pad, np.full((3, 3), 7, np.float32), any_bits((3, 0)), (1, 2), value=7)
 
@@ -272,6 +285,8 @@ X = np.zeros((2, 3, 4, 6), np.float32)
         ("pad", (X, (-4, -3)), {}, ValueError, "pad"),
         ("pad", (X, (1, 1), "reflekt"), {}, ValueError, "reflect"),
         ("pad", (X, (6, 0), "reflect"), {}, ValueError, "pad"),
+        ("pad", (X, (-3, 3), "reflect"), {}, ValueError, "cropped to 3"),
+        ("pad", (X, (-7, 2), "replicate"), {}, ValueError, "crops"),
         ("pad", (X, (0, 7), "circular"), {}, ValueError, "pad"),
         ("pad", (X[..., :0], (1, 1), "replicate"), {}, ValueError, ""),
         ("pad", (X.astype(np.uint8), (1, 1)), {"value": 256}, ValueError, "value"),
