@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from kernloom.generator import features, sources, tables
+from kernloom.generator import documents, features, sources, tables
 from kernloom.generator.body.calls import Library
 from kernloom.generator.documents import Document, KeyPath
 from kernloom.generator.kernels import Kernel, check_kernel
 from kernloom.generator.models import FamilySpec, GateSpec, KernelSpec
 from kernloom.generator.sources import Source
 from kernloom.runtime import rules
-from kernloom.runtime.errors import SpecError, suggest
+from kernloom.runtime.errors import SpecError, SpecProblem, suggest
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,21 @@ class Family:
 class Catalog:
     families: Sequence[Family]
     implications: features.Implications
+    texts: tuple[str, ...]  # of the files, as they were read
 
 
 def load(paths: Iterable[Path]) -> Catalog:
     """Raises one SpecError with the problems of every file."""
-    found, problems = sources.read_all(paths)
+    return _checked(*sources.read_all(paths))
+
+
+def parse(texts: Iterable[str]) -> Catalog:
+    """An earlier catalog again, from its `texts`."""
+    parsed = (documents.parse(f"<spec {number}>", text) for number, text in enumerate(texts, 1))
+    return _checked(list(map(sources.validated, parsed)), [])
+
+
+def _checked(found: Sequence[Source], problems: list[SpecProblem]) -> Catalog:
     library = Library(_by_name(found), _built_in_library)
     implications = features.declared(source.family for source in found if source.family)
     _check_names(found)
@@ -51,7 +61,8 @@ def load(paths: Iterable[Path]) -> Catalog:
     if problems:
         raise SpecError(problems)
     families = [Family(family.spec, _with_helpers(family.kernels)) for family in families]
-    return Catalog(sorted(families, key=lambda family: family.spec.family), implications)
+    families.sort(key=lambda family: family.spec.family)
+    return Catalog(families, implications, tuple(source.document.text for source in found))
 
 
 def _with_helpers(kernels: Sequence[Kernel]) -> list[Kernel]:

@@ -58,6 +58,7 @@ class Document:
     file: str
     root: Node
     problems: list[SpecProblem] = field(default_factory=list)
+    text: str = ""
 
     def report(self, path: KeyPath, message: str, suggestion: str = "", text_line: int = 0) -> None:
         """Notes a problem at the deepest part of `path` that is in the file."""
@@ -77,10 +78,13 @@ def _dotted(path: KeyPath) -> str:
 
 def read(path: Path) -> Document:
     """Raises SpecError if the file cannot be read as YAML at all."""
-    composer = _Composer(str(path))
-    text = _decode(path, composer)
+    return parse(str(path), _decode(path, _Composer(str(path))))
+
+
+def parse(file: str, text: str) -> Document:
+    composer = _Composer(file)
     try:
-        return Document(str(path), composer.compose(yaml.parse(text, _LOADER)), composer.problems)
+        return Document(file, composer.compose(yaml.parse(text, _LOADER)), composer.problems, text)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, composer) from None
 

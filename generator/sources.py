@@ -57,14 +57,13 @@ def read_all(paths: Iterable[Path]) -> tuple[list[Source], list[SpecProblem]]:
             unreadable += error.problems
     for file in files.values():
         try:
-            sources.append(_read(file))
+            sources.append(validated(documents.read(file)))
         except SpecError as error:
             unreadable += error.problems
     return sources, unreadable
 
 
-def _read(file: Path) -> Source:
-    document = documents.read(file)
+def validated(document: Document) -> Source:
     data = document.root.value
     if not isinstance(data, dict):
         document.report(
