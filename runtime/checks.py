@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from math import prod
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, suggest
 from kernloom.runtime.layout import MAX_RANK, Shape
@@ -13,12 +13,17 @@ from kernloom.runtime.layout import MAX_RANK, Shape
 _MAX_BYTES = 1 << 48
 
 
+class Symbol:
+    """An integer that torch.compile leaves open, and that `int` would settle."""
+
+
 def integer(name: str, value: Any, least: int | None = None) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool):
+    if not isinstance(value, (Integral, Symbol)) or isinstance(value, bool):
         raise ArgumentTypeError(f"{name} must be an integer, not {value!r}")
-    if least is not None and int(value) < least:
+    number = cast(int, value) if isinstance(value, Symbol) else int(value)
+    if least is not None and number < least:
         raise ArgumentValueError(f"{name} must be at least {least}, but is {value}")
-    return int(value)
+    return number
 
 
 def integers(name: str, values: Any, least: int | None = None) -> Shape:

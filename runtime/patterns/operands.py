@@ -96,7 +96,10 @@ def result_view(
 ) -> View:
     """The caller's `out` if it will do, or else a new array with its dimensions in `order`."""
     if request.outs is None:
-        return dense_view(dtype, shape, None if request.conventions.row_major else order)
+        view = dense_view(dtype, shape, None if request.conventions.row_major else order)
+        if request.on_result:
+            request.on_result(view)
+        return view
     out = request.outs[number]
     if out.shape != shape:
         raise ArgumentValueError(f"out must have shape {shape}, but has {out.shape}")

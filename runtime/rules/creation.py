@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kernloom.runtime.checks import integer, integers
+from kernloom.runtime.checks import Symbol, integer, integers
 from kernloom.runtime.dtypes import BOOL, DEFAULTS, F32, I64, UNSIGNED, Category, DType, as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import Shape
@@ -34,6 +34,8 @@ def _dtype(call: Call, dtype: object, default: DType) -> DType:
 
 
 def _real(name: str, value: Any) -> float:
+    if isinstance(value, Symbol):
+        return integer(name, value)
     if not isinstance(value, Real):
         raise ArgumentTypeError(f"{name} must be a number, not {value!r}")
     if not abs(value) <= sys.float_info.max:  # type: ignore[operator]
@@ -151,32 +153,20 @@ def arange(
     step = _real("step", step)
     if step == 0 or (end - start) * step < 0:
         raise ArgumentValueError(f"a step of {step} does not lead from {start} to {end}")
-    is_whole = all(isinstance(number, int) for number in (start, end, step))
-    count = (
-        int(-((start - end) // step)) if is_whole else math.ceil(min((end - start) / step, 2**62))
-    )
+    is_whole = not any(isinstance(number, float) for number in (start, end, step))
+    count = math.ceil(-((start - end) // step) if is_whole else min((end - start) / step, 2**62))
     chosen = _dtype(call, dtype, I64 if is_whole else F32)
+    result = call.result(chosen, (count,))
     if count:
         _check_range(chosen, start, start + (count - 1) * step)
     if is_whole and chosen.category is not Category.FLOAT:
         # Wrapping arithmetic gives the right bits, whatever the sign of the dtype.
         first, increment = ((int(n) + 2**63) % 2**64 - 2**63 for n in (start, step))
         call.run_helper(
-            "whole_steps",
-            call.result(chosen, (count,)),
-            T=I64,
-            first=first,
-            increment=increment,
-            dtype=chosen,
+            "whole_steps", result, T=I64, first=first, increment=increment, dtype=chosen
         )
     else:
-        call.run(
-            call.result(chosen, (count,)),
-            T=chosen,
-            first=float(start),
-            increment=float(step),
-            dtype=chosen,
-        )
+        call.run(result, T=chosen, first=float(start), increment=float(step), dtype=chosen)
 
 
 @rule("first last dtype")
