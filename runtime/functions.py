@@ -9,11 +9,13 @@ from math import isfinite
 from typing import Any
 from weakref import WeakValueDictionary
 
+from kernloom.runtime import tracing
 from kernloom.runtime.dtypes import DTYPES, DType, as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, MissingKernelError
 from kernloom.runtime.records import Record
+from kernloom.runtime.tracing import has_dynamo
 
-_BUILT_IN = "kernloom.generated"  # imported only to look a name up
+BUILT_IN = "kernloom.generated"  # imported only to look a name up
 
 # The kernel of each name that was loaded last.
 by_name: WeakValueDictionary[str, Callable[..., Any]] = WeakValueDictionary()
@@ -21,12 +23,22 @@ by_name: WeakValueDictionary[str, Callable[..., Any]] = WeakValueDictionary()
 
 def function_of(value: Any) -> Any:
     """The kernel that a name stands for, a built-in one first. Anything else is checked later."""
-    return (_built_in(value) or by_name.get(value, value)) if type(value) is str else value
+    if type(value) is not str or (has_dynamo() and tracing.watch.is_traced()):
+        return value  # a graph looks a name up whenever it runs
+    return _built_in(value) or by_name.get(value, value)
+
+
+def with_functions(record: Record, settings: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Looks up the names that a traced wrapper has left."""
+    if not record.functions:
+        return settings
+    named = zip(record.settings, settings, strict=True)
+    return tuple([function_of(each) if name in record.functions else each for name, each in named])
 
 
 @lru_cache(maxsize=256)
 def _built_in(name: str) -> Any:
-    kernels = import_module(_BUILT_IN)
+    kernels = import_module(BUILT_IN)
     return getattr(kernels, name) if name in kernels.__all__ else None
 
 
@@ -58,7 +70,7 @@ def definitions(record: Record, settings: Mapping[str, Any], variables: dict[str
 def _checked(name: str, kernel: Any, dtypes: list[DType]) -> Record:
     if isinstance(kernel, str):
         try:  # its hook says whether the flags left the kernel out
-            import_module(_BUILT_IN).__getattr__(kernel)
+            import_module(BUILT_IN).__getattr__(kernel)
         except MissingKernelError as error:
             raise ArgumentValueError(f"{name}: {error}") from None
     expected = f"{name} must be a map kernel of one input, such as kl.gelu, or its name"

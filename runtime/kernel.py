@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable
+from itertools import count
 from typing import Any, TypeVar
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
-from kernloom.runtime import functions, intake
+from kernloom.runtime import functions, intake, tracing
 from kernloom.runtime.arrays import INSPECTORS, kind_of
 from kernloom.runtime.backends import Backend
 from kernloom.runtime.binding import Call, bind
 from kernloom.runtime.errors import ArgumentTypeError, KernloomError
 from kernloom.runtime.intake import Intake, is_emulating
 from kernloom.runtime.records import Record
+from kernloom.runtime.tracing import has_dynamo
 
 MAX_STORED_CALLS = 1024  # for each kernel
 
@@ -21,18 +23,27 @@ Wrapper = TypeVar("Wrapper", bound=Callable[..., Any])
 
 
 class Kernel:
+    wrapper: Callable[..., Any]
+
     def __init__(self, record: Record) -> None:
         self.record = record
+        self.handle = f"{record.name}#{next(_serials)}"  # a constant that a tracer can guard on
         self._calls: dict[Hashable, Call] = {}
-        _kernels.add(self)
+        by_handle[self.handle] = self
 
     def wrapped_by(self, wrapper: Wrapper) -> Wrapper:
         """Lets `explain` and `variants` find the kernel behind a function."""
         vars(wrapper)["_kernel"] = self
-        functions.by_name[self.record.name] = wrapper
+        self.wrapper = functions.by_name[self.record.name] = wrapper
+        if wrapper.__module__.startswith(f"{functions.BUILT_IN}."):
+            wrapper.__module__ = "kernloom"  # where pickles find it, whatever its family
         return wrapper
 
     def run(self, inputs: tuple[Any, ...], settings: tuple[Any, ...], out: Any) -> Any:
+        if has_dynamo() and tracing.watch.is_watched():
+            from kernloom.runtime.tracing.calls import traced_call
+
+            return traced_call(self, inputs, settings, out)
         try:
             outs = () if out is None else intake.as_outs(self.record, out)
             try:
@@ -108,12 +119,13 @@ def backend_of(found: Intake) -> Backend:
     return cuda.backend(found.gpu)
 
 
-_kernels: WeakSet[Kernel] = WeakSet()
+by_handle: WeakValueDictionary[str, Kernel] = WeakValueDictionary()
+_serials = count()
 
 
 def forget_all_calls() -> None:
     """After tuning; and a forked child must not launch through its parent's CUDA context."""
-    for kernel in [*_kernels]:
+    for kernel in [*by_handle.values()]:
         kernel.forget_calls()
 
 

@@ -42,7 +42,9 @@ class Layout(NamedTuple):
     @property
     def block_shape(self) -> Shape:
         """For the last dimensions."""
-        return (self.block,) if isinstance(self.block, int) else self.block or ()
+        if self.block is None:
+            return ()
+        return tuple(self.block) if isinstance(self.block, tuple | list) else (self.block,)
 
     @property
     def values_shape(self) -> Shape:
@@ -98,7 +100,12 @@ class Quantized:
     def __post_init__(self) -> None:
         layout = Layout.checked(self.format, self.block, self.shape, self.dtype)
         layout.check_arrays(self.values, self.scales)
-        vars(self).update(layout._asdict())
+        for name, value in zip(Layout._fields, layout, strict=True):
+            object.__setattr__(self, name, value)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """A pickle holds the six fields, and is checked as they are."""
+        Quantized.__init__(self, **fields)
 
     @property
     def _codes_and_scales(self) -> tuple[Any, Any]:
