@@ -51,6 +51,8 @@ class Torch(Kind):
         return key, address
 
     def prepare(self, array: Any) -> Any:
+        if type(array).__name__ == "AsyncCollectiveTensor":  # what a functional collective gives
+            array = array.trigger_wait()
         if array.device.type not in ("cpu", "cuda"):
             raise ArgumentTypeError(
                 f"expected a tensor on the CPU or a CUDA device, not on {array.device}"

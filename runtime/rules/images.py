@@ -78,7 +78,7 @@ class Sliding(NamedTuple):
         ):
             count = (padded - span + (stride - 1) * ceil_mode) // stride + 1
             counts.append(count - (ceil_mode and (count - 1) * stride >= before + size))
-        if min(counts) < 1:
+        if any(count < 1 for count in counts):
             raise ArgumentValueError(
                 f"{name} spans {self.spans} with a dilation of {self.dilation}, "
                 f"but x is only {self.padded} with its padding"

@@ -40,15 +40,18 @@ def interpolate(
     sizes = spatial_sizes(x, 2)
     if size is not None:
         outputs = per_direction("size", size, 2, 1)
-        steps = list(map(Fraction, sizes, outputs))
     else:
         factors = _factors(scale_factor)
         outputs = tuple(floor(min(n * f, 2.0**62)) for n, f in zip(sizes, factors, strict=True))
         if not all(1 <= n <= _FINEST for n in outputs):
             raise ArgumentValueError(f"scale_factor {scale_factor} turns {sizes} into {outputs}")
-        steps = list(map(_inverse, factors))
-    if max(*sizes, *outputs) > _FINEST:
+    if any(n > _FINEST for n in (*sizes, *outputs)):
         raise ArgumentValueError(f"the sides of x and size must be at most {_FINEST}")
+    is_cubic = mode == "bicubic"
+    result = call.result(
+        call.result_dtype(is_cubic=is_cubic), (*x.shape[:2], *outputs), order=order_like(x, 2)
+    )
+    steps = list(map(_inverse, factors) if size is None else map(Fraction, sizes, outputs))
     if align_corners:
         steps = [
             Fraction(n - 1, m - 1) if m > 1 else Fraction()
@@ -61,10 +64,7 @@ def interpolate(
     )
     # Where a side keeps its positions, one tap is enough. A weight of 0 would turn inf into NaN.
     taps = tuple(1 if step == 1 and mode == "bilinear" else _TAPS[mode] for step in steps)
-    given |= {"taps": taps, "is_cubic": mode == "bicubic"}
-    result = call.result(
-        call.result_dtype(**given), (*x.shape[:2], *outputs), order=order_like(x, 2)
-    )
+    given |= {"taps": taps, "is_cubic": is_cubic}
     if _TAPS[mode] == 1 or steps == [1, 1]:
         call.run_helper("nearest_pixel", result, **given)
     else:

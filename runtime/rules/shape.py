@@ -8,6 +8,7 @@ from functools import reduce
 from kernloom.runtime.checks import integer, integers
 from kernloom.runtime.dtypes import promote
 from kernloom.runtime.errors import ArgumentValueError
+from kernloom.runtime.layout import ceil_div
 from kernloom.runtime.rules import rule
 from kernloom.runtime.rules.composition import Call
 from kernloom.runtime.rules.windows import Bundle, Window, dimension, expect_rank
@@ -48,13 +49,19 @@ def sliced(
     step: int = 1,
 ) -> None:
     dim = dimension("dim", dim, x.rank)
-    if integer("step", step) == 0:
+    if (step := integer("step", step)) == 0:
         raise ArgumentValueError("step must not be 0")
-    first, last = (
-        None if n is None else integer(name, n) for name, n in (("start", start), ("end", end))
-    )
-    taken = range(x.shape[dim])[first:last:step]
-    _materialise(call, x.narrow(dim, taken.start, len(taken), taken.step))
+    length = x.shape[dim]
+    ends = (0, length) if step > 0 else (length - 1, -1)
+
+    def clamped(name: str, index: int) -> int:
+        """As `range` would, which takes no symbolic size."""
+        index = integer(name, index)
+        return min(max(index + length * (index < 0), min(ends)), max(ends))
+
+    first = ends[0] if start is None else clamped("start", start)
+    last = ends[1] if end is None else clamped("end", end)
+    _materialise(call, x.narrow(dim, first, max(ceil_div(last - first, step), 0), step))
 
 
 @rule()

@@ -89,7 +89,7 @@ _SPECIAL = {
     "im2col": lambda m: call(m.images(), (3, 2), dilation=2),
     "index_copy": lambda m: call(m.matrix(), 0, _into_rows(m)[:, 0], m.floats(3, 16)),
     "index_select": lambda m: call(m.matrix(), 1, m.below(16, m.n)),
-    "interpolate": lambda m: call(m.images(), scale_factor=1.5, mode="bilinear"),
+    "interpolate": lambda m: call(m.images(), (3 * m.n, 7), mode="bilinear"),
     "layer_norm": lambda m: call(m.matrix(), m.floats(16), m.floats(16)),
     "linear": lambda m: call(m.matrix(), m.floats(24, 16), m.floats(24), activation=kl.gelu),
     "linspace": lambda m: call(0, 2.5, m.n, like=m.floats(3)),

@@ -14,6 +14,7 @@ EXAMPLE = ROOT / "examples" / "tensor_parallel.py"
 
 WORKER = """
     import os, runpy, torch, torch.distributed as dist
+    from torch.distributed._functional_collectives import all_reduce
     import kernloom as kl
 
     rank, meeting_place = int(os.environ["LOCAL_RANK"]), "file://" + os.path.abspath("group")
@@ -29,7 +30,8 @@ WORKER = """
         sent = [kl.load("mine.yaml").f, weight]
     dist.broadcast_object_list(sent)
     f, weight = sent
-    torch.save([y.cpu(), kl.linear(torch.tensor([4.0, 2]), weight, activation=f)], f"{rank}.pt")
+    x = all_reduce(torch.tensor([2.0, 1]), "sum", dist.group.WORLD)  # not yet waited for
+    torch.save([y.cpu(), kl.linear(x, weight, activation=f)], f"{rank}.pt")
     dist.destroy_process_group()
 """
 

@@ -10,7 +10,6 @@ from tests.backends import HAS_GPU, ROOT
 from tests.pytorch.calls import NAMES, Maker, assert_same, example, record_of, tensors_of
 from tests.sampling import one_in
 
-SPECIALISED = {"slice"}  # its rule needs a size's value
 ON_THE_CPU = {"attention", "quantize"}  # where each call costs a C++ compile
 
 
@@ -60,12 +59,12 @@ def _kind(name):
     return record.pattern, record.ruled, record.settings, len(record.inputs), record.result_count
 
 
-ONE_OF_EACH_KIND = [*{_kind(name): name for name in NAMES if name not in SPECIALISED}.values()]
+ONE_OF_EACH_KIND = [*{_kind(name): name for name in NAMES}.values()]
 
 
 @pytest.mark.parametrize("part", one_in(2, range(4)))
 def test_one_graph_serves_every_size(part):
-    assert_traced_as_planned(ONE_OF_EACH_KIND[part::4], (19, 28, 45), dynamic=True)
+    assert_traced_as_planned(ONE_OF_EACH_KIND[part::4], (11, 28, 45), dynamic=True)
 
 
 def test_the_other_kernels_are_traced():

@@ -170,7 +170,7 @@ def _arrays(record: Record, request: Request) -> tuple[View, ...]:
                 f"{name} must be [batch, heads, seq, dim], but has shape {array.shape}"
             )
         signature.offered(record, name, array.dtype)
-        if array.shape[3] > MAX_HEAD_SIZE or max(array.shape) > MAX_EXTENT:
+        if array.shape[3] > MAX_HEAD_SIZE or any(n > MAX_EXTENT for n in array.shape):
             raise ArgumentValueError(
                 f"{name} has shape {array.shape}; the limits are {MAX_HEAD_SIZE} for the last "
                 f"dimension and {MAX_EXTENT:,} for the others"
