@@ -9,6 +9,35 @@ from kernloom.runtime import wrappers as _rt
 
 _family = _rt.Family("fused", __spec__)
 
+_smoothed_loss_record = _rt.Record(
+    "smoothed_loss",
+    _family,
+    pattern="reduce",
+    inputs=(
+        _rt.Input("x"),
+        _rt.Input("target", type=_rt.TypeTerm(("i64",)), is_loose=True, per_row=True),
+        _rt.Input("weight", type=_rt.TypeTerm(("T",)), optional=True, is_loose=True),
+        _rt.Input("ignore_index", type=_rt.TypeTerm(("i64",)), is_param=True),
+        _rt.Input("label_smoothing", type=_rt.TypeTerm(("T",)), is_param=True, bounds=(0, 1)),
+    ),
+    results=(_rt.TypeTerm(("?stored",)), _rt.TypeTerm(("?stored",))),
+    dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
+    variants=("per_unit", "per_plane", "per_cube", "multi_cube"),
+    operations=7,
+    settings=("variant", "dim", "stored", "keepdim", "acc", "dtype"),
+    options=(_rt.Option("stored", None),),
+    derived=(
+        _rt.Derived("indexed", value=2, depends=(1, 3)),
+        _rt.Derived("indexed", value=0, depends=(1, 3)),
+    ),
+    precision={
+        "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
+        "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
+        "f8e5m2": _rt.Precision("f32"),
+    },
+    folds=_rt.Folds(passes=2, state_bytes=32, gives_indices=False, needs_elements=True, in_terms=5, in_finish=122),
+)
+
 _total_loss_record = _rt.Record(
     "total_loss",
     _family,
@@ -194,28 +223,27 @@ _cross_entropy_kernel = _rt.Kernel(
         inputs=(
             _rt.Input("x"),
             _rt.Input("target", type=_rt.TypeTerm(("i64",)), is_loose=True, per_row=True),
-            _rt.Input("weight", type=_rt.TypeTerm(("T",)), optional=True, is_loose=True),
+            _rt.Input("weight", type=_rt.TypeTerm(("T",)), optional=True, is_loose=True, only_indexed=True),
             _rt.Input("ignore_index", type=_rt.TypeTerm(("i64",)), is_param=True),
-            _rt.Input("label_smoothing", type=_rt.TypeTerm(("T",)), is_param=True, bounds=(0, 1)),
         ),
         results=(_rt.TypeTerm(("?stored",)), _rt.TypeTerm(("?stored",))),
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"),
         variants=("per_unit", "per_plane", "per_cube", "multi_cube"),
-        operations=6,
+        operations=2,
         settings=("variant", "reduction"),
         options=(_rt.Option("stored", None),),
         derived=(
             _rt.Derived("indexed", value=2, depends=(1, 3)),
             _rt.Derived("indexed", value=0, depends=(1, 3)),
         ),
-        ruled=_rt.Ruled("networks.classes", ("x", "target", "weight", "ignore_index", "label_smoothing")),
-        helpers=(_total_loss_record,),
+        ruled=_rt.Ruled("networks.classes", ("x", "target", "weight", "label_smoothing", "ignore_index")),
+        helpers=(_smoothed_loss_record, _total_loss_record),
         precision={
             "f16": _rt.Precision("f32"), "bf16": _rt.Precision("f32"), "f32": _rt.Precision("f32"),
             "f64": _rt.Precision("f64"), "f8e4m3": _rt.Precision("f32"),
             "f8e5m2": _rt.Precision("f32"),
         },
-        folds=_rt.Folds(passes=1, state_bytes=48, gives_indices=False, needs_elements=True, in_terms=5, in_finish=122),
+        folds=_rt.Folds(passes=1, state_bytes=24, gives_indices=False, needs_elements=True, in_terms=1, in_finish=58),
         cases=(_rt.Case({"x": (4096, 32000), "target": (4096,)}),),
     )
 )
@@ -228,8 +256,8 @@ def cross_entropy(
     weight: _rt.Array | _rt.Number | None = None,
     *,
     reduction: Literal["mean", "sum", "none"] = "mean",
+    label_smoothing: _rt.Array | _rt.Number | None = None,
     ignore_index: _rt.Array | _rt.Number = -100,
-    label_smoothing: _rt.Array | _rt.Number = 0.0,
     out: _rt.Array | None = None,
     variant: Literal["per_unit", "per_plane", "per_cube", "multi_cube"] | None = None,
 ) -> _rt.Array:
@@ -238,15 +266,10 @@ def cross_entropy(
         if target == ignore_index:
             return cast(0, stored), cast(0, stored)
         top = max(x)
-        log_total = log(sum(exp(x - top)))
-        share, everywhere = 1, top - mean(x) + log_total
-        if weight is not None:
-            share, everywhere = weight[target], (top + log_total) * mean(weight) - mean(weight * x)
-        loss = share * (top - x[target] + log_total)
-        if label_smoothing > 0:
-            loss = (1 - label_smoothing) * loss + label_smoothing * everywhere
+        share = 1 if weight is None else weight[target]
+        loss = share * (top - x[target] + log(sum(exp(x - top))))
         return cast(loss, stored), cast(share, stored)
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2.
     """
-    return _cross_entropy_kernel.run((x, target, weight, ignore_index, label_smoothing), (variant, reduction), out)
+    return _cross_entropy_kernel.run((x, target, weight, label_smoothing, ignore_index), (variant, reduction), out)

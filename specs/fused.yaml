@@ -38,11 +38,10 @@ kernels:
     doc: The loss of the logits [batch, classes, ...] against integer targets.
     pattern: reduce
     rule: networks.classes
-    helpers: [total_loss]
-    inputs: [x, target: per_row integers, weight: optional floats]
+    helpers: [smoothed_loss, total_loss]
+    inputs: &logits [x, target: per_row integers, weight: optional floats]
     params:
-      ignore_index: {default: -100, dtype: i64}
-      label_smoothing: {default: 0.0, min: 0, max: 1}
+      ignore_index: &ignored {default: -100, dtype: i64}
     options: {stored: dtype}
     cases:
       - {shapes: {x: [4096, 32000], target: [4096]}}
@@ -50,13 +49,28 @@ kernels:
       if target == ignore_index:
           return cast(0, stored), cast(0, stored)
       top = max(x)
+      share = 1 if weight is None else weight[target]
+      loss = share * (top - x[target] + log(sum(exp(x - top))))
+      return cast(loss, stored), cast(share, stored)
+  smoothed_loss:  # it takes a second pass, since a mean of large logits would lose their differences
+    private: true
+    pattern: reduce
+    inputs: *logits
+    params:
+      ignore_index: *ignored
+      label_smoothing: {default: 0.0, min: 0, max: 1}
+    options: {stored: dtype}
+    body: |
+      if target == ignore_index:
+          return cast(0, stored), cast(0, stored)
+      top = max(x)
       log_total = log(sum(exp(x - top)))
-      share, everywhere = 1, top - mean(x) + log_total
+      share, losses = 1, top - x + log_total
       if weight is not None:
-          share, everywhere = weight[target], (top + log_total) * mean(weight) - mean(weight * x)
+          share, losses = weight[target], weight * losses
       loss = share * (top - x[target] + log_total)
       if label_smoothing > 0:
-          loss = (1 - label_smoothing) * loss + label_smoothing * everywhere
+          loss = (1 - label_smoothing) * loss + label_smoothing * mean(losses)
       return cast(loss, stored), cast(share, stored)
   total_loss:
     private: true

@@ -11,6 +11,50 @@
 
 namespace kl::family_fused {
 
+// ==== smoothed_loss
+template <class D, class A, class M, class stored, bool has_weight>
+struct smoothed_loss_body {
+  using T = Compute<D>;
+  using T1 = fold::Floating<Compute<A>>;
+  using T2 = Common<Compute<A>, T>;
+  using Row = fold::Row<fold::Together<fold::Max<T>, fold::LesserExponentials<A>>,
+                        fold::Together<fold::Mean<A>>>;
+  static KL_FN auto key(Constant<5>, T, i64 target, T, i64 ignore_index, T, T, T) {
+    return tuple(target, bit_and(!(target == ignore_index), has_weight));
+  }
+  static KL_FN auto key(Constant<6>, T, i64 target, T, i64 ignore_index, T, T, T) {
+    return tuple(target, !(target == ignore_index));
+  }
+  static KL_FN auto terms(Constant<0>, const Row& row, T x, i64, T, i64, T, T, T) {
+    return tuple(x, x);
+  }
+  static KL_FN auto terms(Constant<1>, const Row& row, T x, i64, T weight, i64, T, T, T) {
+    const T top = fold::folded<0, 0>(row);
+    const T1 rest = fold::folded<0, 1>(row);
+    const T1 log_total = M::log1p(rest);
+    const T2 losses = T2(top - x) + T2(log_total);
+    const T2 losses_2 = T2(weight) * losses;
+    return where(has_weight, losses_2, losses);
+  }
+  static KL_FN auto finish(const Row& row, T, i64 target, T, i64 ignore_index, T label_smoothing, T share, T x_at) {
+    const bool t = target == ignore_index;
+    const Compute<stored> t_2 = cast<stored>(i64(0));
+    const T top = fold::folded<0, 0>(row);
+    const T1 rest = fold::folded<0, 1>(row);
+    const T1 log_total = M::log1p(rest);
+    const T t_3 = where(has_weight, share, T(1));
+    const T2 loss = T2(t_3) * (T2(top - x_at) + T2(log_total));
+    const T1 mean = fold::folded<1, 0>(row);
+    const T2 loss_2 = T2(T(1) - label_smoothing) * loss + T2(label_smoothing) * T2(mean);
+    return tuple(where(t, t_2, cast<stored>(where(label_smoothing > T(0), loss_2, loss))), where(t, t_2, cast<stored>(t_3)));
+  }
+};
+
+template <class Schedule, class D, class A, class M, class stored, bool has_weight>
+KL_KERNEL(Schedule) smoothed_loss_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+  Schedule::template run<smoothed_loss_body<D, A, M, stored, has_weight>>(arguments);
+}
+
 // ==== total_loss
 template <class D, class A, class M, class stored, bool has_share>
 struct total_loss_body {
@@ -128,31 +172,24 @@ struct cross_entropy_body {
   using T = Compute<D>;
   using T1 = fold::Floating<Compute<A>>;
   using T2 = Common<Compute<A>, T>;
-  using Row = fold::Row<fold::Together<fold::Max<T>, fold::LesserExponentials<A>, fold::Mean<A>, fold::Mean<A>, fold::Mean<A>>>;
-  static KL_FN auto key(Constant<5>, T, i64 target, T, i64 ignore_index, T, T, T) {
+  using Row = fold::Row<fold::Together<fold::Max<T>, fold::LesserExponentials<A>>>;
+  static KL_FN auto key(Constant<4>, T, i64 target, T, i64 ignore_index, T, T) {
     return tuple(target, bit_and(!(target == ignore_index), has_weight));
   }
-  static KL_FN auto key(Constant<6>, T, i64 target, T, i64 ignore_index, T, T, T) {
+  static KL_FN auto key(Constant<5>, T, i64 target, T, i64 ignore_index, T, T) {
     return tuple(target, !(target == ignore_index));
   }
-  static KL_FN auto terms(Constant<0>, const Row& row, T x, i64, T weight, i64, T, T, T) {
-    return tuple(x, x, x, weight, weight * x);
+  static KL_FN auto terms(Constant<0>, const Row& row, T x, i64, T, i64, T, T) {
+    return tuple(x, x);
   }
-  static KL_FN auto finish(const Row& row, T, i64 target, T, i64 ignore_index, T label_smoothing, T share, T x_at) {
+  static KL_FN auto finish(const Row& row, T, i64 target, T, i64 ignore_index, T weight_at, T x_at) {
     const bool t = target == ignore_index;
     const Compute<stored> t_2 = cast<stored>(i64(0));
     const T top = fold::folded<0, 0>(row);
+    const T share = where(!has_weight, T(1), weight_at);
     const T1 rest = fold::folded<0, 1>(row);
-    const T1 log_total = M::log1p(rest);
-    const T1 mean = fold::folded<0, 2>(row);
-    const T2 everywhere = T2(top) - T2(mean) + T2(log_total);
-    const T1 mean_2 = fold::folded<0, 3>(row);
-    const T1 mean_3 = fold::folded<0, 4>(row);
-    const T2 everywhere_2 = (T2(top) + T2(log_total)) * T2(mean_2) - T2(mean_3);
-    const T t_3 = where(has_weight, share, T(1));
-    const T2 loss = T2(t_3) * (T2(top - x_at) + T2(log_total));
-    const T2 loss_2 = T2(T(1) - label_smoothing) * loss + T2(label_smoothing) * where(has_weight, everywhere_2, everywhere);
-    return tuple(where(t, t_2, cast<stored>(where(label_smoothing > T(0), loss_2, loss))), where(t, t_2, cast<stored>(t_3)));
+    const T2 loss = T2(share) * (T2(top - x_at) + T2(M::log1p(rest)));
+    return tuple(where(t, t_2, cast<stored>(loss)), where(t, t_2, cast<stored>(share)));
   }
 };
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Literal
 
 from kernloom.runtime.checks import check_choice, integer
 from kernloom.runtime.errors import ArgumentValueError
 from kernloom.runtime.rules import rule
 from kernloom.runtime.rules.composition import Call
-from kernloom.runtime.rules.windows import Window, expect_rank, expect_shape
+from kernloom.runtime.rules.windows import Given, Window, expect_rank, expect_shape
 
 _REDUCTIONS = ("mean", "sum", "none")
 
@@ -90,6 +91,7 @@ def classes(
     target: Window,
     *,
     reduction: Literal["mean", "sum", "none"] = "mean",
+    label_smoothing: Given | None = None,
 ) -> None:
     expect_rank("x", x, 1)
     dim = min(1, x.rank - 1)
@@ -104,7 +106,9 @@ def classes(
     result = call.result(x.dtype, rows if reduction == "none" else ())
     losses = result if reduction == "none" else call.temporary(x.dtype.compute, rows)
     shares = call.temporary(losses.dtype, rows)
-    call.run(losses, shares, dim=dim, stored=losses.dtype, **weights)
+    smoothed = partial(call.run_helper, "smoothed_loss", variant=call.arguments["variant"])
+    run = call.run if label_smoothing is None else smoothed
+    run(losses, shares, dim=dim, stored=losses.dtype, **weights)
     if reduction != "none":
         shared = shares if reduction == "mean" else None
         call.run_helper("total_loss", result, loss=losses, share=shared, stored=x.dtype)

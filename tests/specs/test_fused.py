@@ -142,7 +142,10 @@ def test_cross_entropy_of_special_values(backend):
     x[5], x[6], target[5:7] = nan, -inf, -100
     x[7, 5], x[8, 5] = 1000, -1000
     x[9] += 1e4
+    x[10], x[11] = np.finfo(x.dtype).min, 3e38
+    weight = abs(gaussian(200, seed=1))
     run_cross_entropy(backend, x, target, reduction="none")
+    run_cross_entropy(backend, x, target, weight, reduction="none", label_smoothing=0.2)
 
 
 @without_emulator
