@@ -5,12 +5,11 @@ Dynamo traces this, and takes milliseconds over each Python call, so there are f
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_scalar
 
 from kernloom.runtime import intake
 from kernloom.runtime.functions import with_functions
@@ -81,12 +80,18 @@ def _form(values: Any, tensors: list[Any], numbers: list[Any], strangers: list[A
             halves = value // WIDE_BASE, value % WIDE_BASE
             form.append({WIDE: _form(halves, tensors, numbers, strangers)})
         elif isinstance(value, (int, float)):
-            numbers.append(value)
+            # Inductor would settle a float too, but without a guard, and then keep a stale value.
+            numbers.append(guard_scalar(value) if isinstance(value, float) else value)
             form.append(NUMBER)
         elif isinstance(value, (tuple, list)):
             items = _form(value, tensors, numbers, strangers)
             form.append({LAYOUT: items} if isinstance(value, Layout) else items)
-        elif isinstance(value, partial) and not (value.args or value.keywords):  # a loaded kernel
+        # A loaded kernel. Asked `isinstance`, Dynamo would guard on `partial` itself, and fail.
+        elif (
+            hasattr(value, "func")
+            and hasattr(value, "keywords")
+            and not (value.args or value.keywords)
+        ):
             form += _form((value.func,), tensors, numbers, strangers)
         elif callable(value) and hasattr(value, "_kernel"):
             form.append({KERNEL: value._kernel.handle})

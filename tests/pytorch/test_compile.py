@@ -143,6 +143,20 @@ def test_seeds_of_any_size_do_not_compile_again_and_again():
             assert_same(compiled(seed), kl.uniform((11, 5), like=X, seed=seed))
 
 
+def test_a_float_that_pytorch_uses_too_is_never_stale(device):
+    compiled = torch.compile(lambda x, s: kl.mul(x * s, s), fullgraph=True)
+    ones = torch.ones(1, device=device)
+    assert [compiled(ones, s).item() for s in (2.0, 3.0, 4.0)] == [4, 9, 16]
+
+
+def test_an_activation_may_be_a_global(mine):
+    names = {"kl": kl, "mine": mine, "f": mine.f}
+    layer = eval(
+        "lambda x: kl.linear(x, x, activation=f) + kl.linear(x, x, activation=mine.f)", names
+    )
+    torch.testing.assert_close(whole(layer)(X), 2 * (X @ X.T + 1))
+
+
 def test_a_flag_may_compare_sizes():
     compiled = whole(lambda x: kl.sum(x, 1, keepdim=len(x) > 5), dynamic=True)
     torch.testing.assert_close(compiled(X), X.sum(1, keepdim=True))
