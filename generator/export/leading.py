@@ -21,7 +21,7 @@ from kernloom.runtime.device import Device
 from kernloom.runtime.errors import KernloomError
 from kernloom.runtime.inspection import quantized_views
 from kernloom.runtime.intake import QUANTIZED
-from kernloom.runtime.layout import View, dense_view, memory_order
+from kernloom.runtime.layout import Shape, View, dense_view, memory_order
 from kernloom.runtime.plan import Plan, Request
 from kernloom.runtime.quantized import Layout
 from kernloom.runtime.records import Record
@@ -55,11 +55,16 @@ class Leading(NamedTuple):
             order = memory_order(view.shape, [view])
             inputs[position] = dense_view(view.dtype, (size, *view.shape[1:]), order)
         if not self.positions:
-            settings[_SHAPE] = (size, *settings[_SHAPE][1:])
+            settings[_SHAPE] = (size, *_shape_of(request)[1:])
         if isinstance(layout := settings.get(QUANTIZED), Layout):
             layout = settings[QUANTIZED] = layout._replace(shape=(size, *layout.shape[1:]))
             inputs[:2] = quantized_views(layout)
         return request._replace(inputs=tuple(inputs), settings=settings)
+
+
+def _shape_of(request: Request) -> Shape:
+    shape = request.settings.get(_SHAPE) or ()
+    return shape if isinstance(shape, tuple) else (shape,)
 
 
 def leading_of(record: Record, request: Request) -> Leading | None:
@@ -67,7 +72,7 @@ def leading_of(record: Record, request: Request) -> Leading | None:
     arrays = {n: each.shape for n, each in enumerate(request.inputs) if isinstance(each, View)}
     if isinstance(layout := request.settings.get(QUANTIZED), Layout):
         arrays = {0: layout.shape}
-    if isinstance(shape := request.settings.get(_SHAPE), tuple) and shape and not arrays:
+    if not arrays and (shape := _shape_of(request)):
         return Leading(shape[0], ())
     firsts = {position: shape[0] for position, shape in arrays.items() if shape}
     if not firsts:

@@ -82,7 +82,7 @@ def _checked_sides(x: Window, pad: Sequence[int], mode: str) -> Sides:
         most = {"reflect": kept - 1, "circular": kept}.get(mode, max(before, after) if kept else 0)
         if mode != "constant" and max(before, after) > max(most, 0):
             raise ArgumentValueError(
-                f"pad: mode '{mode}' cannot add {max(before, after)} to a dimension of size {size}"
+                f"pad {pad} adds more than mode '{mode}' can to a dimension of size {size}"
                 + f" that is cropped to {kept}" * (kept < size)
             )
     return sides

@@ -207,6 +207,7 @@ def mine(tmp_path_factory):
         "narrow 64",
         *(f"{name} 64 --dtype f32" for name in ("f", "checked")),
         "uniform --dtype f32 --set shape=64,4 --set low=0.1 --set high=2",
+        "bernoulli --dtype f32 --set shape=1024 --set p=0.5",
         "index_copy 64x8 4 4x8 --dtype f32 --set dim=0",
         "transpose 4096x4096 --dtype f32 --set dim0=0 --set dim1=1",
     ]
@@ -228,6 +229,11 @@ def test_a_size_may_have_to_be_a_multiple(mine):
     assert "n is a multiple of 4 from" in (library.out / "kernloom.h").read_text()
     statuses = [library.call("transpose_f32", n, A, OUT) for n in range(1000, 1005)]
     assert statuses == [0, *[support.SIZE] * 3, 0]
+
+
+def test_a_shape_that_is_one_integer_is_the_leading_size(mine):
+    header = (mine[0].out / "kernloom.h").read_text()
+    assert "out: f32 [n]" in header.partition("// bernoulli in f32")[2].partition("_workspace")[0]
 
 
 def test_a_result_that_is_its_input_is_not_copied(mine):
