@@ -19,7 +19,7 @@ from kernloom.runtime.layout import dense_view
 from kernloom.runtime.plan import Request
 from kernloom.runtime.tuning import tuner
 from tests.attention import GPU_VARIANTS, arrays, assert_close, check, forcing
-from tests.backends import HAS_GPU, REPEATS
+from tests.backends import HAS_GPU, REPEATS, SANITIZING
 from tests.generator.support import skip_without_nvrtc
 from tests.sampling import gpu_and, in_turn
 
@@ -216,6 +216,7 @@ def test_it_compiles_for_real_gpus(arch, dtype, size):
 
 
 @gpu_and("emulator")
+@pytest.mark.skipif(SANITIZING, reason="it times graphs")
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_the_tuner_holds_every_variant_to_unit(backend, monkeypatch, tmp_path):
     monkeypatch.setattr(tuner, "path_of", lambda _: tmp_path / "tuning.json")
