@@ -98,11 +98,11 @@ struct Specialized {
     return a.workers + take_global_ticket(a.slots[a.COUNTER].template as_pointer<u32>());
   }
 
-  // The shuffles tell the compiler that it is the same in every lane.
+  // Only the lane that hands the stage back reads it, as racecheck asks. The shuffles make it uniform for the compiler.
   static KL_FN Work next_work(const Rings& rings) {
     rings.tiles.await_full();
-    Words words;
-    load_shared(words, rings.work());
+    Words words{};
+    if (thread_index() % WARP == 0) load_shared(words, rings.work());
     KL_UNROLL for (u32& word : words.at) word = shuffle_word(word, 0);
     return bit_cast<Work>(words);
   }
