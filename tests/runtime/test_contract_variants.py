@@ -1,12 +1,19 @@
 """Each variant of matmul that the flags enable, forced. Sizes are small, for the sanitizer."""
 
+import re
+from functools import partial
 from itertools import product
 
 import numpy as np
 import pytest
 
 import kernloom as kl
-from tests.backends import HAS_GPU, REPEATS, Gpu, assert_refused
+from kernloom.runtime.backends import nvrtc
+from kernloom.runtime.binding import plan_call
+from kernloom.runtime.inspection import described
+from tests.backends import HAS_GPU, SANITIZING, Gpu, assert_refused
+from tests.generator.support import skip_without_nvrtc
+from tests.jamming import count_changes
 from tests.numerics import assert_close, exact
 from tests.products import (
     GENERAL,
@@ -204,6 +211,15 @@ def test_direct_refuses_a_quantized_weight():
 @pytest.mark.gpu
 @pytest.mark.parametrize("variant", [name for name in VARIANTS if name != "blocked"])
 def test_the_same_bits_every_time(variant):
-    a, b = map(Gpu().put, operands(ALIGNED[-1], "bf16", "rc", arbitrary))
-    first = kl.matmul(a, b, variant=variant)
-    assert all(kl.matmul(a, b, variant=variant).equal(first) for _ in range(REPEATS))
+    for size in [ALIGNED[-1], *[(16, 4096, 4096)] * (not SANITIZING)]:
+        a, b = map(Gpu().put, operands(size, "bf16", "rc", arbitrary))
+        assert count_changes(partial(kl.matmul, a, b, variant=variant)) == 0
+
+
+@pytest.mark.parametrize("variant", ["tma", "specialized_mma", "unit_specialized"])
+def test_reads_of_a_stage_end_before_the_copy_engine_fills_it_again(variant):
+    skip_without_nvrtc()
+    record, found, _ = described(kl.matmul, operands(ALIGNED[-1], "bf16"), {"variant": variant})
+    ptx = nvrtc.compile_program(plan_call(record, found.request).launches[0].program, "sm_90a").ptx
+    after_a_read = re.split(r"ldmatrix|ld\.shared", ptx)[-1]
+    assert re.findall(r"fence\.proxy|mbarrier\.arrive", after_a_read)[:1] == ["fence.proxy"]

@@ -9,7 +9,8 @@ import kernloom as kl
 from kernloom.runtime.binding import plan_untuned
 from kernloom.runtime.device import H100, like_h100
 from kernloom.runtime.inspection import described, record_of
-from tests.backends import REPEATS, Gpu, assert_refused
+from tests.backends import Gpu, assert_refused
+from tests.jamming import count_changes
 from tests.numerics import NUMPY, assert_close
 from tests.products import GENERAL, arbitrary, integers, shared_out, takes
 from tests.runtime.test_contract_tilings import assert_runs_at_full_speed, compiled
@@ -218,10 +219,7 @@ def test_every_tiling(backend, only, number, layout):
 @pytest.mark.parametrize("variant", ON_GPU)
 def test_the_same_bits_every_time(variant):
     x, weight = map(Gpu().put, PLAIN.arrays("f16", arbitrary))
-    first = kl.conv2d(x, weight, padding=1, variant=variant)
-    assert all(
-        kl.conv2d(x, weight, padding=1, variant=variant).equal(first) for _ in range(REPEATS)
-    )
+    assert count_changes(lambda: kl.conv2d(x, weight, padding=1, variant=variant)) == 0
 
 
 def plan(name, shapes, options, dtype="bf16", device=H100):

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import kernloom as kl
-from tests.backends import REPEATS, Gpu, assert_refused
+from tests.backends import Gpu, assert_refused
+from tests.jamming import count_changes
 from tests.numerics import NUMPY, assert_close, exact, gaussian
 from tests.products import (
     amid,
@@ -239,5 +240,4 @@ def test_a_graph_replays_with_the_same_bits(rows):
         lambda result: assert_close_on_gpu(result, x.double() @ dense.T),
     )
     x = on_gpu((rows, 4096), "bf16", is_exact=False)
-    first = kl.linear(x, q)
-    assert all(torch.equal(kl.linear(x, q), first) for _ in range(REPEATS))
+    assert count_changes(lambda: kl.linear(x, q)) == 0

@@ -78,6 +78,7 @@ struct Simple : Uniform<Simple<Config, Body>, Config, Body> {
       if constexpr (COPIES_LEFT) left_full.await(step % 2);
       if constexpr (COPIES_RIGHT) right_full.await(step % 2);
       this->multiply(stage(0), step);
+      if constexpr (Config::FENCES_READS) publish_shared();
     }
   }
 };

@@ -111,6 +111,7 @@ struct Specialized {
           if (step) hand_back(previous);
           previous = ring.empty();
         } else {
+          if constexpr (Config::FENCES_READS) publish_shared();
           hand_back(ring.empty());
         }
       }

@@ -111,6 +111,7 @@ def compose(problem: Problem, recipe: Recipe, tiling: Tiling, depth: int, steps:
         "LOADING_THREADS": loading,
         "WARP_ROWS": tiling.warps[0],
         "WARP_COLUMNS": tiling.warps[1],
+        "FENCES_READS": recipe.instruction != "wgmma" and maps > 0,
     }
     registers = arithmetic.registers + fetched + corners
     if is_specialized:
