@@ -189,7 +189,7 @@ def _reduced(x: Any, weight: Any) -> Any:
 
 @cache
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    options = {"max_autotune_pointwise": True}  # which tunes reductions too
+    options = {"max_autotune_pointwise": True, "coordinate_descent_tuning": True}
     return torch.compile(function, dynamic=False, fullgraph=True, options=options)
 
 
@@ -258,9 +258,7 @@ def _name(weights: str) -> str:
 
 def _graph(library: Any, decode: Decoder, model: Model) -> Graph:
     inputs = [torch.tensor([n], device=model.cos.device) for n in (0, len(model.cos))]
-    graph = capture(partial(step, library, decode), [inputs])
-    # A graph does not keep the arrays that it reads from being freed.
-    return graph._replace(replay=lambda _held=(inputs, decode): graph.replay())
+    return capture(partial(step, library, decode), [inputs])
 
 
 def _our_graph(kl: Any, model: Model, weights: str) -> tuple[Graph, int]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -28,12 +30,22 @@ def rotation(first: Sequence[Any], make: Callable[[], Sequence[Any]], moved: int
     return [first, *(make() for _ in range(max(1, ROTATED_L2S * cache_bytes // moved)))]
 
 
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """Garbage may hold an earlier case's graph, and destroying one spoils a capture."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 def capture(contender: Callable[..., Any], sets: Sets) -> Graph:
     contender(*sets[0])
     calls = -(-LEAST_CALLS // len(sets)) * len(sets)  # the next graph starts with the oldest set
     graph = torch.cuda.CUDAGraph()
     recent: deque[Any] = deque(maxlen=len(sets) - 1)  # kept alive, so that results rotate too
-    with torch.cuda.graph(graph):
+    with without_collecting(), torch.cuda.graph(graph):
         recent.extend(contender(*sets[call % len(sets)]) for call in range(calls))
     return Graph(graph.replay, calls, (contender, sets))
 
