@@ -80,6 +80,13 @@ class DLPackOnly:
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
+def count_changes(call, first=None):
+    """How many repeats give other bits than the first call. They are queued back to back."""
+    first, burst = call() if first is None else first, min(REPEATS, 20)
+    bursts = ([call() for _ in range(burst)] for _ in range(REPEATS // burst))
+    return sum(not result.equal(first) for results in bursts for result in results)
+
+
 def start_python(script, cwd=None, **environment):
     """A new interpreter that finds this checkout."""
     paths = [str(ROOT / "src"), *filter(None, [os.environ.get("PYTHONPATH")])]

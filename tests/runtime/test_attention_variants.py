@@ -19,9 +19,8 @@ from kernloom.runtime.layout import dense_view
 from kernloom.runtime.plan import Request
 from kernloom.runtime.tuning import tuner
 from tests.attention import GPU_VARIANTS, arrays, assert_close, check, forcing
-from tests.backends import HAS_GPU, SANITIZING
+from tests.backends import HAS_GPU, SANITIZING, count_changes
 from tests.generator.support import skip_without_nvrtc
-from tests.jamming import count_changes
 from tests.sampling import gpu_and, in_turn
 
 STRAINED = [
@@ -161,9 +160,10 @@ def test_blocks_that_draw_many_tiles_give_the_same_bits(backend, monkeypatch, ro
     settings = {"causal": True, "kv_lengths": backend.put(lengths), "variant": "specialized"}
     given = [*map(backend.put, (q, k, v))]
     assert kl.explain(kl.attention, *given, **settings).launches == 2
-    first = backend.get(kl.attention(*given, **settings))
-    assert_close(first, q, k, v, causal=True, kv_lengths=lengths)
-    assert backend.name != "gpu" or count_changes(lambda: kl.attention(*given, **settings)) == 0
+    first = kl.attention(*given, **settings)
+    assert_close(backend.get(first), q, k, v, causal=True, kv_lengths=lengths)
+    if backend.name == "gpu":
+        assert count_changes(lambda: kl.attention(*given, **settings), first) == 0
 
 
 PROMPT, DECODING = (4, 16, 16, 4096, 4096, 128), (1, 32, 8, 1, 8192, 128)

@@ -11,9 +11,8 @@ import kernloom as kl
 from kernloom.runtime.backends import nvrtc
 from kernloom.runtime.binding import plan_call
 from kernloom.runtime.inspection import described
-from tests.backends import HAS_GPU, SANITIZING, Gpu, assert_refused
+from tests.backends import HAS_GPU, SANITIZING, Gpu, assert_refused, count_changes
 from tests.generator.support import skip_without_nvrtc
-from tests.jamming import count_changes
 from tests.numerics import assert_close, exact
 from tests.products import (
     GENERAL,

@@ -9,8 +9,7 @@ import kernloom as kl
 from kernloom.runtime.binding import plan_untuned
 from kernloom.runtime.device import H100, like_h100
 from kernloom.runtime.inspection import described, record_of
-from tests.backends import Gpu, assert_refused
-from tests.jamming import count_changes
+from tests.backends import Gpu, assert_refused, count_changes
 from tests.numerics import NUMPY, assert_close
 from tests.products import GENERAL, arbitrary, integers, shared_out, takes
 from tests.runtime.test_contract_tilings import assert_runs_at_full_speed, compiled

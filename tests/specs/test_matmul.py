@@ -7,8 +7,7 @@ import pytest
 import torch
 
 import kernloom as kl
-from tests.backends import assert_refused, run_python
-from tests.jamming import count_changes
+from tests.backends import assert_refused, count_changes, run_python
 from tests.numerics import FLOATS, NUMPY, assert_same, bf16
 from tests.products import (
     FP8,
@@ -388,7 +387,7 @@ def test_repeated_calls_give_the_same_bits(m, n, k):
     first = kl.matmul(a, b, dtype="f32")
     error = sum_error("bf16", k) * (a.double().abs() @ b.double().abs())
     assert_close_on_gpu(first, a.double() @ b.double(), error)
-    assert count_changes(lambda: kl.matmul(a, b, dtype="f32")) == 0
+    assert count_changes(lambda: kl.matmul(a, b, dtype="f32"), first) == 0
 
 
 @pytest.mark.gpu

@@ -7,8 +7,7 @@ import pytest
 import torch
 
 import kernloom as kl
-from tests.backends import Gpu, assert_refused
-from tests.jamming import count_changes
+from tests.backends import Gpu, assert_refused, count_changes
 from tests.numerics import NUMPY, assert_close, exact, gaussian
 from tests.products import (
     amid,

@@ -192,7 +192,8 @@ def test_pad_modes(backend, mode):
 
 def test_the_reference_pads_as_pytorch_does():
     x = small_integers((3, 5, 9))
-    for mode, pad in product(PAD_MODES, [(1, 8, 3, 2), (-2, 3, 2, -1)]):
+    cases = [*product(PAD_MODES, [(1, 8, 3, 2), (-2, 3, 2, -1)]), ("constant", (-2, 3, 1, -4))]
+    for mode, pad in cases:
         expected = torch.nn.functional.pad(torch.from_numpy(x), pad, mode).numpy()
         assert_same(padded(x, pad, mode), expected)
 

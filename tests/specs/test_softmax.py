@@ -6,7 +6,7 @@ import torch
 from numpy import inf, nan
 
 import kernloom as kl
-from tests.jamming import count_changes
+from tests.backends import count_changes
 from tests.numerics import (
     FLOATS,
     ULPS,
@@ -207,7 +207,7 @@ def test_repeated_calls_give_the_same_bits():
     x = torch.from_numpy(gaussian((1024, 4096), std=3)).cuda()
     first = kl.softmax(x)
     check("softmax", first.cpu().numpy(), x.cpu().numpy())
-    assert count_changes(lambda: kl.softmax(x)) == 0
+    assert count_changes(lambda: kl.softmax(x), first) == 0
 
 
 X = np.ones((2, 3), np.float32)
