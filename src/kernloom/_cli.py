@@ -178,6 +178,8 @@ def show(kernel: str, specs: Path | None, dtype: str | None, arch: str, emit: st
     from kernloom.runtime.backends import nvrtc
     from kernloom.runtime.device import like_h100
 
+    if emit == "ptx":
+        nvrtc.check_arch(arch)
     function, chosen = _kernel_and_dtype(kernel, specs, dtype)
     for launch in inspection.example_plans(function, chosen, like_h100(arch))[0].launches:
         click.echo(

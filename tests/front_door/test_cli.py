@@ -125,7 +125,8 @@ def test_show_compiles_ptx_for_the_chosen_gpu():
     ptx = command("show", "sqrt", "--emit", "ptx", "--arch", "sm_80", "--dtype", "f64")
     assert ".target sm_80" in ptx
     assert "sqrt.rn.f64" in ptx
-    assert "sm_1" in command("show", "sqrt", "--emit", "ptx", "--arch", "sm_1", exit_code=1)
+    refusal = command("show", "sqrt", "--emit", "ptx", "--arch", "sm_8O", exit_code=1)
+    assert "cannot compile for 'sm_8O'; did you mean 'sm_8" in refusal
 
 
 @pytest.mark.parametrize(
