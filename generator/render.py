@@ -17,6 +17,7 @@ from kernloom.generator.body.primitives import NORMAL_QUANTILE
 from kernloom.generator.literals import literal
 from kernloom.generator.names import DTYPE_GROUPS
 from kernloom.generator.selection import SelectedFamily, SelectedKernel, Selection
+from kernloom.generator.templating import environment_of
 from kernloom.runtime.records import PATTERN_MARK, SECTION_MARK
 
 # The first line of every generated file has it: that is how the generator knows its own.
@@ -42,13 +43,7 @@ def _render(template: str, **context: Any) -> str:
 
 @cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = environment_of(Path(__file__).parent / "templates")
     environment.globals.update(
         banner=BANNER,
         section_mark=SECTION_MARK.strip(),

@@ -54,6 +54,8 @@ CPU_VARIANT = (
     "blocked"  # the one variant that, when forced, does not send host arrays to the emulator
 )
 
+OLDEST_CAPABILITY = 75  # Turing
+
 # The widest load or store of a GPU thread, and so the most alignment that can matter.
 VECTOR_BYTES = 16
 

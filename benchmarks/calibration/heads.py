@@ -59,7 +59,8 @@ class Heads(NamedTuple):
     def plans(self) -> list[Plan]:
         """The likeliest, the default first; and the likeliest of each tiling that comes near."""
         ranked = self.blueprints()
-        ranked = [each for each in ranked if estimate(each) < _FAR * estimate(ranked[0])]
+        far = _FAR * estimate(ranked[0])
+        ranked = [each for each in ranked if estimate(each) < far]
         firsts = {each.tiling: each for each in reversed(ranked)}
         others = [each for each in ranked if each not in firsts.values()]
         taken = [*firsts.values(), *others[: max(_MOST_PLANS - len(firsts), 4)]]

@@ -13,6 +13,7 @@ from itertools import chain, product
 from math import floor, gcd
 
 from kernloom.runtime.layout import ceil_div
+from kernloom.runtime.patterns.operands import magic_and_shift
 
 Values = Mapping[int, int]  # by the leading size, which ascends
 
@@ -99,10 +100,10 @@ def _divisor(found: Mapping[int, Formula], n: int) -> Iterator[Formula]:
     """As `Geometry.divisors` packs one, in signed words."""
 
     def shift(divisor: int) -> int:
-        return (max(divisor, 1) - 1).bit_length()
+        return magic_and_shift(divisor, 32)[1]
 
     def magic(divisor: int) -> int:
-        word = (((1 << shift(divisor)) - max(divisor, 1)) << 32) // max(divisor, 1) + 1
+        word, _ = magic_and_shift(divisor, 32)
         return word - (word >> 31 << 32)
 
     if before := found.get(n - 1):

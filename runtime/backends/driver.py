@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from kernloom.runtime.device import Device, largest_cluster
+from kernloom.runtime.device import OLDEST_CAPABILITY, Device, largest_cluster
 from kernloom.runtime.errors import BackendError
 
 _FORKED = (
@@ -73,8 +73,10 @@ def describe(ordinal: int) -> Device:
 
     name = call("cuDeviceGetName", 128, handle).partition(b"\0")[0].decode()
     capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
-    if capability < 75:
-        raise BackendError(f"{name} is sm_{capability}; kernloom needs sm_75 (Turing) or later")
+    if capability < OLDEST_CAPABILITY:
+        raise BackendError(
+            f"{name} is sm_{capability}; kernloom needs sm_{OLDEST_CAPABILITY} or later"
+        )
     arch = f"sm_{capability}{'a' if capability in (90, 100) else ''}"
     multiprocessors = attribute("MULTIPROCESSOR_COUNT")
     return Device(

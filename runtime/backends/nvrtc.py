@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from kernloom.runtime.backends import cache as disk_cache
+from kernloom.runtime.device import OLDEST_CAPABILITY
 from kernloom.runtime.errors import ArgumentValueError, BackendError, suggest
 from kernloom.runtime.plan import Program
 
@@ -16,7 +17,6 @@ INSTALL_HINT = (
     "(cu12)"
 )
 
-_OLDEST = 75
 _OPTIONS = (
     "--std=c++17",
     "--minimal",
@@ -55,7 +55,7 @@ def version() -> tuple[int, int]:
 
 
 def check_arch(arch: str) -> None:
-    offered = [n for n in _library().nvrtcGetSupportedArchs()[1] if n >= _OLDEST]
+    offered = [n for n in _library().nvrtcGetSupportedArchs()[1] if n >= OLDEST_CAPABILITY]
     names = [f"sm_{n}{suffix}" for n in offered for suffix in ["", "a"][: 1 + (n >= 90)]]
     if arch not in names:
         raise ArgumentValueError(f"arch: cannot compile for '{arch}'; {suggest(arch, names)}")

@@ -204,6 +204,13 @@ def _number_format(dtype: DType) -> str:
     return "q" if dtype.is_signed_integer else "Q"
 
 
+def magic_and_shift(divisor: int, bits: int) -> tuple[int, int]:
+    """What turns a division of indices into a multiplication. A divisor of 0 counts as 1."""
+    divisor = max(divisor, 1)
+    shift = (divisor - 1).bit_length()
+    return (((1 << shift) - divisor) << bits) // divisor + 1, shift
+
+
 class Geometry:
     """Packs the members that follow the slots in a schedule's Arguments."""
 
@@ -217,10 +224,7 @@ class Geometry:
 
     def divisors(self, *values: int) -> Geometry:
         for value in values:
-            divisor = max(value, 1)
-            shift = (divisor - 1).bit_length()
-            magic = (((1 << shift) - divisor) << self._bits) // divisor + 1
-            self._words += (value, magic, shift)
+            self._words += (value, *magic_and_shift(value, self._bits))
         return self
 
     def dimensions(self, space: Dimensions) -> Geometry:

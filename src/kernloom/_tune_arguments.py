@@ -79,7 +79,7 @@ def request(
         if view.byte_span[1] >= _ADDRESS_SPACE:
             raise ArgumentValueError(f"an array of shape {view.shape} is too large")
         layout = Layout.checked(format, block, view.shape, view.dtype) if format else None
-        is_bundle = f"*{name}" in record.arguments and name not in _lists(record)
+        is_bundle = name in _bundles(record) and name not in _lists(record)
         if layout and not is_bundle:
             raise ArgumentTypeError(f"{name} cannot be quantized")
         if layout and view != dense_view(view.dtype, view.shape):
@@ -89,9 +89,9 @@ def request(
         if is_bundle:
             given[name] = layout
         described.setdefault(name, []).extend(quantized_views(layout) if layout else [view])
-    for name in record.arguments:
-        if name[0] == "*" and name[1:] not in described:
-            raise ArgumentValueError(f"it needs a shape for {name[1:]}")
+    for name in _bundles(record):
+        if name not in described:
+            raise ArgumentValueError(f"it needs a shape for {name}")
     if not shapes and "like" not in record.arguments:
         raise ArgumentValueError("it needs a shape, such as 16x4096")
     return request_of(kernel, Case({}, given), dtype, device, described)
@@ -105,8 +105,7 @@ def _number(name: str, value: object) -> Argument:
 
 def _check_settings(kernel: Callable[..., Any], given: dict[str, Any]) -> None:
     record, parameters = record_of(kernel), inspect.signature(kernel).parameters
-    bundles = {name[1:] for name in record.arguments if name[0] == "*"}
-    settable = [name for name in parameters if name not in {"out", "like", *bundles}]
+    settable = [name for name in parameters if name not in {"out", "like", *_bundles(record)}]
     for name in given:
         if name not in settable:
             raise ArgumentValueError(f"there is no '{name}' to set; {suggest(name, settable)}")
@@ -116,9 +115,12 @@ def _check_settings(kernel: Callable[..., Any], given: dict[str, Any]) -> None:
             raise ArgumentValueError(f"it needs --set {name}=VALUE")
 
 
+def _bundles(record: Record) -> list[str]:
+    return [name[1:] for name in record.arguments if name[0] == "*"]
+
+
 def _lists(record: Record) -> set[str]:
-    bundles = {name[1:] for name in record.arguments if name[0] == "*"}
-    return bundles - {intake.QUANTIZED, intake.WEIGHTS}
+    return {*_bundles(record)} - {intake.QUANTIZED, intake.WEIGHTS}
 
 
 def _named(
