@@ -3,11 +3,16 @@
 import errno
 import itertools
 import os
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from kernloom.generator import output
+from kernloom.generator.export.folder import exported_files
+from kernloom.generator.render import BANNER
 from kernloom.runtime.errors import OutputError
 from tests.backends import run_python
 from tests.generator.support import BLOCKS, command, files_of, kernel, snapshot
@@ -115,6 +120,61 @@ def test_a_failure_at_any_step_changes_nothing(
             assert snapshot(tmp_path) == before
     assert successes >= len(files)
     assert snapshot(out) == {"cuda": None, **{name: text.encode() for name, text in files.items()}}
+
+
+def files_in(folder):
+    """As `output.write` takes them."""
+    found = snapshot(folder).items()
+    return {name: content for name, content in found if content and not name.startswith(".")}
+
+
+def package(version, *families):
+    names = [name for each in families for name in (f"cuda/{each}.cu", f"{each}.py")]
+    return {name: f"{BANNER} {version}".encode() for name in (*names, "__init__.py")}
+
+
+def export(version, *families):
+    contents = {"cubin": version.encode(), "ptx": f"{BANNER} {version}".encode()}
+    return {f"f32/{each}.{kind}": contents[kind] for each in families for kind in contents}
+
+
+def is_killed_at(step, work):
+    """Does the work in a child, which is killed instead of making that rename."""
+    if child := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert status in (0, -signal.SIGKILL)
+        return status != 0
+    steps, real = itertools.count(), os.replace
+    os.replace = lambda *paths: (
+        signal.raise_signal(signal.SIGKILL) if next(steps) == step else real(*paths)
+    )
+    try:
+        work()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+@pytest.mark.parametrize(("files", "own"), [(package, []), (export, [exported_files])])
+def test_a_kill_never_mixes_two_versions_and_the_next_run_recovers(out, files, own):
+    old, new = files("old", "gone", "kept"), files("new", "kept", "added")
+    for step in itertools.count():
+        output.write(old, out, *own)
+        if not is_killed_at(step, lambda: output.write(new, out, *own)):
+            break
+        left = files_in(out).items()
+        assert left <= old.items() or left <= new.items()
+        output.write(new, out, *own)
+        assert {name: content for name, content in snapshot(out).items() if content} == new
+        shutil.rmtree(out)
+    assert step == len(old) + len(new)
+
+
+def test_writers_at_once_take_turns(out):
+    versions = [package(str(n), "shared", f"own{n}") for n in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda files: output.write(files, out), versions * 4))
+    assert files_in(out) in versions
 
 
 def test_check_lists_what_is_out_of_date_and_writes_nothing(write_spec, out):
