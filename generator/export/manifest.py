@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-import kernloom
+from kernloom import __version__
 from kernloom.generator.export.functions import Function
 from kernloom.generator.export.layout import BANNER
 from kernloom.generator.export.leading import Route
@@ -21,7 +21,7 @@ from kernloom.runtime.backends import nvrtc
 def text(functions: Sequence[Function], entries: Entries, files: Files) -> str:
     described = {
         "version": 1,
-        "kernloom": kernloom.__version__,
+        "kernloom": __version__,
         "nvrtc": ".".join(map(str, nvrtc.version())),
         "functions": [_function(function, entries) for function in functions],
         "files": {
