@@ -4,6 +4,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 import kernloom as kl
@@ -66,6 +67,13 @@ def backend(request, monkeypatch):
     if request.param == "emulator":
         monkeypatch.setenv("KERNLOOM_EMULATE", "1")
     return Gpu() if request.param == "gpu" else Host(request.param)
+
+
+@pytest.fixture
+def forgetful_compiler(monkeypatch, tmp_path_factory):
+    """Inductor's cache would outlive a change to a planner."""
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "inductor"))
+    torch.compiler.reset()
 
 
 @pytest.fixture

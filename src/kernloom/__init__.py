@@ -45,4 +45,4 @@ else:
         return value
 
     def __dir__():
-        return __getattr__("__all__")
+        return [*__getattr__("__all__"), "tile"]
