@@ -32,10 +32,14 @@ class Jax(Kind):
             raise ArgumentTypeError(
                 "kernels run eagerly, and cannot be traced by jit, vmap or grad"
             )
+        if not isinstance(array, jax.Array):
+            raise ArgumentTypeError(f"expected a jax.Array, got {type(array).__name__}")
         if array.is_deleted():
             raise ArgumentValueError("the array was deleted or donated")
         if len(array.sharding.device_set) != 1:
             raise ArgumentValueError("the array must be on a single device")
+        if array.sharding.memory_kind == "pinned_host":  # its result would be the device's
+            raise ArgumentValueError("the array is offloaded to pinned_host; use `jax.device_put`")
         as_dtype(array.dtype)
         return array
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.utils import _python_dispatch
 
 from kernloom.runtime.arrays.kind import (
     ALIGNMENT_MASK,
@@ -22,6 +24,8 @@ from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import View
 
 _gradients_are_on = torch.is_grad_enabled
+_is_jit_tracing = torch._C._is_tracing
+_is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 
 # What Inductor's own generated code calls. They are private, so the public ways remain as well.
 try:
@@ -47,6 +51,7 @@ class Torch(Kind):
             array.is_neg(),
             array.requires_grad and _gradients_are_on(),
             forward_ad._current_level >= 0 and _has_tangent(array),
+            _is_jit_tracing() or (_python_dispatch._is_in_torch_dispatch_mode and _is_fx_tracing()),
         )
         return key, address
 
@@ -71,8 +76,10 @@ class Torch(Kind):
             raise ArgumentValueError(
                 "the tensor has a forward-mode tangent, which kernels do not carry; use `.detach()`"
             )
-        if torch.jit.is_tracing():
-            raise ArgumentTypeError("torch.jit.trace cannot record kernels")
+        # These would record a result's allocation, but not the launch that fills it.
+        if _is_jit_tracing() or _is_fx_tracing():
+            tracer = "torch.jit.trace" if _is_jit_tracing() else "make_fx or a non-strict export"
+            raise ArgumentTypeError(f"{tracer} cannot record kernels; use torch.compile")
         if array.is_cpu and array.numel() and array.data_ptr() % array.element_size():
             return array.clone()  # mapped from a file, as some published weights are
         return array.resolve_neg() if array.is_neg() else array
@@ -94,6 +101,8 @@ class Torch(Kind):
             tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
             if type(tensor) is not torch.Tensor:
                 raise ArgumentTypeError("kernels cannot run in a mode that makes fake tensors")
+            if _is_transformed(tensor):
+                raise ArgumentTypeError("kernels cannot run inside a torch.func transform")
             return tensor, tensor.data_ptr()
 
         def allocate_quickly(inputs: Sequence[Any]) -> tuple[Any, int]:
@@ -113,6 +122,11 @@ class Torch(Kind):
 
     def mark_written(self, out: Any) -> None:
         torch.autograd.graph.increment_version(out)
+
+
+def _is_fx_tracing() -> bool:
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return proxies is not None and proxies.get_proxy_mode() is not None
 
 
 def _has_tangent(tensor: Any) -> bool:

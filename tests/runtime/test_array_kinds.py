@@ -1,13 +1,15 @@
 """What is particular to each array library, on the host. test_gpu.py has the device's side."""
 
 import gc
-import warnings
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
 
 import kernloom as kl
 from tests.backends import DLPackOnly, run_python
@@ -73,14 +75,47 @@ def test_a_tensor_without_memory_is_refused(call):
         call()
 
 
-def test_modes_that_cannot_run_a_kernel_are_refused():
+def test_a_mode_that_makes_fake_tensors_is_refused():
     x = torch.ones(2)
     kl.neg(x)
     with FakeTensorMode(allow_non_fake_inputs=True), pytest.raises(TypeError, match="fake"):
         kl.neg(x)
-    with warnings.catch_warnings(), pytest.raises(TypeError, match=r"neg: x: torch\.jit\.trace"):
-        warnings.simplefilter("ignore")
-        torch.jit.trace(lambda tensor: kl.neg(tensor), x)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("has_out", [False, True])
+@pytest.mark.parametrize("shape", [(), (2,)])
+@pytest.mark.parametrize(
+    ("name", "trace"),
+    [
+        ("torch.jit.trace", torch.jit.trace),
+        ("make_fx", lambda function, x: make_fx(function)(x)),
+        ("make_fx", lambda function, x: make_fx(function, pre_dispatch=True)(x)),
+    ],
+)
+def test_a_tracer_that_would_miss_the_launch_is_refused_after_a_call(name, trace, shape, has_out):
+    x = torch.ones(shape)
+    negate = partial(kl.neg, out=torch.empty(shape) if has_out else None)
+    assert torch.equal(negate(x), -x)
+    with FlopCounterMode(display=False):  # a mode that only watches
+        assert torch.equal(negate(x), -x)
+    with pytest.raises(TypeError, match=f"neg: x: {name}.* cannot record kernels"):
+        trace(lambda tensor: negate(tensor), x)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize(
+    "transform",
+    [
+        torch.func.functionalize,
+        torch.func.grad,
+        lambda function: lambda x: torch.func.jvp(function, (x,), (x,)),
+    ],
+)
+def test_a_transform_that_wraps_the_result_is_refused(transform):
+    captured = torch.ones(2)
+    with pytest.raises(TypeError, match=r"neg: .* inside a torch\.func transform"):
+        transform(lambda x: (x * kl.neg(captured)).sum())(torch.ones(2))
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
@@ -143,6 +178,10 @@ def test_jax_refusals():
         kl.neg(x, out=x)
     with pytest.raises(TypeError, match="cannot be traced"):
         jax.jit(kl.neg)(x)
+    with pytest.raises(ValueError, match="neg: x: the array is offloaded to pinned_host"):
+        kl.neg(jax.device_put(x, x.sharding.with_memory_kind("pinned_host")))
+    with pytest.raises(TypeError, match=r"neg: x: expected a jax\.Array, got Ref"):
+        kl.neg(jax.new_ref(x))
     with pytest.raises(TypeError, match="cast: the result is i64, which JAX would narrow"):
         kl.cast(x, "i64")
     with jax.enable_x64(True):
