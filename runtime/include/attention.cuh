@@ -1,7 +1,7 @@
 // The attention pattern: softmax(body(q k^T scale) + mask) v, a block of keys at a time, so that no score reaches
 // memory. patterns/attention composes the Config from the pieces in attention/.
 //
-// A tile has ROWS rows: QUERIES queries, each in PACK heads that share their keys. Its blocks of KEYS keys are visited
+// A tile has up to ROWS rows: queries, each in PACK heads that share their keys. Its blocks of KEYS keys are visited
 // last to first, so those that a causal mask cuts come at the start.
 #pragma once
 #include "math_policies.cuh"
@@ -17,7 +17,8 @@ struct Work {
   i32 batch, head, query;  // of its first row
   i32 length;              // of the batch's keys
   i32 key, stop;           // its blocks start at key, key - KEYS, ..., as long as that is above stop
-  i32 split, is_real;      // what follows a worker's last is not
+  i32 split;
+  i32 queries;             // none in what follows a worker's last
 };
 
 // Rows past the queries stand for the nearest one, and are never stored.
@@ -40,11 +41,28 @@ struct Sight {
   KL_FN bool cuts_start(i32 key) const { return key < by_all.from; }
 };
 
+// Packs of heads that are tiled alike; patterns/attention/order.py says how. Tiles go from the last queries, which
+// see the most, to the first: pack by pack, or if `is_longest_first`, in all packs at once.
+struct Part {
+  struct Place { i32 pack, query; };
+
+  i32 first_tile, first_pack;
+  i32 queries, end;  // it is the first queries' tile that is short, so it may start before them
+  i32 is_longest_first;
+  Divisor<i32> inner;
+
+  KL_FN Place place_of(i32 tile) const {
+    const i32 slow = inner.divide(tile - first_tile), fast = tile - first_tile - slow * inner.value;
+    return {first_pack + (is_longest_first ? fast : slow), end - (1 + (is_longest_first ? slow : fast)) * queries};
+  }
+};
+
 template <class Config>
 struct Arguments : Config::Maps {
   // The body's inputs come first.
   enum { Q = Config::INPUTS, K, V, MASK, LENGTHS, OUT, LSE, PARTIALS, COUNTER, ALARM, SLOTS = ALARM + 2 };
   static constexpr i32 NEVER = -(1 << 30);
+  static constexpr bool HAS_LENGTHS = Config::Lengths::ACCESS != Access::absent;
 
   Slot slots[SLOTS];
   i64 stride[PARTIALS][4];
@@ -53,22 +71,21 @@ struct Arguments : Config::Maps {
   f32 headroom, unit;        // a row's greatest score has the weight unit = 2^-headroom
   i32 extent[4];
   i32 left, right, is_aligned_to_end;  // of the window
-  i32 first_query;                     // it is the first tile that is short, so this may be negative
-  i32 tiles, items, workers, whole_sections;
-  Divisor<i32> splits, section, section_packs[2], packs, group;
+  i32 items, workers;
+  Part bulk, tail;
+  Divisor<i32> splits, packs, group;
 
-  // Packs of heads go in sections whose keys fit in L2, and within one the last tiles, which see the most, go first.
   KL_FN Work work(i32 item) const {
-    const i32 tile = splits.divide(item), sections = section.divide(tile), rest = tile - sections * section.value;
-    const Divisor<i32>& width = section_packs[sections == whole_sections];
-    const i32 rank = width.divide(rest), pack = sections * section_packs[0].value + rest - rank * width.value;
+    const i32 tile = splits.divide(item);
+    const Part& own = tile < tail.first_tile ? bulk : tail;
+    const auto [pack, query] = own.place_of(tile);
 
     Work work;
     work.batch = packs.divide(pack);
     work.head = (pack - work.batch * packs.value) * Config::PACK;
-    work.query = first_query + (tiles - 1 - rank) * Config::QUERIES;
+    work.query = query, work.queries = own.queries;
     work.length = length_of(work.batch);
-    work.split = item - tile * splits.value, work.is_real = true;
+    work.split = item - tile * splits.value;
 
     // With lengths, blocks end where the keys do, since the copy engine would bring whatever lies beyond.
     const Span keys = sight(work, 0, Config::ROWS).by_any;
@@ -83,7 +100,7 @@ struct Arguments : Config::Maps {
   KL_FN Row row(const Work& work, u32 number) const {
     const i32 own = number / Config::PACK, query = work.query + own;
     return {work.head + i32(number % Config::PACK), larger(lesser(query, extent[QUERY] - 1), 0),
-            own < Config::QUERIES && u32(query) < u32(extent[QUERY])};
+            own < work.queries && u32(query) < u32(extent[QUERY])};
   }
 
   KL_FN Span visible(const Work& work, i32 query) const {
@@ -93,7 +110,7 @@ struct Arguments : Config::Maps {
 
   KL_FN Sight sight(const Work& work, u32 first_row, u32 rows) const {
     const i32 first = larger(work.query + i32(first_row / Config::PACK), 0);
-    const i32 past = lesser<i32>((first_row + rows - 1) / Config::PACK + 1, Config::QUERIES);
+    const i32 past = lesser<i32>((first_row + rows - 1) / Config::PACK + 1, work.queries);
     const i32 last = lesser(work.query + past, extent[QUERY]) - 1;
     const Span top = visible(work, first), bottom = visible(work, last);
     const bool sees_any = first <= last && top.from < bottom.to;
@@ -108,8 +125,6 @@ struct Arguments : Config::Maps {
   }
 
  private:
-  static constexpr bool HAS_LENGTHS = Config::Lengths::ACCESS != Access::absent;
-
   static KL_FN i32 blocks_of(i32 keys) { return u32(larger(keys, 0) + Config::KEYS - 1) / Config::KEYS; }
 
   KL_FN i32 length_of(i32 batch) const {

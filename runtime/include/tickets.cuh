@@ -13,6 +13,7 @@ struct Schedule {
 
 template <class Schedule, class Ticket>
 KL_KERNEL(Schedule) reset_kernel(KL_ARGUMENTS typename Schedule::Arguments counter) {
+  admit_next_kernel();
   await_previous_kernel();
   if (thread_index() == 0) *counter.template as_pointer<Ticket>() = 0;
 }

@@ -41,6 +41,8 @@ struct Specialized {
     if (warp == 1 && elect_lane())
       KL_UNROLL for (const TensorMap& map : a.maps) map.prefetch();
     sync_block();  // the barriers are open
+    if constexpr (!Arguments<Config>::HAS_LENGTHS && !Config::IS_SPLIT)  // lengths may not be written yet; splits lose by it
+      if (warp == 1 && elect_lane()) prefetch(a, a.work(i32(block_index())));
     await_previous_kernel();
 
     if (warp >= WARPS) {
@@ -56,22 +58,34 @@ struct Specialized {
   using Words = Vec<u32, sizeof(Work) / 4>;
   template <class Side> static constexpr int BYTES = Side::BOXES * Side::SLICES * Side::Storage::WIDTH;
 
-  // Asks for a Side's boxes, from `position` on. A map has one element along a dimension that is broadcast.
-  template <class Side>
-  static KL_FN void fill(const Arguments<Config>& a, const Work& work, i32 position, const Rings& rings, Mbarrier full) {
+  // A Side's boxes, from `position` on. A map has one element along a dimension that is broadcast.
+  template <class Side, class Visit>
+  static KL_FN void for_boxes(const Arguments<Config>& a, const Work& work, i32 position, Visit visit) {
     constexpr int MAP = IS_SAME<Side, Queries> ? 0 : IS_SAME<Side, Keys> ? 1 : 2;
     const i64* const step = a.stride[a.Q + MAP];
     const i32 head = step[HEAD] ? a.group.divide(work.head) : 0, batch = step[BATCH] ? work.batch : 0;
     KL_UNROLL for (int box = 0; box < Side::BOXES; ++box) {
       const i32 column = box * Side::Storage::WIDTH / 2;
-      const Vec<i32, 4> corner{column, MAP ? position : work.head, MAP ? head : position, batch};
-      const Address to = rings.template stage<Side>() + box * Side::Storage::BOX_BYTES;
-      load_box_4d<Side::IS_STREAMED>(to, a.maps[MAP], corner, full);
+      visit(a.maps[MAP], Vec<i32, 4>{column, MAP ? position : work.head, MAP ? head : position, batch}, box);
     }
   }
 
+  template <class Side>
+  static KL_FN void fill(const Arguments<Config>& a, const Work& work, i32 position, const Rings& rings, Mbarrier full) {
+    for_boxes<Side>(a, work, position, [&](const TensorMap& map, Vec<i32, 4> corner, int box) KL_LAMBDA {
+      load_box_4d<Side::IS_STREAMED>(rings.template stage<Side>() + box * Side::Storage::BOX_BYTES, map, corner, full);
+    });
+  }
+
+  // While the previous kernel ends, the first block comes as far as L2. Asking for more makes it later.
+  static KL_FN void prefetch(const Arguments<Config>& a, const Work& work) {
+    const auto fetch = [](const TensorMap& map, Vec<i32, 4> corner, int) KL_LAMBDA { prefetch_box_4d(map, corner); };
+    for_boxes<Queries>(a, work, work.query, fetch);
+    if (work.key > work.stop) for_boxes<Keys>(a, work, work.key, fetch), for_boxes<Values>(a, work, work.key, fetch);
+  }
+
   static KL_FN void load(const Arguments<Config>& a, Rings rings) {
-    KL_ROLLED for (i32 item = i32(block_index()); item < a.items; item = next_item(a)) {
+    KL_ROLLED for (i32 item = i32(block_index()); item < a.items; item = next_item(a, item)) {
       const Work work = a.work(item);
       rings.tiles.await_empty();
       store_shared(rings.work(), bit_cast<Words>(work));
@@ -92,10 +106,11 @@ struct Specialized {
     rings.tiles.full().arrive();
   }
 
-  // Tiles differ in length, in ways that only the device may know, so they are drawn and not dealt.
-  static KL_FN i32 next_item(const Arguments<Config>& a) {
-    if (a.workers == a.items) return a.items;
-    return a.workers + take_global_ticket(a.slots[a.COUNTER].template as_pointer<u32>());
+  // Tiles differ in length, in ways that only the device may know, so they are drawn. Without a counter there are at
+  // most two for each block, and the one with the longest takes the shortest.
+  static KL_FN i32 next_item(const Arguments<Config>& a, i32 item) {
+    if (u32* const counter = a.slots[a.COUNTER].template as_pointer<u32>()) return a.workers + take_global_ticket(counter);
+    return item < a.workers ? 2 * a.workers - 1 - item : a.items;
   }
 
   // Only the lane that hands the stage back reads it, as racecheck asks. The shuffles make it uniform for the compiler.
@@ -176,7 +191,7 @@ struct Specialized {
   static KL_FN void compute(const Arguments<Config>& a, Rings rings, u32 warp) {
     const auto pass_over = [&]() KL_LAMBDA { rings.blocks.await_full(), hand_back(rings.blocks); };
     u32 top = warp / 4 * 64;
-    KL_ROLLED for (Work work = next_work(rings); work.is_real; work = next_work(rings)) {
+    KL_ROLLED for (Work work = next_work(rings); work.queries; work = next_work(rings)) {
       top = 64 * (GROUPS - 1) - top;  // groups take turns at the last rows, which see the most
       Rows rows(a, work, rings, top, warp);
       const Span seen = rows.masking.sight.by_any;

@@ -5,6 +5,7 @@
 //   Mbarrier            counts arrivals and bytes; a phase ends when both are in. Needs sm_80.
 //   TensorMap, load_box, store_box, await_box_reads     the copy engine, which clips at the edges. Needs sm_90.
 //   load_box_4d         the same for four dimensions, without a cluster
+//   prefetch_box, prefetch_box_4d                       bring a box as far as L2
 //   load_windows        a box of one tap of consecutive windows, `distance` from where each starts
 //   publish_shared      makes a thread's stores visible to the copy engine and to wgmma, and ends its reads.
 //                       A barrier does not: the engine could overwrite what a load has yet to read.

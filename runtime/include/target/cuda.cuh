@@ -55,11 +55,17 @@ KL_FN T& shared() {
 }
 
 // From Hopper on, kernels are launched while their predecessor in the stream is still draining.
+KL_FN void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 KL_FN void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  admit_next_kernel();
 }
 
 // Moving whole words keeps the compiler from splitting an access by element.

@@ -163,6 +163,12 @@ KL_FN void prefetch_box(const TensorMap& map, Vec<i32, 3> corner) {
                ::"l"(&map), "r"(corner.at[0]), "r"(corner.at[1]), "r"(corner.at[2]));
 }
 
+KL_FN void prefetch_box_4d(const TensorMap& map, Vec<i32, 4> corner) {
+  const auto [x, y, z, w] = corner.at;
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];"
+               ::"l"(&map), "r"(x), "r"(y), "r"(z), "r"(w));
+}
+
 KL_FN void store_box(const TensorMap& map, Vec<i32, 3> corner, Address from) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];\n"
                "cp.async.bulk.commit_group;"

@@ -135,6 +135,7 @@ KL_FN u32 uniform_warp() { return thread_index() / WARP; }
 KL_FN bool elect_lane() { return thread_index() % WARP == 0; }
 KL_FN void prefetch_to_l2(const void*) {}
 KL_FN void prefetch_box(const TensorMap&, Vec<i32, 3>) {}
+KL_FN void prefetch_box_4d(const TensorMap&, Vec<i32, 4>) {}
 KL_FN void publish_shared() {}
 template <int COUNT, bool IS_MORE> KL_FN void limit_registers() {}
 

@@ -49,6 +49,7 @@ KL_FN void load_unbranched(bool is_there, Vec<T, N>& to, const T* from) {
   load_vector(to, is_there ? from : ZEROS.at);
 }
 
+KL_FN void admit_next_kernel() {}
 KL_FN void await_previous_kernel() {}
 
 }  // namespace kl

@@ -3,6 +3,7 @@
 problem    checks a call, and describes it
 variants   what each variant is made of, and the sizes that it may run with
 blueprint  lays a tiling out in shared memory and over the grid
+order      arranges the tiles, so that all blocks end together
 choice     picks a variant, a tiling and a number of splits, by `estimates` that add up `costs`
 launches   packs the launches
 """

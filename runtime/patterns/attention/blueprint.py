@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.layout import ceil_div, power_of_two_above
 from kernloom.runtime.patterns.attention.problem import Problem
-from kernloom.runtime.patterns.attention.variants import SLAB, Tiling
+from kernloom.runtime.patterns.attention.variants import GROUP_ROWS, SLAB, Tiling
 from kernloom.runtime.tile.instructions import Instruction
 from kernloom.runtime.tile.launcher import MAX_ITEMS, resident_blocks
 from kernloom.runtime.tile.stages import WIDEST_SWIZZLE, Stages, Storage
@@ -29,6 +29,14 @@ class Side(NamedTuple):
     stages: int = 1
 
 
+class Part(NamedTuple):
+    """Packs of heads that are tiled alike."""
+
+    packs: int = 0
+    queries: int = 1  # in a tile
+    is_longest_first: bool = False
+
+
 class Blueprint(NamedTuple):
     problem: Problem
     tiling: Tiling
@@ -36,6 +44,7 @@ class Blueprint(NamedTuple):
     sides: tuple[Side, ...]
     stages: Stages
     splits: int = 1
+    tail: Part = Part()  # the last packs, whose tiles have a height and an order of their own
 
     @property
     def name(self) -> str:
@@ -52,7 +61,16 @@ class Blueprint(NamedTuple):
     @property
     def tiles(self) -> int:
         """For one pack of heads."""
-        return ceil_div(self.problem.extents[2], self.queries)
+        return self.tiles_of(self.queries)
+
+    def tiles_of(self, queries: int) -> int:
+        return ceil_div(self.problem.extents[2], queries)
+
+    @property
+    def full_tiles(self) -> int:
+        """Those of a pack in which every group of four warps has rows."""
+        rest = self.problem.extents[2] - (self.tiles - 1) * self.queries
+        return self.tiles - (rest * self.pack <= self.tiling.rows - GROUP_ROWS)
 
     @property
     def packs(self) -> int:
@@ -60,7 +78,8 @@ class Blueprint(NamedTuple):
 
     @property
     def items(self) -> int:
-        return self.packs * self.tiles * self.splits
+        packs, queries, _ = self.tail
+        return ((self.packs - packs) * self.tiles + packs * self.tiles_of(queries)) * self.splits
 
     @property
     def shared_bytes(self) -> int:
@@ -95,10 +114,18 @@ class Blueprint(NamedTuple):
         return min(by_registers * share, by_memory, 16)
 
     @property
+    def at_once(self) -> int:
+        return self.resident * self.problem.device.multiprocessors
+
+    @property
     def workers(self) -> int:
-        if self.tiling.pipeline != "specialized":
-            return self.items
-        return min(self.items, self.resident * self.problem.device.multiprocessors)
+        is_persistent = self.tiling.pipeline == "specialized"
+        return min(self.items, self.at_once) if is_persistent else self.items
+
+    @property
+    def draws_tiles(self) -> bool:
+        """Two for each worker can be dealt beforehand, if their lengths are known."""
+        return self.items > self.workers * (1 if self.problem.has_lengths else 2)
 
 
 def compose(problem: Problem, tiling: Tiling, pack: int) -> Blueprint:

@@ -10,6 +10,7 @@ from kernloom.runtime.layout import ceil_div
 from kernloom.runtime.patterns.attention import variants
 from kernloom.runtime.patterns.attention.blueprint import Blueprint, compose
 from kernloom.runtime.patterns.attention.estimates import estimate
+from kernloom.runtime.patterns.attention.order import with_tail
 from kernloom.runtime.patterns.attention.problem import Problem
 
 _MOST_WAVES = 4  # that splits may fill; so their workspace does not grow with the lengths
@@ -47,7 +48,7 @@ def _blueprints(variant: str, problem: Problem) -> list[Blueprint]:
             except TilingError as error:
                 refusal = error
             else:
-                found += [whole._replace(splits=splits) for splits in _splits(whole)]
+                found += [with_tail(whole._replace(splits=n)) for n in _splits(whole)]
     if not found:
         raise refusal
     return found
@@ -66,8 +67,7 @@ def _splits(whole: Blueprint) -> Iterator[int]:
     yield 1
     if problem.device.is_fast_cpu:
         return
-    at_once = problem.device.multiprocessors * whole.resident
     blocks = ceil_div(problem.most_seen(whole.queries), whole.tiling.keys)
-    counts = (waves * at_once // whole.items for waves in range(1, _MOST_WAVES + 1))
+    counts = (waves * whole.at_once // whole.items for waves in range(1, _MOST_WAVES + 1))
     steps = {max(ceil_div(blocks, n), _LEAST_STEPS) for n in counts if n > 1}
     yield from sorted({ceil_div(blocks, n) for n in steps} - {0, 1})

@@ -38,7 +38,8 @@ def load_of(blueprint: Blueprint) -> Load:
     # Only the warps, or groups of four, that have rows do any work.
     together = tiling.instruction.planes
     busy = ceil_div(problem.extents[2] * blueprint.pack, together * tiling.slabs * SLAB)
-    fullest, average = (min(together * busy / n, tiling.warps) for n in (1, blueprint.tiles))
+    per_pack = blueprint.items / (blueprint.packs * blueprint.splits)
+    fullest, average = (min(together * busy / n, tiling.warps) for n in (1, per_pack))
 
     seen = problem.most_seen(blueprint.queries), problem.mean_seen(blueprint.queries)
     longest, usual = (
@@ -48,7 +49,10 @@ def load_of(blueprint: Blueprint) -> Load:
     # Even tiles end together, in whole waves. The shortest of uneven ones fill the last.
     waves, spread = blueprint.items / (units * resident), min(max(longest / mean - 1, 0), 1)
     tiles = (1 - spread) * -(-waves // 1) + spread * max(waves + 0.3, 1)
-    warps = average + (fullest - average) / max(waves, 1)
+    # Some multiprocessor has a full tile in every wave that has any.
+    full = (blueprint.packs - blueprint.tail.packs) * blueprint.full_tiles * blueprint.splits
+    share = min(ceil_div(full, units * resident) / tiles, 1) * (1 - spread)
+    warps = max(average + (fullest - average) / max(waves, 1), fullest * share)
 
     all_rows, size = prod(problem.extents[:3]), problem.dtype.size
     key_rows = problem.key_rows * problem.seen(0, problem.extents[2]) / max(problem.extents[3], 1)
@@ -62,7 +66,7 @@ def load_of(blueprint: Blueprint) -> Load:
         max(tiles * mean, longest),
         resident * tiling.keys * columns * size,
         (all_rows + key_rows) * columns * size / units,
-        blueprint.workers < blueprint.items,
+        blueprint.draws_tiles,
         (blueprint.splits > 1)
         * all_rows
         * blueprint.splits

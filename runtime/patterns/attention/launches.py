@@ -8,8 +8,9 @@ from math import e, log2, prod
 from kernloom.runtime.dtypes import F16, UNSIGNED
 from kernloom.runtime.errors import BadIndexError
 from kernloom.runtime.layout import Shape, View, ceil_div, dense_view
-from kernloom.runtime.patterns.attention.blueprint import Blueprint
+from kernloom.runtime.patterns.attention.blueprint import Blueprint, Part
 from kernloom.runtime.patterns.attention.problem import Problem
+from kernloom.runtime.patterns.attention.variants import GROUP_ROWS
 from kernloom.runtime.patterns.attention_names import OWN_INPUTS
 from kernloom.runtime.patterns.map import plan_copy
 from kernloom.runtime.patterns.operands import Geometry, Operand, constants, slots_of, stored
@@ -67,7 +68,7 @@ def of(record: Record, blueprint: Blueprint) -> tuple[tuple[Launch, ...], tuple[
     if blueprint.splits > 1:
         partial_bytes = 4 * blueprint.sides[2].padded + 16
         partials = workspace(prod(problem.extents[:3]) * blueprint.splits * partial_bytes)
-    if blueprint.workers < blueprint.items:
+    if blueprint.draws_tiles:
         counter = workspace(LINE_BYTES)
         reset = Program("tickets", None, "reset", "kl::u32", ())
         launches.append(Launch(reset, 1, problem.device.warp, (counter,), "Q", b"", 1))
@@ -182,7 +183,6 @@ def _program(record: Record, blueprint: Blueprint) -> Program:
             ROWS=tiling.rows,
             KEYS=tiling.keys,
             PACK=blueprint.pack,
-            QUERIES=blueprint.queries,
             HEAD_SIZE=problem.head_size,
             DEPTH=blueprint.sides[0].padded,
             IS_SPLIT=blueprint.splits > 1,
@@ -295,25 +295,15 @@ def _headroom(blueprint: Blueprint) -> int:
     return (ceil_div(problem.extents[3], tiling.keys) + 1).bit_length() + _SLACK + 2
 
 
-def _section(blueprint: Blueprint) -> int:
-    """The packs of heads whose keys and values take a third of L2."""
-    problem = blueprint.problem
-    size = problem.extents[3] * (problem.head_size + problem.value_size) * problem.dtype.size
-    heads = max(problem.device.cache_bytes // 3 // max(size, 1), 1)
-    return min(heads * problem.group // blueprint.pack, blueprint.packs)
-
-
-def _first_query(blueprint: Blueprint) -> int:
+def _end(blueprint: Blueprint, height: int) -> int:
     """Groups of four warps keep their alignment, so that few blocks are cut by a causal mask."""
-    queries, run = blueprint.problem.extents[2], max(64 // blueprint.pack, 1)
-    if blueprint.tiles == 1 or blueprint.queries % run:
-        return 0
-    return ceil_div(queries, run) * run - blueprint.tiles * blueprint.queries
+    run, tiles = max(GROUP_ROWS // blueprint.pack, 1), blueprint.tiles_of(height)
+    return tiles * height if tiles == 1 or height % run else blueprint.tiles_of(run) * run
 
 
 def _geometry(blueprint: Blueprint, operands: tuple[Operand, ...]) -> bytes:
     """What follows the slots in attention.cuh's Arguments."""
-    problem, headroom, section = blueprint.problem, _headroom(blueprint), _section(blueprint)
+    problem, headroom, tail = blueprint.problem, _headroom(blueprint), blueprint.tail
     strides: Shape = sum((each.strides for each in operands), ())
     slope = problem.scale if problem.keeps_products else 1
     numbers = (problem.scale, slope * log2(e), slope, headroom, 2.0**-headroom)
@@ -321,14 +311,15 @@ def _geometry(blueprint: Blueprint, operands: tuple[Operand, ...]) -> bytes:
         *struct.unpack("<5I", struct.pack("<5f", *numbers)),
         *problem.extents,
         *problem.window,
-        _first_query(blueprint),
-        blueprint.tiles,
         blueprint.items,
         blueprint.workers,
-        blueprint.packs // section,
     )
-    words.divisors(blueprint.splits, section * blueprint.tiles, section, blueprint.packs % section)
-    words.divisors(problem.extents[1] // blueprint.pack, problem.group)
+    bulk = Part(blueprint.packs - tail.packs, blueprint.queries)
+    for first, (packs, queries, is_longest_first) in ((0, bulk), (bulk.packs, tail)):
+        end = _end(blueprint, queries)
+        words.indices(first * blueprint.tiles, first, queries, end, is_longest_first)
+        words.divisors(packs if is_longest_first else blueprint.tiles_of(queries))
+    words.divisors(blueprint.splits, problem.extents[1] // blueprint.pack, problem.group)
     return struct.pack(f"<{len(strides)}q", *strides) + words.pack()
 
 

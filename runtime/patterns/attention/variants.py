@@ -13,6 +13,7 @@ from kernloom.runtime.tile.algebra import Semiring
 from kernloom.runtime.tile.instructions import Instruction
 
 SLAB = 16  # the rows of a warp's fragment
+GROUP_ROWS = 4 * SLAB  # of the four warps that share a wgmma
 
 
 class Variant(NamedTuple):

@@ -1,0 +1,44 @@
+"""The order of the tiles.
+
+A pack's tiles are neighbours, so that they read its keys at the same time. Reading them again
+later, even from L2, is up to a fifth slower. Only the last packs are arranged otherwise, so that
+all blocks end together.
+"""
+
+from __future__ import annotations
+
+from kernloom.runtime.layout import ceil_div
+from kernloom.runtime.patterns.attention.blueprint import Blueprint, Part
+from kernloom.runtime.patterns.attention.variants import GROUP_ROWS
+
+_UNEVEN = 1.1  # the keys of the longest tile, over the average
+
+
+def with_tail(blueprint: Blueprint) -> Blueprint:
+    problem, queries = blueprint.problem, blueprint.queries
+    if blueprint.tiles == 1 or blueprint.items <= problem.device.multiprocessors:
+        return blueprint
+    is_uneven = problem.most_seen(queries) > _UNEVEN * problem.mean_seen(queries)
+    return blueprint._replace(tail=_longest_first(blueprint) if is_uneven else _lower(blueprint))
+
+
+def _longest_first(blueprint: Blueprint) -> Part:
+    """Enough short tiles to fill in behind the long ones, and more while their keys fit in L2."""
+    problem = blueprint.problem
+    needed = ceil_div(2 * blueprint.at_once, blueprint.tiles * blueprint.splits)
+    size = problem.extents[3] * (problem.head_size + problem.value_size) * problem.dtype.size
+    cached = problem.device.cache_bytes // 3 // max(size, 1) * problem.group // blueprint.pack
+    return Part(min(max(needed, cached), blueprint.packs), blueprint.queries, is_longest_first=True)
+
+
+def _lower(blueprint: Blueprint) -> Part:
+    """A last wave that would leave multiprocessors idle is spread over more tiles of fewer rows."""
+    tiling, full = blueprint.tiling, blueprint.full_tiles
+    if tiling.pipeline != "specialized" or blueprint.splits > 1:
+        return Part()
+    packs = ceil_div(blueprint.packs * full % blueprint.at_once, full)
+    for rows in range(GROUP_ROWS, tiling.rows, GROUP_ROWS):
+        queries = rows // blueprint.pack
+        if queries and packs * blueprint.tiles_of(queries) <= blueprint.at_once:
+            return Part(packs, queries)
+    return Part()
