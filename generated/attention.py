@@ -22,7 +22,7 @@ _attention_kernel = _rt.Kernel(
         ),
         results=(_rt.TypeTerm(("T",)),),
         dtypes=("f16", "bf16", "f32"),
-        variants=("blocked", "unit", "mma", "multi_rows", "specialized"),
+        variants=("blocked", "unit", "mma", "multi_rows", "f64_mma", "specialized"),
         operations=4,
         settings=("variant", "causal", "scale", "window", "return_lse"),
         derived=(_rt.Derived("score", None),),
@@ -50,7 +50,7 @@ def attention(
     kv_lengths: _rt.Array | None = None,
     return_lse: Literal[False] = False,
     out: _rt.Array | None = None,
-    variant: Literal["blocked", "unit", "mma", "multi_rows", "specialized"] | None = None,
+    variant: Literal["blocked", "unit", "mma", "multi_rows", "f64_mma", "specialized"] | None = None,
 ) -> _rt.Array: ...
 @_rt.overload
 def attention(
@@ -66,7 +66,7 @@ def attention(
     kv_lengths: _rt.Array | None = None,
     return_lse: Literal[True],
     out: _rt.Tuple[_rt.Array, _rt.Array] | None = None,
-    variant: Literal["blocked", "unit", "mma", "multi_rows", "specialized"] | None = None,
+    variant: Literal["blocked", "unit", "mma", "multi_rows", "f64_mma", "specialized"] | None = None,
 ) -> _rt.Tuple[_rt.Array, _rt.Array]: ...
 @_rt.overload
 def attention(
@@ -82,7 +82,7 @@ def attention(
     kv_lengths: _rt.Array | None = None,
     return_lse: _rt.Flag,
     out: _rt.Array | _rt.Tuple[_rt.Array, _rt.Array] | None = None,
-    variant: Literal["blocked", "unit", "mma", "multi_rows", "specialized"] | None = None,
+    variant: Literal["blocked", "unit", "mma", "multi_rows", "f64_mma", "specialized"] | None = None,
 ) -> _rt.Array | _rt.Tuple[_rt.Array, _rt.Array]: ...
 @_attention_kernel.wrapped_by
 def attention(
@@ -98,7 +98,7 @@ def attention(
     kv_lengths: _rt.Array | None = None,
     return_lse: _rt.Flag = False,
     out: _rt.Array | _rt.Tuple[_rt.Array, _rt.Array] | None = None,
-    variant: Literal["blocked", "unit", "mma", "multi_rows", "specialized"] | None = None,
+    variant: Literal["blocked", "unit", "mma", "multi_rows", "f64_mma", "specialized"] | None = None,
 ) -> _rt.Array | _rt.Tuple[_rt.Array, _rt.Array]:
     """softmax(q @ k.T * scale + mask) @ v, without storing the scores. Query heads may share key heads.
 

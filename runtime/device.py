@@ -22,6 +22,11 @@ class Device(NamedTuple):
         return self.warp == 1
 
     @property
+    def has_quick_f64(self) -> bool:
+        """Whether its tensor cores multiply f64 as quickly as its threads do f32."""
+        return self.capability in (80, 90)
+
+    @property
     def resident_threads(self) -> int:
         return self.multiprocessors * self.threads_per_multiprocessor
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from itertools import chain
 from typing import NamedTuple
 
 import kernloom
@@ -54,7 +55,9 @@ class Heads(NamedTuple):
         return Request((q, k, k, None, None, None), settings, None, H100, tiling=tiling or None)
 
     def blueprints(self) -> list[Blueprint]:
-        return choice.rank(problem_of(self.record, self.request()), self.variants.split(), None)
+        problem = problem_of(self.record, self.request())
+        offered = (choice.rank(problem, [name], None) for name in self.variants.split())
+        return sorted(chain(*offered), key=estimate)
 
     def plans(self) -> list[Plan]:
         """The likeliest, the default first; and the likeliest of each tiling that comes near."""
@@ -90,7 +93,7 @@ def seeded(seed: int) -> list[Heads]:
 
     def without_wgmma() -> Heads:
         case = rng.choice((prompt(11), decoding()._replace(batch=length(0, 3))))
-        others = rng.choice((("bf16", "mma multi_rows"), ("f32", "unit")))
+        others = rng.choice((("bf16", "mma multi_rows"), ("f32", "unit f64_mma")))
         size, group = rng.choice((64, 128)), rng.choice((1, 4))
         return Heads(case.batch, 16, 16 // group, *case[3:5], size, case.causal, *others)
 

@@ -8,5 +8,5 @@ DTYPES = ("f16", "bf16", "f32")
 # A record's first inputs, which its body does not see. A spec names the first three as it likes.
 OWN_INPUTS = ("q", "k", "v", "mask", "kv_lengths")
 
-VARIANTS = (CPU_VARIANT, "unit", "mma", "multi_rows", "specialized")
+VARIANTS = (CPU_VARIANT, "unit", "mma", "multi_rows", "f64_mma", "specialized")
 FLAGS = {name: f"attention-{name.replace('_', '-')}" for name in VARIANTS[1:]}

@@ -16,6 +16,7 @@ from kernloom.runtime.device import H100, like_h100
 from kernloom.runtime.dtypes import DTYPES
 from kernloom.runtime.inspection import record_of
 from kernloom.runtime.layout import dense_view
+from kernloom.runtime.patterns.attention import choice
 from kernloom.runtime.plan import Request
 from kernloom.runtime.tuning import tuner
 from tests.attention import GPU_VARIANTS, arrays, assert_close, check, forcing
@@ -23,10 +24,12 @@ from tests.backends import HAS_GPU, SANITIZING, count_changes
 from tests.generator.support import skip_without_nvrtc
 from tests.sampling import gpu_and, in_turn
 
+DTYPE_OF = dict.fromkeys(GPU_VARIANTS, "bf16") | {"f64_mma": "f32"}
 STRAINED = [
     *((variant, "bf16", False) for variant in GPU_VARIANTS),
     ("specialized", "f16", True),
     ("unit", "f32", True),
+    ("f64_mma", "f32", False),
 ]
 if HAS_GPU:
     STRAINED = [
@@ -35,6 +38,7 @@ if HAS_GPU:
         for dtype in ("bf16", "f16", "f32")[: 2 + (variant == "unit")]
         for is_split in (False, True)
     ]
+    STRAINED += [("f64_mma", "f32", is_split) for is_split in (False, True)]
 
 
 def strains(dtype):
@@ -88,13 +92,14 @@ def test_any_finite_input_on_the_cpu(backend, dtype):
 
 
 @pytest.mark.parametrize("is_split", [False, True])
-def test_light_keys_count_after_a_heavy_one(backend, monkeypatch, is_split):
+@pytest.mark.parametrize("variant", [None, "unit"][: 1 + HAS_GPU])
+def test_light_keys_count_after_a_heavy_one(backend, monkeypatch, is_split, variant):
     """In f32, each block of them adds less than the last place of the sum so far."""
     forcing(monkeypatch, lambda each: backend.name == "cpu" or (each.splits > 1) == is_split)
     q, k, v = arrays("f32", 1, 1, 16, 4096 if backend.name == "emulator" else 65536, 32)
     q[..., 0], k[..., 0], k[:, :, -1, 0] = 32**0.5, 0, 21
-    check(backend, q, k, v)
-    check(backend, q, k[:, :, ::-1].copy(), v + 3)
+    check(backend, q, k, v, variant=variant)
+    check(backend, q, k[:, :, ::-1].copy(), v + 3, variant=variant)
 
 
 @gpu_and("emulator")
@@ -130,9 +135,9 @@ def planned(dtype, shape, device=H100, tiling=None, **settings):
 def _tilings():
     """Each variant's, without the number of stages, heads or splits."""
     cases = []
-    for variant in GPU_VARIANTS:
+    for variant, dtype in DTYPE_OF.items():
         for size in (64, 128, 256) if HAS_GPU else (32,):
-            names = planned("bf16", (1, 2, 2, 420, 470, size), variant=variant).tilings
+            names = planned(dtype, (1, 2, 2, 420, 470, size), variant=variant).tilings
             plain = sorted({name for name in names if "splits" not in name})
             step = 1 if HAS_GPU else 3 if variant == "specialized" else len(plain)
             cases += [(variant, size, name) for name in plain[::step]]
@@ -143,7 +148,7 @@ def _tilings():
 @pytest.mark.parametrize(("variant", "size", "name"), _tilings())
 def test_every_tiling(backend, monkeypatch, variant, size, name):
     forcing(monkeypatch, lambda each: each.name == name)
-    q, k, v = arrays("bf16", 1, 2, 420, 470, size)
+    q, k, v = arrays(DTYPE_OF[variant], 1, 2, 420, 470, size)
     check(backend, q, k, v, causal="bottom_right", window=(150, 0), variant=variant)
     check(backend, k, q, q, causal="bottom_right", variant=variant)
 
@@ -166,12 +171,44 @@ def test_blocks_that_draw_many_tiles_give_the_same_bits(backend, monkeypatch, ro
         assert count_changes(lambda: kl.attention(*given, **settings), first) == 0
 
 
+@gpu_and("emulator")
+@pytest.mark.parametrize("pack", [1, 2, 3])
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("waves", in_turn([1, 2], 0))
+def test_the_last_packs_are_tiled_in_their_own_way(backend, monkeypatch, pack, causal, waves):
+    """Planned for a small device, on which few heads make several waves."""
+    q, k, v = arrays("bf16", 3, pack, 430 // pack, 430 // pack, 16, key_heads=1)
+    q, k, v = (np.concatenate([each] * waves) for each in (q, k, v))
+    small = {"multiprocessors": 4 if causal else 5, "cache_bytes": 0}
+    rank = choice.rank
+    monkeypatch.setattr(
+        choice,
+        "rank",
+        lambda problem, *rest: rank(
+            problem._replace(device=problem.device._replace(**small)), *rest
+        ),
+    )
+    forcing(
+        monkeypatch,
+        lambda each: (
+            (each.tiling.rows, each.pack, each.splits) == (192, pack, 1)
+            and 0 < each.tail.packs < each.packs + causal
+            and each.tail.is_longest_first == causal
+        ),
+    )
+    check(backend, q, k, v, causal=causal, variant="specialized")
+
+
 PROMPT, DECODING = (4, 16, 16, 4096, 4096, 128), (1, 32, 8, 1, 8192, 128)
 
 
 def test_the_default_suits_the_device():
     assert planned("bf16", PROMPT).variant == planned("f16", DECODING).variant == "specialized"
-    assert planned("f32", PROMPT).variant == "unit"
+    assert planned("f32", PROMPT).variant == "f64_mma"
+    assert planned("f32", PROMPT, like_h100("sm_89")).variant == "unit"
+    assert planned("f32", PROMPT, like_h100("sm_89"), variant="f64_mma").variant == "f64_mma"
+    with pytest.raises(ValueError, match="only f32"):
+        planned("bf16", PROMPT, variant="f64_mma")
     assert planned("bf16", PROMPT, like_h100("sm_80")).variant in ("mma", "multi_rows")
     assert planned("bf16", PROMPT, like_h100("sm_75")).variant == "unit"
     with pytest.raises(ValueError, match="Hopper"):
@@ -201,6 +238,7 @@ def test_workspace_does_not_grow_with_the_square_of_the_length():
         ("sm_75", "f16", 256),
         ("sm_75", "f32", 256),
         ("sm_80", "bf16", 128),
+        ("sm_80", "f32", 40),
         ("sm_120", "f16", 72),
         ("sm_90a", "bf16", 64),
         ("sm_90a", "f16", 256),
@@ -230,7 +268,7 @@ def test_the_tuner_holds_every_variant_to_unit(backend, monkeypatch, tmp_path):
     )
     attention = kl.load(BUILT_IN / "attention.yaml", features=features).attention
     found = kl.tune(attention, *given)
-    assert {each.variant for each in found.timings} == {*kl.variants(attention)} - {"blocked"}
+    assert {each.variant for each in found.timings} == {*kl.variants(attention)} & {*GPU_VARIANTS}
     assert kl.explain(attention, *given).tiling == found.winner.tiling
 
 
@@ -239,4 +277,4 @@ def test_flags_gate_the_variants():
     assert kl.variants(subset.attention) == ["blocked", "multi_rows"]
     with pytest.raises(ValueError, match="add attention-unit"):
         subset.attention(*arrays("f32", 1, 1, 2, 2, 8), variant="unit")
-    assert kl.variants(kl.attention) == ["blocked", *GPU_VARIANTS]
+    assert {*kl.variants(kl.attention)} == {"blocked", *DTYPE_OF}

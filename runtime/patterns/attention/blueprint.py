@@ -106,6 +106,7 @@ class Blueprint(NamedTuple):
         if tiling.pipeline != "simple":
             return tiling.resident
         held = tiling.slabs * (self.sides[2].padded + 2 * tiling.keys) // 2
+        held += tiling.slabs * tiling.keys * (tiling.multiplier == "f64_mma")
         registers = min(held + _SPARE_REGISTERS, 255)
         # Registers are counted for whole groups of four warps, of which a small block takes a part.
         share = max(4 // tiling.warps, 1)

@@ -23,8 +23,9 @@ def rank(problem: Problem, allowed: Sequence[str], tiling: str | None) -> list[B
     allowed = [each for each in allowed if (each == CPU_VARIANT) == is_cpu] or allowed
     found: list[Blueprint] = []
     refusals = []
-    for variant in sorted(allowed, key="unit".__eq__):
-        if variant == "unit" and found:  # tensor cores can take it
+    last_resorts = ["unit", *["f64_mma"] * (not problem.device.has_quick_f64)]
+    for variant in sorted(allowed, key=last_resorts.__contains__):
+        if variant in last_resorts and found:
             continue
         try:
             variants.check(variant, problem)

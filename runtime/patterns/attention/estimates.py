@@ -18,7 +18,7 @@ _EXPECTED_FILL = 0.75  # of a cache with lengths, whose longest may be full
 class Load(NamedTuple):
     """What the busiest multiprocessor has to do. Its numbers may be arrays, for many blueprints."""
 
-    instruction: str
+    multiplier: str
     rows: Any  # of a warp
     keys: Any  # of a block
     columns: Any  # of a key and its value
@@ -57,7 +57,7 @@ def load_of(blueprint: Blueprint) -> Load:
     all_rows, size = prod(problem.extents[:3]), problem.dtype.size
     key_rows = problem.key_rows * problem.seen(0, problem.extents[2]) / max(problem.extents[3], 1)
     return Load(
-        tiling.instruction.value,
+        tiling.multiplier,
         tiling.slabs * SLAB,
         tiling.keys,
         columns,
@@ -78,7 +78,7 @@ def load_of(blueprint: Blueprint) -> Load:
 
 def microseconds(load: Load, costs: Costs = FITTED) -> Any:
     def own(name: str) -> Any:
-        return getattr(costs, f"{load.instruction}_{name}", 0)
+        return getattr(costs, f"{load.multiplier}_{name}", 0)
 
     scores = load.rows * load.keys
     products = (scores * own("term") + load.keys * own("element")) * load.columns

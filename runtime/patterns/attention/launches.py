@@ -25,13 +25,13 @@ from kernloom.runtime.plan import (
     structure,
 )
 from kernloom.runtime.records import Derived, Record
-from kernloom.runtime.tile.instructions import Instruction
 from kernloom.runtime.tile.stages import LINE_BYTES
 
 Members = tuple[tuple[str, str], ...]
 
 _SIDES = ("Queries", "Keys", "Values")
 _SLACK = 8  # see softmax.cuh
+_WARINESS = 3
 _MAX_MAP_STRIDE = 1 << 40
 _MERGE_THREADS = 128
 _UNUSED = Constant(0)
@@ -156,8 +156,9 @@ def _program(record: Record, blueprint: Blueprint) -> Program:
     problem, tiling = blueprint.problem, blueprint.tiling
     headers, pipeline = [tiling.pipeline], f"{tiling.pipeline.title()}<Config, Body"
     if tiling.pipeline == "simple":
-        headers.append(tiling.instruction.value)
-        pipeline += f", attention::{tiling.instruction.value.title()}<Config, {tiling.slabs}>"
+        headers.append(tiling.multiplier)
+        multiplier = tiling.multiplier.title().replace("_", "")
+        pipeline += f", attention::{multiplier}<Config, {tiling.slabs}>"
     definitions = "".join(f'#include "attention/{header}.cuh"\n' for header in headers)
     names = _SIDES * (tiling.pipeline != "blocked")
     for position, name in enumerate(names):
@@ -188,8 +189,9 @@ def _program(record: Record, blueprint: Blueprint) -> Program:
             IS_SPLIT=blueprint.splits > 1,
             KEEPS_PRODUCTS=problem.keeps_products,
             HOISTS=record.hoists,
-            ROUNDS_WEIGHTS=tiling.instruction is not Instruction.REGISTERS,
+            ROUNDS_WEIGHTS=tiling.rounds_weights,
             SLACK=_SLACK,
+            WARINESS=_WARINESS,
             RUN=run,
             VEC=_result_vector(blueprint),
             SCRATCH=blueprint.stages.scratch,
@@ -288,7 +290,7 @@ def _result_vector(blueprint: Blueprint) -> int:
 def _headroom(blueprint: Blueprint) -> int:
     """As weights.cuh has it. Each of a row's four lanes may add 2^SLACK units for a block."""
     problem, tiling = blueprint.problem, blueprint.tiling
-    if tiling.instruction is Instruction.REGISTERS:
+    if not tiling.rounds_weights:
         return problem.extents[3].bit_length()
     if problem.dtype is F16:
         return _SLACK - 15

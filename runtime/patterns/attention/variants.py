@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernloom.runtime.device import CPU_VARIANT
-from kernloom.runtime.dtypes import F32
+from kernloom.runtime.dtypes import F32, F64
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.patterns.attention.problem import Problem
 from kernloom.runtime.tile.algebra import Semiring
@@ -19,6 +19,7 @@ GROUP_ROWS = 4 * SLAB  # of the four warps that share a wgmma
 class Variant(NamedTuple):
     pipeline: str
     instruction: Instruction
+    widens: bool = False  # it multiplies f32 as f64
 
 
 VARIANTS = {
@@ -26,6 +27,7 @@ VARIANTS = {
     "unit": Variant("simple", Instruction.REGISTERS),
     "mma": Variant("simple", Instruction.MMA),
     "multi_rows": Variant("simple", Instruction.MMA),
+    "f64_mma": Variant("simple", Instruction.MMA, widens=True),
     "specialized": Variant("specialized", Instruction.WGMMA),
 }
 
@@ -49,12 +51,25 @@ class Tiling(NamedTuple):
     def instruction(self) -> Instruction:
         return VARIANTS[self.variant].instruction
 
+    @property
+    def multiplier(self) -> str:
+        """The name of its header and of its costs."""
+        return "f64_mma" if VARIANTS[self.variant].widens else self.instruction.value
+
+    @property
+    def rounds_weights(self) -> bool:
+        return self.multiplier in ("mma", "wgmma")
+
 
 def check(variant: str, problem: Problem) -> None:
     """Raises a TilingError if no tiling could run the call."""
-    device, instruction = problem.device, VARIANTS[variant].instruction
+    device, (_, instruction, widens) = problem.device, VARIANTS[variant]
     if (variant == CPU_VARIANT) != device.is_fast_cpu:
         raise TilingError("it runs only on the CPU" if variant == CPU_VARIANT else "it needs a GPU")
+    if widens:
+        if problem.dtype is not F32:
+            raise TilingError("it takes only f32")
+        return instruction.check(Semiring.SUM_PRODUCT, F64, F64, device)
     if problem.dtype is F32 and instruction is not Instruction.REGISTERS:
         raise TilingError("tensor cores would round f32; convert it with `cast`")
     if variant == "specialized" and not all(array.size for array in problem.arrays):
@@ -80,6 +95,9 @@ def tilings(variant: str, problem: Problem) -> Iterator[Tiling]:
         slabs = (2, 1) if values <= 128 else (1,)
         yield from (Tiling(variant, warps, n, 32) for n in slabs for warps in (4, 2, 1))
         yield Tiling(variant, 1, 1, 16)  # which fits any GPU's shared memory
+    elif variant == "f64_mma":
+        sizes = ((2, 32), (1, 64), (1, 32), (2, 16)) if values <= 128 else ((1, 32), (1, 16))
+        yield from (Tiling(variant, warps, *size) for size in sizes for warps in (8, 4, 2, 1))
     else:
         slabs = (2,) if variant == "multi_rows" else (1,)
         for keys in (64, 32) if values * slabs[0] <= 128 else (32,):
