@@ -34,9 +34,9 @@ test:  ## Run the tests: on the fast CPU, on the emulator, and on the GPU if the
 	$(call setup,test)
 	$(run) -m pytest -q $(workers) $(selection) $(ARGS)
 
-sanitize:  ## Run every schedule under compute-sanitizer's four tools
+sanitize:  ## Run every variant under compute-sanitizer's four tools. ARGS=--all runs every case
 	$(call setup,test)
-	$(run) scripts/sanitize.py
+	$(run) scripts/sanitize.py $(ARGS)
 
 bench:  ## Race PyTorch, or NumPy without a GPU
 	$(call setup,bench)

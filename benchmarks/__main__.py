@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,9 +9,9 @@ import click
 from tqdm import tqdm
 
 import kernloom
-from benchmarks import first_call, report
-from benchmarks.results import Sweep
-from kernloom.generator.tables import BUILT_IN
+from benchmarks import report, workers
+from benchmarks.results import VariantTimes
+from benchmarks.running import Selection, attempt
 
 ROOT = Path(__file__).parents[1]
 
@@ -28,42 +27,55 @@ def _has_gpu() -> bool:
 @click.command()
 @click.option("--features", default="", help="Only the cases that these flags allow.")
 @click.option("--match", multiple=True, help="Only the cases whose name contains this. Repeatable.")
+@click.option("--seed", default=0, show_default=True, help="Draws the shapes of the GPU's sweep.")
+@click.option(
+    "--workers",
+    "worker_count",
+    type=click.IntRange(min=0),
+    help="Processes that compile the GPU's cases. 0 runs all in this one. Default: one to a core.",
+)
 @click.option("--cpu", is_flag=True, help="Race NumPy even if there is a GPU.")
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
     help="Default: docs/results, or build/results for a subset.",
 )
-def main(features: str, match: tuple[str, ...], cpu: bool, out: Path | None) -> None:
+def main(
+    features: str,
+    match: tuple[str, ...],
+    seed: int,
+    worker_count: int | None,
+    cpu: bool,
+    out: Path | None,
+) -> None:
     """Race kernloom against PyTorch eager and torch.compile, or against NumPy without a GPU."""
     on_gpu = not cpu and _has_gpu()
     if on_gpu:
         from benchmarks import gpu as suite
     else:
         from benchmarks import cpu as suite
+    selection = Selection(on_gpu, features, match, seed)
     try:
-        kl = kernloom.load(BUILT_IN, features=features) if features else kernloom
+        jobs = selection.jobs()
     except kernloom.KernloomError as error:
         raise click.ClickException(str(error)) from None
 
-    jobs = [
-        (name, measure)
-        for name, measure in (*suite.jobs(kl), *first_call.jobs(kl, on_gpu))
-        if not match or any(word in name for word in match)
-    ]
+    if on_gpu and worker_count != 0:
+        outcomes = workers.outcomes(selection, jobs, worker_count or workers.default_count())
+    else:
+        outcomes = (attempt(job.measure) for job in jobs)
     results, failures = [], []
-    for name, measure in (progress := tqdm(jobs, unit="case")):
-        progress.set_description(name)
-        try:
-            results.append(result := measure())
-        except Exception as error:  # one broken case must not cost the others' results
-            if "was left out" not in str(error):
-                failures.append(f"{name}: {type(error).__name__}: {error}")
-                progress.write(traceback.format_exc())
-            continue
-        if isinstance(result, Sweep):
+    progress = tqdm(jobs, unit="case")
+    for (name, *_), (result, failure, trace) in zip(progress, outcomes, strict=True):
+        progress.set_description(name, refresh=False)
+        if result:
+            results.append(result)
+        elif "was left out" not in failure:
+            failures.append(f"{name}: {failure}")
+            progress.write(f"{name}\n{trace}")
+        if isinstance(result, VariantTimes):
             failures += [f"{name}, {each}: {why}" for each, why in result.failures.items()]
-    is_whole = len(results) == len(jobs) and not (features or match or failures)
+    is_whole = len(results) == len(jobs) and not (features or match or seed or failures)
     folder = out or ROOT / ("docs" if is_whole else "build") / "results"
     click.echo(report.write(folder, "gpu" if on_gpu else "cpu", suite.describe(), results))
     click.echo(f"\nWritten to {folder}.")

@@ -47,9 +47,10 @@ def jobs(kl: Any) -> list[Job]:
         ("var of rows", 1, lambda x: kl.var(x, 1), lambda x: x.var(1, ddof=1), 0.9),
     ]
     races: list[Job] = [
-        (name, partial(_race, f"f32 {name} {SHAPE[0]}x{SHAPE[1]}", *rest)) for name, *rest in cases
+        Job(name, partial(_race, f"f32 {name} {SHAPE[0]}x{SHAPE[1]}", *rest))
+        for name, *rest in cases
     ]
-    return [*races, ("matmul", partial(_race_product, kl))]
+    return [*races, Job("matmul", partial(_race_product, kl))]
 
 
 def _softmax(x: Any) -> Any:

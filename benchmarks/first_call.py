@@ -43,15 +43,15 @@ def jobs(kl: Any, on_gpu: bool) -> list[Job]:
     arrays = _ON_GPU if on_gpu else _ON_CPU
     calls = [("gelu", ""), ("sum", "dim=1"), ("sum", "dim=0")] if on_gpu else []
     found: list[Job] = [
-        ("first call", partial(_measure, arrays, kernel, arguments, is_cached=False))
+        Job("first call", partial(_measure, arrays, kernel, arguments, is_cached=False))
         for kernel, arguments in calls
         if hasattr(kl, kernel)
     ]
     if on_gpu and hasattr(kl, "matmul"):
         measure = partial(_measure, arrays, "matmul", "x", False, PRODUCT_LIMIT, PRODUCT_RUNS)
-        found.append(("first call of matmul", measure))
+        found.append(Job("first call of matmul", measure))
     if hasattr(kl, "gelu"):
-        found.append(("import", partial(_measure, arrays, "gelu", "", is_cached=True)))
+        found.append(Job("import", partial(_measure, arrays, "gelu", "", is_cached=True)))
     return found
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -17,11 +16,13 @@ from benchmarks import (
     gpu_maps,
     gpu_moves,
     gpu_products,
+    gpu_race,
     gpu_variants,
     gpu_windows,
+    sweep,
 )
 from benchmarks.gpu_case import Case
-from benchmarks.gpu_timing import ROUNDS, capture, replay, rotation
+from benchmarks.gpu_timing import ROUNDS
 from benchmarks.results import OURS, Job, Race, summarise
 
 
@@ -35,50 +36,20 @@ def cases(kl: Any) -> list[Case]:
     return [case for group in groups for case in group.cases(kl)]
 
 
-def jobs(kl: Any) -> list[Job]:
-    races: list[Job] = [(case.name, partial(_race, case)) for case in cases(kl)]
+def jobs(kl: Any, seed: int) -> list[Job]:
     products = (*gpu_products.cases(kl), *gpu_convolutions.cases(kl))
-    races += [(case.name, partial(gpu_products.race, case)) for case in products]
-    races += [*gpu_attention.jobs(kl), *gpu_decoder.jobs(kl)]
-    return [*races, *gpu_variants.jobs(kl), ("host time", partial(_host_time, kl))]
-
-
-def _race(case: Case) -> Race:
-    torch.manual_seed(0)
-    first = case.inputs()
-    originals = [array.clone() for array in first]
-    results = _as_tuple(case.ours(*first))
-    _verify(case, results, originals)
-    moved = case.moved or sum(array.nbytes for array in (*first, *results))
-    sets = rotation(first, case.inputs, moved)
-
-    torch.compiler.reset()
-    compiled = torch.compile(lambda *arrays: case.formula(*arrays), dynamic=False, fullgraph=True)
-    contenders = {OURS: case.ours, "eager": case.formula, "torch.compile": compiled}
-    graphs = {name: capture(contender, sets) for name, contender in contenders.items()}
-    return summarise(case.name, replay(graphs), case.floor, moved)
-
-
-def _as_tuple(results: Any) -> tuple[Any, ...]:
-    return tuple(results) if isinstance(results, tuple) else (results,)
-
-
-def _verify(case: Case, results: tuple[Any, ...], inputs: Sequence[Any]) -> None:
-    wide = [array.double() if array.is_floating_point() else array for array in inputs]
-    exact = _as_tuple((case.exact or case.formula)(*wide))
-    for result, expected in zip(case.decoded(*results), exact, strict=True):
-        _check(result, expected, case.units)
-
-
-def _check(result: Any, exact: Any, units: int) -> None:
-    """Every element: within `units` of its last place, or f32's noise at a typical size."""
-    if not result.is_floating_point():
-        torch.testing.assert_close(result, exact)
-        return
-    info = torch.finfo(result.dtype)
-    subnormal_rounding = info.smallest_normal * info.eps / 2  # it matters in fp8
-    noise = 1e-5 * exact.double().abs().mean().item() + subnormal_rounding
-    torch.testing.assert_close(result.double(), exact.double(), rtol=units * info.eps, atol=noise)
+    return [
+        *(
+            Job(case.name, partial(kind.race, case), partial(kind.rehearse, case))
+            for kind, group in ((gpu_race, cases(kl)), (gpu_products, products))
+            for case in group
+        ),
+        *gpu_attention.jobs(kl),
+        *gpu_decoder.jobs(kl),
+        *gpu_variants.jobs(kl),
+        Job("host time", partial(_host_time, kl)),
+        *sweep.jobs(kl, seed),
+    ]
 
 
 def _host_time(kl: Any, calls: int = 500) -> Race:

@@ -17,12 +17,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import kernloom
-from benchmarks.gpu_case import BF16, EXAMPLES, F16, F32
-from benchmarks.gpu_timing import capture, replay, rotation
+from benchmarks.gpu_case import BF16, EXAMPLES, F16, F32, PREFIXES
+from benchmarks.gpu_timing import ROUNDS, capture, replay, rotation
 from benchmarks.results import OURS, Job, Race, summarise
 
 _FLOOR, _CAUSAL_FLOOR, _DECODING_FLOOR, _OTHER_KINDS_FLOOR = 1.1, 1.2, 0.97, 0.9
 _CHECKED_QUERIES = 256  # at each end
+_LONG_PROMPT = 1024  # from here on, FlashAttention is far behind cuDNN
 
 Contenders = Mapping[str, Callable[..., Any]]
 
@@ -58,7 +59,7 @@ class Attention:
             "softcap": self.softcap,
             "ALiBi": self.alibi,
         }
-        dtype = {BF16: "", F16: "f16 ", F32: "f32 "}[self.dtype]
+        dtype = PREFIXES[self.dtype]
         plain = f"{dtype}attention b{self.batch} h{heads} {lengths} d{self.size}"
         return ", ".join([plain, *(note for note, holds in notes.items() if holds)])
 
@@ -132,7 +133,10 @@ def cases() -> list[tuple[Attention, float]]:
 
 
 def jobs(kl: Any) -> list[Job]:
-    return [(case.name, partial(race, kl, case, floor)) for case, floor in cases()]
+    return [
+        Job(case.name, partial(race, kl, case, floor), partial(rehearse, kl, case))
+        for case, floor in cases()
+    ]
 
 
 def _slopes(case: Attention) -> Any:
@@ -169,14 +173,13 @@ def _peers(case: Attention) -> Contenders:
         def change(score: Any, _: Any, head: Any, query: Any, key: Any) -> Any:
             return case.changed(score, slopes[head], query, key)
 
-        torch.compiler.reset()
         compiled = torch.compile(flex_attention, dynamic=False, fullgraph=True)
         flex = partial(compiled, score_mod=change, block_mask=blocks, enable_gqa=True)
         return {"FlexAttention": flex}
     if case.dtype is F32:
         return {"eager": fused(case, SDPBackend.EFFICIENT_ATTENTION)}
     peers = {"cuDNN": fused(case, SDPBackend.CUDNN_ATTENTION)}
-    if case.queries < case.keys:  # on prompts it is far behind
+    if case.queries < max(case.keys, _LONG_PROMPT):
         peers["FlashAttention"] = fused(case, SDPBackend.FLASH_ATTENTION)
     return peers
 
@@ -211,7 +214,17 @@ def flops(case: Attention) -> int:
     return 4 * case.batch * case.heads * case.size * int(case.sees(query[:, None], key).sum())
 
 
-def race(kl: Any, case: Attention, floor: float) -> Race:
+def rehearse(kl: Any, case: Attention, is_small: bool = False) -> None:
+    """A small case has the memory to load the kernels of its check as well."""
+    arrays = case.inputs()
+    result = ours(kl, case)(*arrays)
+    for peer in _peers(case).values():
+        peer(*arrays)
+    if is_small:
+        check(case, result, arrays)
+
+
+def race(kl: Any, case: Attention, floor: float, rounds: int = ROUNDS) -> Race:
     torch.manual_seed(0)
     first, run = case.inputs(), ours(kl, case)
     result = run(*first)
@@ -220,4 +233,4 @@ def race(kl: Any, case: Attention, floor: float) -> Race:
     sets = rotation(first, case.inputs, moved)
     graphs = {name: capture(each, sets) for name, each in {OURS: run, **_peers(case)}.items()}
     work = flops(case) if case.queries == case.keys else 0  # decoding is bound by its bytes
-    return summarise(case.name, replay(graphs), floor, moved * (not work), work)
+    return summarise(case.name, replay(graphs, rounds), floor, moved * (not work), work)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -12,6 +14,9 @@ import torch
 EXAMPLES = Path(__file__).parents[1] / "examples"
 LARGE = (16384, 8192)
 F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
+
+PREFIXES = {BF16: "", F16: "f16 ", F32: "f32 ", torch.float64: "f64 "}
+IMAGE_PREFIXES = PREFIXES | {BF16: "bf16 ", F16: ""}
 
 Shape = tuple[int, ...]
 
@@ -36,13 +41,34 @@ class Case:
             for each in self.shapes
         ]
 
+    @cached_property
+    def compiled(self) -> Callable[..., Any]:
+        return compiled_late(self.formula)
+
+
+def compiled_late(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """Even a call of `torch.compile` takes seconds, so it waits for the first use."""
+
+    def call(*arrays: Any) -> Any:
+        return formula(*arrays)
+
+    # Dynamo keeps only a few graphs for each code object, so each case has one of its own.
+    own = FunctionType(call.__code__.replace(), globals(), closure=call.__closure__)
+    compiled = cache(lambda: torch.compile(own, dynamic=False, fullgraph=True))
+    return lambda *arrays: compiled()(*arrays)
+
 
 def times(shape: Shape) -> str:
     return "x".join(map(str, shape))
 
 
 def label(name: str, shape: Shape, dtype: torch.dtype = BF16) -> str:
-    return f"{'f32 ' * (dtype is F32)}{name} {times(shape)}"
+    return f"{PREFIXES[dtype]}{name} {times(shape)}"
+
+
+def units_of(dtype: torch.dtype, in_f32: int) -> int:
+    """docs/kernels.md states errors in f32's units. Rounding to 16 bits hides them."""
+    return in_f32 if dtype is F32 else 1
 
 
 def indices(limit: int, *shape: int) -> Callable[[], Any]:

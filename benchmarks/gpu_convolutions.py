@@ -15,8 +15,8 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks import product_check
-from benchmarks.gpu_case import BF16, F16, F32, Shape, images, times
-from benchmarks.gpu_products import Product, compiled_late
+from benchmarks.gpu_case import BF16, F16, F32, IMAGE_PREFIXES, Shape, compiled_late, images, times
+from benchmarks.gpu_products import Product
 from benchmarks.product_check import Expected
 
 _FLOOR = 0.95
@@ -53,7 +53,7 @@ class Layer:
 
     @property
     def name(self) -> str:
-        dtype = {F16: "", BF16: "bf16 ", F32: "tf32 " if self.tf32 else "f32 "}[self.dtype]
+        dtype = "tf32 " if self.tf32 else IMAGE_PREFIXES[self.dtype]
         return (
             f"{dtype}conv{self.rank}d {times(self.image)} to {self.filters}, "
             f"{times(self.weight[2:])}{f'/{self.stride}' * (self.stride > 1)}"
@@ -97,7 +97,7 @@ def cases(kl: Any) -> list[Product]:
         convolution(kl, Layer((64, 128, 56, 56), 128, stride=2), _FLOOR),
         convolution(kl, STEM, 1),
         *(convolution(kl, layer, _FLOOR) for layer in like_the_targets),
-        _residual_block(kl, deep, _FLOOR),
+        residual_block(kl, deep, _FLOOR),
         *(convolution(kl, layer, _OTHER_KINDS_FLOOR) for layer in other_kinds),
     ]
 
@@ -128,7 +128,7 @@ def convolution(kl: Any, layer: Layer, floor: float) -> Product:
     )
 
 
-def _residual_block(kl: Any, layer: Layer, floor: float) -> Product:
+def residual_block(kl: Any, layer: Layer, floor: float) -> Product:
     plain = convolution(kl, layer, floor)
 
     def formula(x: Any, weight: Any, bias: Any, residual: Any) -> Any:

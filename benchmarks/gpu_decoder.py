@@ -249,7 +249,7 @@ def step(library: Any, decode: Decoder, token: Any, length: Any) -> tuple[Any, A
 
 
 def jobs(kl: Any) -> list[Job]:
-    return [(_name(weights), partial(race, kl, weights)) for weights in _FLOORS]
+    return [Job(_name(weights), partial(race, kl, weights)) for weights in _FLOORS]
 
 
 def _name(weights: str) -> str:

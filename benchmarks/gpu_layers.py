@@ -8,85 +8,120 @@ import torch
 import torch.nn.functional as F
 
 import kernloom
-from benchmarks.gpu_case import BF16, EXAMPLES, F32, LARGE, Case, Shape, indices, label, wide
+from benchmarks.gpu_case import (
+    BF16,
+    EXAMPLES,
+    F32,
+    LARGE,
+    Case,
+    Shape,
+    indices,
+    label,
+    units_of,
+    wide,
+)
 
 HIDDEN = (32768, 4096)
 
 
-def cases(kl: Any) -> list[Case]:
-    def softmax(shape: Shape, dim: int = -1, dtype: Any = BF16, floor: float = 0.97) -> Case:
-        name = label("softmax" if dim == -1 else f"softmax over {dim} of", shape, dtype)
-        units = 16 if dtype is F32 else 1  # as docs/kernels.md states
-        return Case(
-            name,
-            (shape,),
-            lambda x: kl.softmax(x, dim),
-            lambda x: x.softmax(dim),
-            dtype,
-            floor,
-            units=units,
-        )
+def softmax(
+    kl: Any,
+    shape: Shape,
+    dim: int = -1,
+    dtype: torch.dtype = BF16,
+    floor: float = 0.97,
+    kernel: str = "softmax",
+) -> Case:
+    theirs = getattr(torch, kernel)
+    return Case(
+        label(kernel if dim == -1 else f"{kernel} over {dim} of", shape, dtype),
+        (shape,),
+        lambda x: getattr(kl, kernel)(x, dim),
+        lambda x: theirs(x, dim),
+        dtype,
+        floor,
+        units=units_of(dtype, 16),
+    )
 
-    def rms_norm(shape: Shape) -> Case:
-        return Case(
-            label("rms_norm", shape),
-            (shape, shape[-1:]),
-            lambda x, weight: kl.rms_norm(x, weight),
-            lambda x, weight: F.rms_norm(x, shape[-1:], weight, 1e-6),
-        )
 
-    def layer_norm(shape: Shape, dtype: Any = BF16) -> Case:
-        return Case(
-            label("layer_norm", shape, dtype),
-            (shape, shape[-1:], shape[-1:]),
-            lambda *arrays: kl.layer_norm(*arrays),
-            lambda x, *weights: F.layer_norm(x, shape[-1:], *weights),
-            dtype,
-        )
+def rms_norm(kl: Any, shape: Shape, dtype: torch.dtype = BF16) -> Case:
+    return Case(
+        label("rms_norm", shape, dtype),
+        (shape, shape[-1:]),
+        lambda x, weight: kl.rms_norm(x, weight),
+        lambda x, weight: F.rms_norm(x, shape[-1:], weight, 1e-6),
+        dtype,
+    )
 
-    def add_rms_norm(x: Any, residual: Any, weight: Any) -> Any:
+
+def layer_norm(kl: Any, shape: Shape, dtype: torch.dtype = BF16) -> Case:
+    return Case(
+        label("layer_norm", shape, dtype),
+        (shape, shape[-1:], shape[-1:]),
+        lambda *arrays: kl.layer_norm(*arrays),
+        lambda x, *weights: F.layer_norm(x, shape[-1:], *weights),
+        dtype,
+    )
+
+
+def add_rms_norm(kl: Any, shape: Shape, dtype: torch.dtype = BF16) -> Case:
+    def formula(x: Any, residual: Any, weight: Any) -> Any:
         h = wide(x) + residual
-        return F.rms_norm(h, HIDDEN[-1:], wide(weight), 1e-6).to(x.dtype), h.to(x.dtype)
+        return F.rms_norm(h, shape[-1:], wide(weight), 1e-6).to(x.dtype), h.to(x.dtype)
 
-    images, logits = (16, 320, 64, 64), (4096, 32000)
+    return Case(
+        label("add_rms_norm", shape, dtype),
+        (shape, shape, shape[-1:]),
+        lambda *arrays: kl.add_rms_norm(*arrays),
+        formula,
+        dtype,
+    )
+
+
+def cross_entropy(kl: Any, shape: Shape, dtype: torch.dtype = BF16) -> Case:
+    return Case(
+        label("cross_entropy", shape, dtype),
+        (shape, indices(shape[1], shape[0])),
+        lambda *arrays: kl.cross_entropy(*arrays),
+        F.cross_entropy,
+        dtype,
+    )
+
+
+def group_norm(kl: Any, shape: Shape, dtype: torch.dtype = BF16) -> Case:
+    return Case(
+        label("group_norm", shape, dtype),
+        (shape, shape[1:2], shape[1:2]),
+        lambda x, *weights: kl.group_norm(x, 32, *weights),
+        lambda x, *weights: F.group_norm(x, 32, *weights),
+        dtype,
+    )
+
+
+def cases(kl: Any) -> list[Case]:
     return [
-        softmax((131072, 1024)),
-        rms_norm(HIDDEN),
-        layer_norm((131072, 768)),
-        softmax(LARGE, floor=1.6),
-        softmax((1024, 131072), floor=1.6),
+        softmax(kl, (131072, 1024)),
+        rms_norm(kl, HIDDEN),
+        layer_norm(kl, (131072, 768)),
+        softmax(kl, LARGE, floor=1.6),
+        softmax(kl, (1024, 131072), floor=1.6),
         *_training(kl),
-        Case(
-            label("add_rms_norm", HIDDEN),
-            (HIDDEN, HIDDEN, HIDDEN[-1:]),
-            lambda *arrays: kl.add_rms_norm(*arrays),
-            add_rms_norm,
-        ),
-        Case(
-            label("cross_entropy", logits),
-            (logits, indices(logits[1], logits[0])),
-            lambda *arrays: kl.cross_entropy(*arrays),
-            F.cross_entropy,
-        ),
-        Case(
-            label("group_norm", images),
-            (images, (320,), (320,)),
-            lambda x, *weights: kl.group_norm(x, 32, *weights),
-            lambda x, *weights: F.group_norm(x, 32, *weights),
-        ),
+        add_rms_norm(kl, HIDDEN),
+        cross_entropy(kl, (4096, 32000)),
+        group_norm(kl, (16, 320, 64, 64)),
         # Other shapes of the same kinds: odd, short, few and long, and across memory.
-        softmax((4096, 50257)),
-        softmax((2097152, 64)),
-        softmax((600000, 197)),
-        softmax((8, 128256), dtype=F32),
-        softmax((16, 4194304)),
-        softmax((512, 262144), 0),
-        softmax(LARGE, 0),
-        softmax((32, 21, 512, 512), 1),
-        rms_norm((16384, 5120)),
-        rms_norm((1048576, 128)),
-        layer_norm((65536, 1001)),
-        layer_norm((8192, 12288), F32),
+        softmax(kl, (4096, 50257)),
+        softmax(kl, (2097152, 64)),
+        softmax(kl, (600000, 197)),
+        softmax(kl, (8, 128256), dtype=F32),
+        softmax(kl, (16, 4194304)),
+        softmax(kl, (512, 262144), 0),
+        softmax(kl, LARGE, 0),
+        softmax(kl, (32, 21, 512, 512), 1),
+        rms_norm(kl, (16384, 5120)),
+        rms_norm(kl, (1048576, 128)),
+        layer_norm(kl, (65536, 1001)),
+        layer_norm(kl, (8192, 12288), F32),
     ]
 
 

@@ -9,33 +9,52 @@ import torch
 import torch.nn.functional as F
 
 import kernloom
-from benchmarks.gpu_case import EXAMPLES, F32, LARGE, Case, times
+from benchmarks.gpu_case import BF16, EXAMPLES, F32, LARGE, Case, Shape, label, times
+
+
+def mapped(
+    kl: Any, name: str, formula: Any, shapes: Any, dtype: torch.dtype = BF16, note: str = ""
+) -> Case:
+    return Case(
+        label(name + note, shapes[0], dtype),
+        shapes,
+        lambda *arrays: getattr(kl, name)(*arrays),
+        formula,
+        dtype,
+    )
+
+
+def add_transposed(kl: Any, shape: Shape, dtype: torch.dtype = BF16) -> Case:
+    name = label("add transposed", shape, dtype)
+    return Case(
+        name, (shape, shape[::-1]), lambda a, b: kl.add(a, b.T), lambda a, b: a + b.T, dtype
+    )
+
+
+def reduction(kl: Any, name: str, shape: Shape, dim: Any, dtype: torch.dtype = BF16) -> Case:
+    words = {None: "of all", **({1: "of rows", 0: "of columns"} if len(shape) == 2 else {})}
+    formula = partial(getattr(torch, {"max": "amax", "min": "amin"}.get(name, name)), dim=dim)
+    return Case(
+        label(f"{name} {words.get(dim, f'over {dim}')}", shape, dtype),
+        (shape,),
+        lambda x: getattr(kl, name)(x, dim),
+        lambda x: formula(x),
+        dtype,
+    )
+
+
+def cast(kl: Any, shape: Shape) -> Case:
+    name = label("cast f32 to bf16", shape)
+    return Case(name, (shape,), lambda x: kl.cast(x, "bf16"), lambda x: x.bfloat16(), F32)
+
+
+def swiglu(gate: Any, up: Any) -> Any:
+    return F.silu(gate) * up
 
 
 def cases(kl: Any) -> list[Case]:
     blocks = kernloom.load(EXAMPLES / "blocks.yaml")
-
-    def same(
-        name: str, formula: Any, shapes: Any, dtype: torch.dtype = torch.bfloat16, note: str = ""
-    ) -> Case:
-        label = f"{'f32 ' * (dtype is F32)}{name}{note} {times(shapes[0])}"
-        return Case(label, shapes, lambda *arrays: getattr(kl, name)(*arrays), formula, dtype)
-
-    def transposed(shape: tuple[int, int], dtype: torch.dtype = torch.bfloat16) -> Case:
-        label = f"{'f32 ' * (dtype is F32)}add transposed {times(shape)}"
-        return Case(
-            label, (shape, shape[::-1]), lambda a, b: kl.add(a, b.T), lambda a, b: a + b.T, dtype
-        )
-
-    def fold(
-        name: str, shape: tuple[int, ...], dim: Any, dtype: torch.dtype = torch.bfloat16
-    ) -> Case:
-        over = {None: "of all", 1: "of rows", 0: "of columns"}.get(dim, f"over {dim}")
-        label = f"{'f32 ' * (dtype is F32)}{name} {over} {times(shape)}"
-        formula = partial(getattr(torch, {"max": "amax"}.get(name, name)), dim=dim)
-        return Case(
-            label, (shape,), lambda x: getattr(kl, name)(x, dim), lambda x: formula(x), dtype
-        )
+    same, transposed, fold = (partial(each, kl) for each in (mapped, add_transposed, reduction))
 
     def cosine(a: Any, b: Any) -> Any:
         wide = torch.promote_types(a.dtype, F32)
@@ -50,14 +69,8 @@ def cases(kl: Any) -> list[Case]:
         same("add", torch.add, (LARGE, LARGE[1:]), note=" a bias row"),
         transposed(LARGE),
         same("gelu", F.gelu, (LARGE,)),
-        same("swiglu", lambda gate, up: F.silu(gate) * up, (LARGE, LARGE)),
-        Case(
-            f"cast f32 to bf16 {size}",
-            (LARGE,),
-            lambda x: kl.cast(x, "bf16"),
-            lambda x: x.bfloat16(),
-            F32,
-        ),
+        same("swiglu", swiglu, (LARGE, LARGE)),
+        cast(kl, LARGE),
         fold("sum", LARGE, None),
         fold("sum", LARGE, 1),
         fold("sum", LARGE, 0),

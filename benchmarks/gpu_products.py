@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from benchmarks import product_check
-from benchmarks.gpu_case import BF16, F32, Shape, times
-from benchmarks.gpu_timing import capture, replay, rotation
+from benchmarks.gpu_case import BF16, F32, PREFIXES, Shape, compiled_late, label, times
+from benchmarks.gpu_timing import ROUNDS, capture, replay, rotation
 from benchmarks.product_check import Arithmetic, Expected, product
 from benchmarks.results import OURS, Race, summarise
 from kernloom import Quantized
 
 CUBE = (4096, 4096, 4096)
-_GELU_SLOPE = 1.13  # at its steepest
+_STEEPEST_SLOPES = {"gelu": 1.13, "relu": 1, "silu": 1.1}
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def cases(kl: Any) -> list[Product]:
     return [
         *(linear(kl, (side,) * 3, 0.97) for side in (1024, 2048, 4096, 8192)),
         linear(kl, (4096, 14336, 4096), 0.97),
-        _linear_gelu(kl, (8192, 4096, 1024), 0.97),
+        fused_linear(kl, (8192, 4096, 1024), 0.97, "gelu"),
         linear(kl, (4096, 50257, 768), 3),
         linear(kl, (128, 8192, 8192), 0.95),
         linear(kl, (16, 14336, 4096), 1),
@@ -67,34 +67,34 @@ def _normal(*shapes: Shape, dtype: torch.dtype = BF16) -> Callable[[], list[Any]
     return lambda: [torch.randn(shape, device="cuda", dtype=dtype) for shape in shapes]
 
 
+def _arithmetic(dtype: torch.dtype) -> Arithmetic:
+    wide = {F32: product_check.TRUE_F32, torch.float64: product_check.TRUE_F64}
+    return wide.get(dtype, product_check.TENSOR_CORES)
+
+
 def linear(kl: Any, sizes: Shape, floor: float, dtype: torch.dtype = BF16) -> Product:
     m, n, k = sizes
-    prefix, arithmetic = {
-        BF16: ("", product_check.TENSOR_CORES),
-        F32: ("f32 ", product_check.TRUE_F32),
-        torch.float64: ("f64 ", product_check.TRUE_F64),
-    }[dtype]
     return Product(
-        f"{prefix}linear {times(sizes)}",
+        label("linear", sizes, dtype),
         sizes,
         floor,
         _normal((m, k), (n, k), dtype=dtype),
         lambda x, weight: kl.linear(x, weight),
         F.linear,
-        _by_rows(arithmetic),
+        _by_rows(_arithmetic(dtype)),
     )
 
 
-def matmul(kl: Any, sizes: Shape, floor: float) -> Product:
+def matmul(kl: Any, sizes: Shape, floor: float, dtype: torch.dtype = BF16) -> Product:
     *batch, m, n, k = sizes
     return Product(
-        f"{'batched ' * len(batch)}matmul {times(sizes)}",
+        f"{PREFIXES[dtype]}{'batched ' * len(batch)}matmul {times(sizes)}",
         sizes,
         floor,
-        _normal((*batch, m, k), (*batch, k, n)),
+        _normal((*batch, m, k), (*batch, k, n), dtype=dtype),
         lambda a, b, **options: kl.matmul(a, b, **options),
         torch.matmul,
-        lambda a, b: product(a, b, product_check.TENSOR_CORES),
+        lambda a, b: product(a, b, _arithmetic(dtype)),
     )
 
 
@@ -102,35 +102,32 @@ def _by_rows(arithmetic: Arithmetic) -> Callable[..., Expected]:
     return lambda x, weight: product(x, weight.T, arithmetic)
 
 
-def compiled_late(formula: Callable[..., Any]) -> Callable[..., Any]:
-    """Even a call of `torch.compile` takes seconds, so it waits for the first use."""
-    compiled = cache(lambda: torch.compile(formula, dynamic=False, fullgraph=True))
-    return lambda *arrays: compiled()(*arrays)
-
-
-def _linear_gelu(kl: Any, sizes: Shape, floor: float) -> Product:
-    m, n, k = sizes
+def fused_linear(
+    kl: Any, sizes: Shape, floor: float, activation: str, dtype: torch.dtype = BF16
+) -> Product:
+    (m, n, k), activate = sizes, getattr(F, activation)
 
     def formula(x: Any, weight: Any, bias: Any) -> Any:
-        return F.gelu(F.linear(x, weight, bias))
+        return activate(F.linear(x, weight, bias))
 
     def epilogue(x: Any, weight: Any, bias: Any) -> Any:
-        """cuBLASLt's own, which has only the cheaper tanh form."""
-        return torch._addmm_activation(bias, x, weight.T, use_gelu=True)
+        """cuBLASLt's own, which has only relu and the cheaper tanh form of gelu."""
+        return torch._addmm_activation(bias, x, weight.T, use_gelu=activation == "gelu")
 
     def expected(x: Any, weight: Any, bias: Any) -> Expected:
-        values, noise = product(x, weight.T, product_check.TENSOR_CORES)
-        return Expected(F.gelu(values + bias), _GELU_SLOPE * noise)
+        values, noise = product(x, weight.T, _arithmetic(dtype))
+        return Expected(activate(values + bias), _STEEPEST_SLOPES[activation] * noise)
 
+    library = {} if activation == "silu" else {"library epilogue": epilogue}
     return Product(
-        f"linear + bias + gelu {times(sizes)}",
+        label(f"linear + bias + {activation}", sizes, dtype),
         sizes,
         floor,
-        _normal((m, k), (n, k), (n,)),
-        lambda x, weight, bias: kl.linear(x, weight, bias, activation="gelu"),
+        _normal((m, k), (n, k), (n,), dtype=dtype),
+        lambda x, weight, bias: kl.linear(x, weight, bias, activation=activation),
         formula,
         expected,
-        fused={"torch.compile": compiled_late(formula), "library epilogue": epilogue},
+        fused={"torch.compile": compiled_late(formula), **library},
     )
 
 
@@ -230,7 +227,24 @@ def bytes_of(*operands: Any) -> int:
     )
 
 
-def race(case: Product) -> Race:
+def rehearse(case: Product, is_small: bool = False) -> None:
+    """A small case has the memory to load the kernels of its check as well."""
+
+    def call_each() -> None:
+        arrays = case.inputs()
+        result = case.ours(*arrays)
+        peer_arrays = case.peer_inputs() if case.peer_inputs else arrays
+        for peer in (case.eager, *case.fused.values()):
+            peer(*peer_arrays)
+        if is_small:
+            check(result, case.expected(*map(in_f64, arrays)))
+
+    # PyTorch keeps cuDNN's fastest plans for each thread. Those found on a busy GPU must not count.
+    with ThreadPoolExecutor(1, initializer=torch.cuda.synchronize) as thread:
+        thread.submit(call_each).result()
+
+
+def race(case: Product, rounds: int = ROUNDS) -> Race:
     torch.manual_seed(0)
     first = case.inputs()
     result = case.ours(*first)
@@ -246,4 +260,4 @@ def race(case: Product) -> Race:
     graphs = {OURS: capture(case.ours, sets)}
     for name, peer in {"eager": case.eager, **case.fused}.items():
         graphs[name] = capture(peer, peer_sets)
-    return summarise(case.name, replay(graphs), case.floor, moved, case.flops)
+    return summarise(case.name, replay(graphs, rounds), case.floor, moved, case.flops)

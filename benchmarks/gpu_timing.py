@@ -14,6 +14,7 @@ import torch
 ROUNDS, WARM_UP_ROUNDS = 41, 3
 LEAST_CALLS = 6  # in one graph
 ROTATED_L2S = 6
+MOST_SETS = 64  # or a tiny case would need a graph of thousands of calls
 
 Sets = Sequence[Sequence[Any]]
 
@@ -25,9 +26,10 @@ class Graph(NamedTuple):
 
 
 def rotation(first: Sequence[Any], make: Callable[[], Sequence[Any]], moved: int) -> Sets:
-    """So many sets of inputs that none is still in L2 when its turn comes again."""
+    """So many sets of inputs that none is still in L2 when its turn comes again, unless tiny."""
     cache_bytes = torch.cuda.get_device_properties().L2_cache_size
-    return [first, *(make() for _ in range(max(1, ROTATED_L2S * cache_bytes // moved)))]
+    others = min(max(1, ROTATED_L2S * cache_bytes // moved), MOST_SETS - 1)
+    return [first, *(make() for _ in range(others))]
 
 
 @contextmanager
@@ -48,6 +50,18 @@ def capture(contender: Callable[..., Any], sets: Sets) -> Graph:
     with without_collecting(), torch.cuda.graph(graph):
         recent.extend(contender(*sets[call % len(sets)]) for call in range(calls))
     return Graph(graph.replay, calls, (contender, sets))
+
+
+def is_sound() -> bool:
+    """Whether this process can go on. A fault spoils CUDA, and a failed capture spoils PyTorch."""
+    try:
+        if torch.cuda.current_stream() != torch.cuda.default_stream():
+            return False  # a capture that cannot end leaves its own stream current
+        capture(torch.rand_like, [[torch.empty(1, device="cuda")]] * 2).replay()
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return False
+    return True
 
 
 def replay(

@@ -13,7 +13,7 @@ import kernloom
 from benchmarks.gpu_convolutions import NARROW, STEM, WIDE, convolution
 from benchmarks.gpu_products import CUBE, Product, bytes_of, check, in_f64, matmul
 from benchmarks.gpu_timing import Graph, capture, replay, rotation
-from benchmarks.results import Job, Sweep
+from benchmarks.results import Job, VariantTimes
 from kernloom.runtime.errors import BackendError
 
 ROUNDS = 7
@@ -28,13 +28,13 @@ def jobs(kl: Any) -> list[Job]:
         "conv2d": [convolution(kl, layer, 0) for layer in (NARROW, WIDE, STEM)],
     }
     return [
-        (f"variants of {case.name}", partial(_sweep, kl, kernel, case))
+        Job(f"variants of {case.name}", partial(_time_variants, kl, kernel, case))
         for kernel in cases
         for case in cases[kernel]
     ]
 
 
-def _sweep(kl: Any, kernel: str, case: Product) -> Sweep:
+def _time_variants(kl: Any, kernel: str, case: Product) -> VariantTimes:
     contenders = {"(default)": case.ours} | {
         name: partial(case.ours, variant=name) for name in kernloom.variants(getattr(kl, kernel))
     }
@@ -61,4 +61,4 @@ def _sweep(kl: Any, kernel: str, case: Product) -> Sweep:
             if once < SLOW_SECONDS:
                 graphs[name] = capture(run, sets)
     seconds |= {name: median(each) for name, each in replay(graphs, ROUNDS, warm_up=1).items()}
-    return Sweep(kernel, case.name.removeprefix(f"{kernel} "), case.flops, seconds, failures)
+    return VariantTimes(kernel, case.name.removeprefix(f"{kernel} "), case.flops, seconds, failures)

@@ -2,29 +2,42 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 
-from benchmarks.gpu_case import F16, Case, Shape, images, times
+from benchmarks.gpu_case import F16, IMAGE_PREFIXES, Case, Shape, images, times
 
 _FLOOR = 0.95
 
 
-def cases(kl: Any) -> list[Case]:
-    def case(
-        kernel: str, about: str, shape: Shape, *, channels_last: bool = True, **settings: Any
-    ) -> Case:
-        """The two libraries take the same arguments."""
-        theirs = getattr(F, {"im2col": "unfold"}.get(kernel, kernel))
-        return Case(
-            f"{kernel} {about}, {times(shape)}{', channels first' * (not channels_last)}",
-            (images(shape, F16, channels_last),),
-            lambda x: getattr(kl, kernel)(x, **settings),
-            lambda x: theirs(x, **settings),
-            floor=_FLOOR,
-        )
+def windowed(
+    kl: Any,
+    kernel: str,
+    about: str,
+    shape: Shape,
+    *,
+    dtype: torch.dtype = F16,
+    channels_last: bool = True,
+    **settings: Any,
+) -> Case:
+    """The two libraries take the same arguments."""
+    theirs = getattr(F, {"im2col": "unfold"}.get(kernel, kernel))
+    layout = ", channels first" * (not channels_last)
+    return Case(
+        f"{IMAGE_PREFIXES[dtype]}{kernel} {about}, {times(shape)}{layout}",
+        (images(shape, dtype, channels_last),),
+        lambda x: getattr(kl, kernel)(x, **settings),
+        lambda x: theirs(x, **settings),
+        dtype,
+        _FLOOR,
+    )
 
+
+def cases(kl: Any) -> list[Case]:
+    case = partial(windowed, kl)
     planes, features = (128, 64, 112, 112), (32, 256, 64, 64)
     halving: dict[str, Any] = {"kernel_size": 3, "stride": 2, "padding": 1}
     return [

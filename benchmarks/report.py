@@ -1,4 +1,4 @@
-"""Writes results as JSON, as a Markdown table and as a chart."""
+"""Writes results as JSON, as a Markdown table and as charts."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from dataclasses import asdict
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
+from statistics import geometric_mean
 
-from benchmarks.results import OURS, Race, Result, Sweep, Wait
+from benchmarks import charts
+from benchmarks.results import OURS, Race, Result, SweptRace, VariantTimes, Wait
 
 _MISSED = " **missed**"
 
@@ -18,15 +20,17 @@ def write(folder: Path, name: str, machine: str, results: Sequence[Result]) -> s
     """Returns the table."""
     races = [result for result in results if isinstance(result, Race)]
     waits = [result for result in results if isinstance(result, Wait)]
-    sweeps = [result for result in results if isinstance(result, Sweep)]
-    lines = _race_lines(races)
-    for kernel, group in groupby(sweeps, attrgetter("kernel")):
-        lines += _sweep_lines(kernel, list(group))
+    tables = [result for result in results if isinstance(result, VariantTimes)]
+    swept = [result for result in results if isinstance(result, SweptRace)]
+    lines = [*_race_lines(races), *_sweep_lines(swept)]
+    for kernel, group in groupby(tables, attrgetter("kernel")):
+        lines += _variant_lines(kernel, list(group))
     table = "\n".join([f"{machine}.", *lines, *_wait_lines(waits)])
     data = {
         "machine": machine,
         "races": list(map(asdict, races)),
-        "sweeps": list(map(asdict, sweeps)),
+        "sweep": [{"seed": row.seed, "family": row.family, **asdict(row.race)} for row in swept],
+        "variants": list(map(asdict, tables)),
         "waits": list(map(asdict, waits)),
     }
 
@@ -35,7 +39,8 @@ def write(folder: Path, name: str, machine: str, results: Sequence[Result]) -> s
     head = f"<!-- Written by `make bench`. -->\n# {name.upper()} results\n\n"
     (folder / f"{name}.md").write_text(f"{head}{table}\n", encoding="utf-8")
     if races:
-        _draw(races, machine, folder / f"{name}.svg")
+        charts.draw_all(races, machine, folder / f"{name}.svg")
+    charts.draw_headlines(races, machine, folder / "headlines.svg")
     return table
 
 
@@ -66,19 +71,44 @@ def _race_lines(races: Sequence[Race]) -> list[str]:
     return lines if races else []
 
 
-def _sweep_lines(kernel: str, sweeps: Sequence[Sweep]) -> list[str]:
-    def cell(sweep: Sweep, name: str) -> str:
-        if seconds := sweep.seconds[name]:
-            return _rate(sweep.flops, seconds)
-        return "**failed**" if name in sweep.failures else "-"
+def _sweep_lines(swept: Sequence[SweptRace]) -> list[str]:
+    def summary(family: str, races: Sequence[Race]) -> str:
+        ratios = [race.ratio for race in races]
+        missed = sum(not race.meets_target for race in races)
+        figures = (f"{geometric_mean(ratios):.2f}", f"{min(ratios):.2f}")
+        return _row(family, str(len(races)), *figures, str(missed))
+
+    if not swept:
+        return []
+    families: dict[str, list[Race]] = {}
+    for row in swept:
+        families.setdefault(row.family, []).append(row.race)
+    every = [row.race for row in swept]
+    losses = sorted((race for race in every if not race.meets_target), key=attrgetter("ratio"))
+    return [
+        "",
+        f"The sweep of shapes from seed {swept[0].seed}.",
+        "",
+        _row("family", "shapes", "geometric mean", "the worst", f"under {every[0].floor}"),
+        _row("---", *["--:"] * 4),
+        *(summary(family, races) for family, races in {**families, "all": every}.items()),
+        *_race_lines(losses),
+    ]
+
+
+def _variant_lines(kernel: str, tables: Sequence[VariantTimes]) -> list[str]:
+    def cell(times: VariantTimes, name: str) -> str:
+        if seconds := times.seconds[name]:
+            return _rate(times.flops, seconds)
+        return "**failed**" if name in times.failures else "-"
 
     return [
         "",
         f"The variants of {kernel}, in TFLOP/s. A dash means that it refuses those sizes.",
         "",
-        _row("variant", *(sweep.case for sweep in sweeps)),
-        _row("---", *["--:"] * len(sweeps)),
-        *(_row(name, *(cell(sweep, name) for sweep in sweeps)) for name in sweeps[0].seconds),
+        _row("variant", *(times.case for times in tables)),
+        _row("---", *["--:"] * len(tables)),
+        *(_row(name, *(cell(times, name) for times in tables)) for name in tables[0].seconds),
     ]
 
 
@@ -92,27 +122,3 @@ def _wait_lines(waits: Sequence[Wait]) -> list[str]:
     return (
         ["", _row("case", "kernloom", "limit"), _row("---", "--:", "--:"), *rows] if waits else []
     )
-
-
-def _draw(races: Sequence[Race], machine: str, path: Path) -> None:
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    ratios = [race.ratio for race in races]
-    with matplotlib.rc_context(
-        {"svg.fonttype": "none", "svg.hashsalt": "kernloom", "font.size": 9}
-    ):
-        figure = Figure(figsize=(8, 1 + 0.24 * len(races)), layout="constrained")
-        axes = figure.subplots()
-        colours = ["#2a78b5" if ratio >= 1 else "#9aa5b1" for ratio in ratios]
-        axes.bar_label(
-            axes.barh([race.case for race in races], ratios, color=colours), fmt="%.2f", padding=3
-        )
-        axes.axvline(1, color="#222", linewidth=0.8)
-        axes.set(
-            title=machine,
-            xlabel="the fastest peer's time over kernloom's (above 1, kernloom is faster)",
-        )
-        axes.set_ylim(len(races) - 0.4, -0.6)
-        axes.spines[["top", "right"]].set_visible(False)
-        figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import NamedTuple
 
 OURS = "kernloom"
 
@@ -37,7 +38,7 @@ class Wait:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class VariantTimes:
     """A kernel's variants on one case."""
 
     kernel: str
@@ -47,10 +48,22 @@ class Sweep:
     failures: dict[str, str]
 
 
-Result = Race | Wait | Sweep
+@dataclass(frozen=True)
+class SweptRace:
+    """A race on a shape that was drawn from a seed."""
 
-# A name for the progress bar, and what measures it.
-Job = tuple[str, Callable[[], Result]]
+    seed: int
+    family: str
+    race: Race
+
+
+Result = Race | Wait | VariantTimes | SweptRace
+
+
+class Job(NamedTuple):
+    name: str  # for `--match` and the progress bar
+    measure: Callable[[], Result]
+    rehearse: Callable[[], None] | None = None  # compiles what `measure` needs, and times nothing
 
 
 def summarise(
