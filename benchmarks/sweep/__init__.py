@@ -45,10 +45,10 @@ def cases(kl: Any, seed: int) -> list[tuple[str, AnyCase]]:
     """Each with its family. A case that repeats another, or is too large, is drawn again."""
     found: dict[str, tuple[str, AnyCase]] = {}
     for family, (count, kinds) in FAMILIES.items():
-        draws, goal = Draws(f"{family} {seed}"), len(found) + count
-        while len(found) < goal:
+        draws, first = Draws(f"{family} {seed}"), len(found)
+        while (number := len(found) - first) < count:
             try:
-                case = kinds[(len(found) - goal + count) % len(kinds)](kl, draws)
+                case = kinds[number % len(kinds)](kl, draws)
             except TooLargeError:
                 continue
             found.setdefault(case.name, (family, case))
