@@ -78,7 +78,7 @@ class Attention:
         return arrays
 
     def sees(self, query: Any, key: Any) -> Any:
-        is_near = query - key <= (self.window or self.keys)
+        is_near = query - key <= (self.window or self.queries)
         return is_near & (key <= query) if self.causal else is_near
 
     def changed(self, score: Any, slope: Any, query: Any, key: Any) -> Any:

@@ -64,6 +64,11 @@ def test_the_seed_decides_the_cases():
     assert len({*first} - {*other}) > 190
 
 
+def test_the_check_of_attention_lets_more_queries_than_keys_see_them_all():
+    case = Attention(1, 1, 1, queries=9, keys=2, size=8)
+    assert case.sees(torch.arange(9)[:, None], torch.arange(2)).all()
+
+
 def test_the_table_sums_the_sweep_up_and_the_json_keeps_every_row(tmp_path):
     ratios = {"won": ("maps", 2.0), "lost": ("maps", 0.5), "level": ("rope", 0.8)}
     rows = [
