@@ -92,8 +92,8 @@ struct Masking {
 };
 
 // Finding a block's maximum and rescaling the sums would take a fifth of the time. So where weights are rounded anyway,
-// it tries the peaks that it has, and looks for new ones only if the weights come out too large. That wastes a
-// whole try, so while peaks keep rising it is wary, and looks at each block's scores first.
+// it tries the peaks that it has, and looks for new ones only if the weights come out too large. Once that has
+// happened it is wary, and looks at each block's scores first.
 template <class Config, int SLABS>
 struct Softmax {
   using Scores = Fragments<SLABS, Config::KEYS>;
@@ -102,7 +102,6 @@ struct Softmax {
   // A thread's weights may add up to 2^SLACK units. With more, a key that outweighs all the others might not be a
   // peak; its weight would then be rounded, and its value would not come through exactly.
   static constexpr int SLACK = Config::SLACK;
-  static constexpr int WARINESS = Config::WARINESS;  // blocks, after a rise
   // Beyond this, `shift` is rounded too coarsely to stand for the peak.
   static constexpr f32 LARGEST_SHIFT = 1024;
 
@@ -115,7 +114,7 @@ struct Softmax {
   const Arguments<Config>& a;
   f32 peak[ROWS], shift[ROWS];
   f32 sum[ROWS];  // the thread's share
-  i32 wary_blocks = 0;
+  bool is_wary = false;
   bool is_coarse = true;  // some peak is missing, or too large for `shift`
 
   KL_FN Softmax(const Arguments<Config>& a) : a(a) {
@@ -124,13 +123,11 @@ struct Softmax {
 
   // It needs no sums, so it can run beside their product.
   KL_FN Rise foresee(const Scores& scores) {
-    if (wary_blocks == 0) return {};
+    if (!is_wary) return {};
     const Vec<f32, ROWS> tops = tops_of(scores);
     bool is_too_high = false;
     KL_UNROLL for (int i = 0; i < ROWS; ++i) is_too_high |= (tops.at[i] - peak[i]) * a.slope > SLACK - 1;
-    is_too_high = any_in_warp(is_too_high);
-    wary_blocks = is_too_high ? WARINESS : wary_blocks - 1;
-    return is_too_high ? raise_peaks(tops) : Rise{};
+    return any_in_warp(is_too_high) ? raise_peaks(tops) : Rise{};
   }
 
   // Sets the weights, and brings the sums to their scale. The FIRST block has no sums yet.
@@ -144,7 +141,7 @@ struct Softmax {
             [&](int i, f32 score) KL_LAMBDA { return approximate_exp2(multiply_add(score, a.slope, shift[i])); });
       KL_UNROLL for (int i = 0; i < ROWS; ++i) needs_peaks |= added[i] > a.unit * (1 << SLACK);
       needs_peaks = any_in_warp(needs_peaks);
-      if (needs_peaks) wary_blocks = WARINESS;
+      is_wary |= needs_peaks;
     }
     if (needs_peaks) {
       const Rise rise = raise_peaks(tops_of(scores));

@@ -31,7 +31,6 @@ Members = tuple[tuple[str, str], ...]
 
 _SIDES = ("Queries", "Keys", "Values")
 _SLACK = 8  # see softmax.cuh
-_WARINESS = 3
 _MAX_MAP_STRIDE = 1 << 40
 _MERGE_THREADS = 128
 _UNUSED = Constant(0)
@@ -191,7 +190,6 @@ def _program(record: Record, blueprint: Blueprint) -> Program:
             HOISTS=record.hoists,
             ROUNDS_WEIGHTS=tiling.rounds_weights,
             SLACK=_SLACK,
-            WARINESS=_WARINESS,
             RUN=run,
             VEC=_result_vector(blueprint),
             SCRATCH=blueprint.stages.scratch,
