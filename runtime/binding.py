@@ -6,22 +6,30 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from threading import Timer
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernloom.runtime.arrays.kind import Kind
-from kernloom.runtime.backends import Backend, Launcher
+from kernloom.runtime.backends import Backend
 from kernloom.runtime.errors import KernloomError
 from kernloom.runtime.overlap import OverlapCheck, through_temporaries
 from kernloom.runtime.patterns import PATTERNS
-from kernloom.runtime.plan import Launch, Plan, Program, Request
+from kernloom.runtime.plan import Plan, Program, Request
 from kernloom.runtime.records import Record
+from kernloom.runtime.script import Script, listed, value_names
 from kernloom.runtime.tuning import winner_of
 
 # Takes a call's inputs, the values of their slots (and of `out`'s), and `out`; gives the result.
-Call = Callable[[Sequence[Any], list[Any], Any], Any]
+Call = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]
 
 # NVRTC parses one program at a time, and a plan's first has the longest way to go after that.
 _HEAD_START_SECONDS = 0.01
+
+
+class Bound(NamedTuple):
+    call: Call
+    steps: Script  # of the call, once `inputs`, `outs` and their values have their names
+    kind: Kind
+    gpu: int | None
 
 
 def plan_call(record: Record, request: Request) -> Plan:
@@ -48,102 +56,81 @@ def plan_around_overlap(record: Record, request: Request) -> Plan:
     return through_temporaries(fresh, len(request.inputs), request.outs, request.device)
 
 
-def bind(record: Record, request: Request, kind: Kind, gpu: int | None, backend: Backend) -> Call:
-    plan = plan_call(record, request)
+def bind(record: Record, request: Request, kind: Kind, gpu: int | None, backend: Backend) -> Bound:
+    plan, inputs = plan_call(record, request), len(request.inputs)
+    results, steps = range(inputs, inputs + len(plan.results)), Script()
+    given = value_names(inputs if request.outs is None else results.stop)
+
+    def finished(steps: Script, chosen: Plan) -> Bound:
+        _write_checks(steps, chosen, kind, gpu, backend)
+        for position, size in enumerate(chosen.workspaces, results.stop):
+            allocate = kind.workspace_allocator(size, gpu)
+            steps.add(f"x{position}, v{position} = $allocate(inputs)", allocate=allocate)
+        _write_launches(steps, chosen, kind, gpu, backend)
+        _write_return(steps, plan, results, request.outs is not None, kind)
+        call = Script(steps)
+        call.add(f"{given} = values")
+        return Bound(call.function("inputs, values, outs"), steps, kind, gpu)
+
     if request.outs is None:
-        allocators = [kind.allocator(view, gpu) for view in plan.results]
-        call = _allocating(allocators, runner(plan, kind, gpu, backend))
+        for position, view in zip(results, plan.results, strict=True):
+            kind.write_allocation(steps, position, view, gpu)
     else:
-        call = _filling(record, request, plan, kind, gpu, backend)
-    if not (assemble := plan.assemble):
-        return call
-    return lambda inputs, values, outs: assemble(call(inputs, values, outs))
+        steps.add(
+            f"if $needs_temporary({given}): return $detour().call(inputs, {given}, outs)",
+            needs_temporary=OverlapCheck(request.inputs, plan).needs_temporary,
+            detour=cache(lambda: finished(Script(), plan_around_overlap(record, request))),
+        )
+    return finished(steps, plan)
 
 
-def _filling(
-    record: Record, request: Request, plan: Plan, kind: Kind, gpu: int | None, backend: Backend
-) -> Call:
-    needs_temporary = OverlapCheck(request.inputs, plan).needs_temporary
-    run = runner(plan, kind, gpu, backend)
-    detour = cache(lambda: runner(plan_around_overlap(record, request), kind, gpu, backend))
-    mark_written, is_single = kind.mark_written, len(plan.results) == 1
-
-    def fill(inputs: Sequence[Any], values: list[Any], outs: Sequence[Any]) -> Any:
-        (detour() if needs_temporary(values) else run)(inputs, values)
-        for out in outs:
-            mark_written(out)
-        return outs[0] if is_single else outs
-
-    return fill
+def runner(
+    plan: Plan, values: Sequence[Any], kind: Kind, gpu: int | None, backend: Backend
+) -> Callable[[], None]:
+    """What runs a plan on these values, among which are its results and its workspaces."""
+    steps = Script()
+    steps.add(f"{value_names(len(values))} = $values", values=values)
+    _write_checks(steps, plan, kind, gpu, backend)
+    _write_launches(steps, plan, kind, gpu, backend)
+    return steps.function("")
 
 
-Runner = Callable[[Sequence[Any], list[Any]], None]
+def _write_checks(steps: Script, plan: Plan, kind: Kind, gpu: int | None, backend: Backend) -> None:
+    steps.add("stream = $current_stream()", current_stream=kind.stream_getter(gpu))
+    steps.add(
+        "if $mailbox[0]: $raise_alarm(stream)",
+        mailbox=backend.mailbox,
+        raise_alarm=backend.raise_alarm,
+    )
+    for position, fit, other in plan.fitters:
+        numbers = f"v{position}" if other is None else f"v{position}, v{other}"
+        steps.add(f"v{position} = $fit({numbers})", fit=fit)
 
 
-def _allocating(
-    allocators: Sequence[Callable[[Sequence[Any]], tuple[Any, int]]], run: Runner
-) -> Call:
-    allocate = allocators[0]
-
-    def one_result(inputs: Sequence[Any], values: list[Any], outs: None) -> Any:
-        result, address = allocate(inputs)
-        values.append(address)
-        run(inputs, values)
-        return result
-
-    def several_results(inputs: Sequence[Any], values: list[Any], outs: None) -> Any:
-        results, addresses = zip(*(allocate(inputs) for allocate in allocators), strict=True)
-        values.extend(addresses)
-        run(inputs, values)
-        return results
-
-    return one_result if len(allocators) == 1 else several_results
-
-
-def runner(plan: Plan, kind: Kind, gpu: int | None, backend: Backend) -> Runner:
+def _write_launches(
+    steps: Script, plan: Plan, kind: Kind, gpu: int | None, backend: Backend
+) -> None:
     _load_side_by_side([launch.program for launch in plan.launches], backend)
-    launchers = [_launcher(launch, backend) for launch in plan.launches]
-    workspaces = [kind.workspace_allocator(size, gpu) for size in plan.workspaces]
-    fitters, current_stream, settle = plan.fitters, kind.stream_getter(gpu), kind.settler(gpu)
-    mailbox = backend.mailbox
-
-    def run(inputs: Sequence[Any], values: list[Any]) -> None:
-        if mailbox[0]:
-            backend.raise_alarm(current_stream())
-        for position, fit, other in fitters:
-            number = values[position]
-            values[position] = fit(number) if other is None else fit(number, values[other])
-        held = []
-        for allocate in workspaces:
-            workspace, address = allocate(inputs)
-            held.append(workspace)
-            values.append(address)
-        stream = current_stream()
-        for start in launchers:
-            start(values, stream)
-        if settle:
-            settle()
-
-    def run_only_launch(inputs: Sequence[Any], values: list[Any]) -> None:
-        if mailbox[0]:
-            backend.raise_alarm(current_stream())
-        launchers[0](values, current_stream())
-
-    return run if len(launchers) != 1 or fitters or workspaces or settle else run_only_launch
+    for launch in plan.launches:
+        if launch.is_plain_copy:
+            source, target = (backend.slot_expression(steps, slot) for slot in launch.slots)
+            with steps.block(f"if {source} != {target}:"):
+                backend.write_launch(steps, launch)
+        else:
+            backend.write_launch(steps, launch)
+    if settle := kind.settler(gpu):
+        steps.add("$settle()", settle=settle)
 
 
-def _launcher(launch: Launch, backend: Backend) -> Launcher:
-    start = backend.launcher(launch)
-    if not launch.is_plain_copy:
-        return start
-    addresses = backend.selector(launch.slots)
-
-    def start_unless_in_place(values: Sequence[Any], stream: int) -> None:
-        source, target = addresses(values)
-        if source != target:
-            start(values, stream)
-
-    return start_unless_in_place
+def _write_return(steps: Script, plan: Plan, results: range, has_out: bool, kind: Kind) -> None:
+    if has_out:
+        steps.add("for out in outs: $mark_written(out)", mark_written=kind.mark_written)
+        result = "outs" if len(results) > 1 else "outs[0]"
+    else:
+        result = listed(f"x{n}" for n in results) if len(results) > 1 else f"x{results.start}"
+    if plan.assemble:
+        result = steps.expression(f"$assemble({result})", assemble=plan.assemble)
+    steps.add(f"return {result}")
 
 
 def _load_side_by_side(programs: Sequence[Program], backend: Backend) -> None:

@@ -16,10 +16,12 @@ from kernloom.runtime.device import CPU_VARIANT, EMULATOR, FAST_CPU, Device
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, KernloomError
 from kernloom.runtime.layout import View
 from kernloom.runtime.plan import Argument, Request
+from kernloom.runtime.quantized import Layout
 from kernloom.runtime.records import Record
 
 # The names of the bundles that are not lists: a Quantized, and either that or one array.
 QUANTIZED, WEIGHTS = "q", "weight"
+_SEQUENCES = (tuple, list)  # a union would be made anew for each call
 
 
 class Intake(NamedTuple):
@@ -43,6 +45,15 @@ def hashable_settings(record: Record, settings: Sequence[Any]) -> tuple[Any, ...
     return converted
 
 
+def types_in_tuples(settings: Sequence[Any]) -> tuple[type, ...]:
+    """They tell window=(1.0, 0) from (1, 0), which it equals. A Layout is checked when made."""
+    types: tuple[type, ...] = ()
+    for value in settings:
+        if isinstance(value, tuple) and type(value) is not Layout:
+            types += (*map(type, value), *types_in_tuples(value))
+    return types
+
+
 def _without_lists(value: Any, levels: int = 2) -> Any:
     """The same object, if it has none."""
     if not levels or type(value) not in (list, tuple):
@@ -59,9 +70,7 @@ def _items(value: Any) -> tuple[Any, ...]:
 def as_outs(record: Record, out: Any) -> tuple[Any, ...]:
     if out is None:
         return ()
-    outs = (
-        tuple(out) if isinstance(out, tuple | list) else getattr(out, "_codes_and_scales", (out,))
-    )
+    outs = tuple(out) if isinstance(out, _SEQUENCES) else getattr(out, "_codes_and_scales", (out,))
     count = record.result_count
     if len(outs) != count and not (record.scoring and len(outs) == count + 1):
         raise ArgumentTypeError(

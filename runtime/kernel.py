@@ -11,10 +11,11 @@ from weakref import WeakValueDictionary
 from kernloom.runtime import functions, intake, tracing
 from kernloom.runtime.arrays import INSPECTORS, kind_of
 from kernloom.runtime.backends import Backend
-from kernloom.runtime.binding import Call, bind
+from kernloom.runtime.binding import Bound, bind
 from kernloom.runtime.errors import ArgumentTypeError, KernloomError
-from kernloom.runtime.intake import Intake, is_emulating
+from kernloom.runtime.intake import Intake, is_emulating, types_in_tuples
 from kernloom.runtime.records import Record
+from kernloom.runtime.shortcuts import Shortcuts
 from kernloom.runtime.tracing import has_dynamo
 
 MAX_STORED_CALLS = 1024  # for each kernel
@@ -28,7 +29,8 @@ class Kernel:
     def __init__(self, record: Record) -> None:
         self.record = record
         self.handle = f"{record.name}#{next(_serials)}"  # a constant that a tracer can guard on
-        self._calls: dict[Hashable, Call] = {}
+        self._calls: dict[Hashable, Bound] = {}
+        self._shortcuts = Shortcuts()
         by_handle[self.handle] = self
 
     def wrapped_by(self, wrapper: Wrapper) -> Wrapper:
@@ -40,31 +42,16 @@ class Kernel:
         return wrapper
 
     def run(self, inputs: tuple[Any, ...], settings: tuple[Any, ...], out: Any) -> Any:
-        if has_dynamo() and tracing.watch.is_watched():
+        if has_dynamo() and (tracing.watch.is_traced() or tracing.watch.callback()):
             from kernloom.runtime.tracing.calls import traced_call
 
             return traced_call(self, inputs, settings, out)
         try:
             outs = () if out is None else intake.as_outs(self.record, out)
-            try:
-                keys: list[object] = [settings]
-                if len(settings) > 1:  # more than `variant`, and dim=False would equal dim=0
-                    keys += map(type, settings)
-                values = []
-                for operand in inputs + outs:
-                    key, value = INSPECTORS[type(operand)](operand)
-                    keys.append(key)
-                    values.append(value)
-                layout = tuple(keys)
-                call = self._calls.get(layout) or self._calls.get((layout, is_emulating()))
-            except (RuntimeError, TypeError, ValueError):
-                return self._run_unusual(inputs, settings, outs)
-            if call is None:
-                prepared = intake.prepare(self.record, inputs, outs)
-                if any(new is not old for new, old in zip(prepared, inputs + outs, strict=True)):
-                    return self._run_on_stand_ins(prepared, len(inputs), settings, outs)
-                call = self._bind(layout, prepared, len(inputs), settings)
-            return call(inputs, values, outs)
+            result = self._shortcuts.latest(inputs, settings, outs)
+            if result is None:
+                result = self._shortcuts.run_another(inputs, settings, outs)
+            return self._run_by_key(inputs, settings, outs) if result is None else result
         except KernloomError as error:
             if not error._names_its_kernel:
                 error.args, error._names_its_kernel = (f"{self.record.name}: {error}",), True
@@ -72,18 +59,52 @@ class Kernel:
 
     def forget_calls(self) -> None:
         self._calls.clear()
+        self._shortcuts = Shortcuts()
+
+    def _run_by_key(
+        self, inputs: tuple[Any, ...], settings: tuple[Any, ...], outs: tuple[Any, ...]
+    ) -> Any:
+        try:
+            keys: list[object] = [settings]
+            if len(settings) > 1:  # more than `variant`, and dim=False would equal dim=0
+                keys += map(type, settings)
+            values = []
+            for operand in inputs + outs:
+                key, value = INSPECTORS[type(operand)](operand)
+                keys.append(key)
+                values.append(value)
+            layout = tuple(keys)
+            bound = (
+                self._calls.get(layout)
+                or self._calls.get((layout, emulating := is_emulating()))
+                or self._calls.get((layout, emulating, types_in_tuples(settings)))
+            )
+        except (RuntimeError, TypeError, ValueError):
+            return self._run_unusual(inputs, settings, outs)
+        if bound is None:
+            prepared = intake.prepare(self.record, inputs, outs)
+            if any(new is not old for new, old in zip(prepared, inputs + outs, strict=True)):
+                return self._run_on_stand_ins(prepared, len(inputs), settings, outs)
+            bound = self._bind(layout, prepared, len(inputs), settings)
+        self._shortcuts.note_miss(bound, inputs, settings, outs)
+        return bound.call(inputs, values, outs)
 
     def _bind(
         self, layout: Hashable, operands: list[Any], inputs: int, settings: tuple[Any, ...]
-    ) -> Call:
+    ) -> Bound:
         found = intake.describe(
             self.record, operands, inputs, intake.hashable_settings(self.record, settings)
         )
-        call = bind(self.record, found.request, found.kind, found.gpu, backend_of(found))
+        bound = bind(self.record, found.request, found.kind, found.gpu, backend_of(found))
         if len(self._calls) >= MAX_STORED_CALLS:
             self.forget_calls()
-        self._calls[(layout, is_emulating()) if found.gpu is None else layout] = call
-        return call
+        # A key has only what its call depends on, so most calls never work out the rest.
+        if types := types_in_tuples(settings):
+            layout = layout, is_emulating(), types
+        elif found.gpu is None:
+            layout = layout, is_emulating()
+        self._calls[layout] = bound
+        return bound
 
     def _run_unusual(
         self, inputs: tuple[Any, ...], settings: tuple[Any, ...], outs: tuple[Any, ...]

@@ -9,6 +9,7 @@ import torch
 import kernloom as kl
 from kernloom.runtime.dtypes import DTYPES
 from kernloom.runtime.patterns.attention import choice
+from kernloom.runtime.shortcuts import Shortcuts
 
 GPU_VARIANTS = ("unit", "mma", "multi_rows", "specialized")
 
@@ -95,4 +96,5 @@ def forcing(monkeypatch, tiling):
         return [next(filter(tiling, rank(*arguments)))]
 
     monkeypatch.setattr(vars(kl.attention)["_kernel"], "_calls", {})
+    monkeypatch.setattr(vars(kl.attention)["_kernel"], "_shortcuts", Shortcuts())
     monkeypatch.setattr(choice, "rank", partial(ranked, choice.rank))

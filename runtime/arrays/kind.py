@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernloom.runtime.device import VECTOR_BYTES
@@ -11,6 +11,7 @@ from kernloom.runtime.dtypes import UNSIGNED, DType
 from kernloom.runtime.errors import ArgumentValueError
 from kernloom.runtime.layout import Shape, View
 from kernloom.runtime.plan import Conventions
+from kernloom.runtime.script import Script
 
 # Given a call's inputs, makes an array, and returns it with its address.
 Allocator = Callable[[Sequence[Any]], tuple[Any, int]]
@@ -36,6 +37,17 @@ class Kind(ABC):
         It runs for every array of every call, so it checks nothing.
         """
 
+    def require_like(self, script: Script, arrays: Mapping[int, Any]) -> bool:
+        """Adds lines that pass only operands with these arrays' keys, and that set their values.
+
+        False if the library has nothing quicker than `inspect`.
+        """
+        return False
+
+    def hint(self, operands: Sequence[Any]) -> int:
+        """Tells most layouts apart, for much less than their keys. Operands may be anything."""
+        return 0
+
     def prepare(self, array: Any) -> Any:
         """The array, or a stand-in for one that kernels cannot read. Refuses what has none."""
         return array
@@ -53,6 +65,10 @@ class Kind(ABC):
 
     def workspace_allocator(self, size: int, gpu: int | None) -> Allocator:
         return self.allocator(View(UNSIGNED[1], (size,), (1,)), gpu)
+
+    def write_allocation(self, script: Script, position: int, view: View, gpu: int | None) -> None:
+        allocate = self.allocator(view, gpu)
+        script.add(f"x{position}, v{position} = $allocate(inputs)", allocate=allocate)
 
     def stream_getter(self, gpu: int | None) -> Callable[[], int]:
         """What gives the caller's current stream."""

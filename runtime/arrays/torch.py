@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,9 @@ from kernloom.runtime.arrays.kind import (
 from kernloom.runtime.dtypes import as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import View
+from kernloom.runtime.script import Script, listed
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 _gradients_are_on = torch.is_grad_enabled
 _is_jit_tracing = torch._C._is_tracing
@@ -31,9 +34,10 @@ _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 try:
     _raw_stream, _current_device = torch._C._cuda_getCurrentRawStream, torch._C._cuda_getDevice
     _empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
-    _has_shortcuts = True
+    _device_count = torch._C._cuda_getDeviceCount
+    _has_private_ways = True
 except AttributeError:
-    _has_shortcuts = False
+    _has_private_ways = False
 
 
 class Torch(Kind):
@@ -54,6 +58,52 @@ class Torch(Kind):
             _is_jit_tracing() or (_python_dispatch._is_in_torch_dispatch_mode and _is_fx_tracing()),
         )
         return key, address
+
+    def require_like(self, script: Script, arrays: Mapping[int, Any]) -> bool:
+        # Dynamo's guard compares dtypes, devices, shapes, strides, `requires_grad` and dispatch
+        # keys, which show a lazy negation and torch.jit.trace too. It takes each tensor once.
+        places: dict[int, int] = {}
+        for position, array in arrays.items():
+            if type(array) not in _PLAIN or not array.data_ptr():
+                return False
+            if (first := places.setdefault(id(array), position)) != position:
+                script.require(f"x{position} is x{first}")
+                script.add(f"v{position} = v{first}")
+                continue
+            # The guard would abort the process on a nested tensor, or one without an address.
+            script.require(
+                f"type(x{position}) is $cls and not x{position}.is_nested", cls=type(array)
+            )
+            script.add(f"v{position} = x{position}.data_ptr()")
+            script.require(
+                f"v{position} and v{position} & $mask == $misalignment",
+                mask=ALIGNMENT_MASK,
+                misalignment=array.data_ptr() & ALIGNMENT_MASK,
+            )
+        try:
+            guard = torch._C._dynamo.guards.TensorGuards(
+                *(arrays[position] for position in places.values()),
+                dynamic_dims_sizes=None,
+                dynamic_dims_strides=None,
+            )
+        except (AttributeError, TypeError):  # it is private
+            return False
+        script.require(f"$check{listed(f'x{n}' for n in places.values())}", check=guard.check)
+        script.require(
+            "$forward_ad._current_level < 0 and not $dispatch._is_in_torch_dispatch_mode",
+            forward_ad=forward_ad,
+            dispatch=_python_dispatch,
+        )
+        if any(array.requires_grad for array in arrays.values()):
+            script.require("not $gradients_are_on()", gradients_are_on=_gradients_are_on)
+        return True
+
+    def hint(self, operands: Sequence[Any]) -> int:
+        mixed: Any = 0
+        for each in operands:
+            if type(each) in _PLAIN:
+                mixed += mixed + each.numel()
+        return mixed if type(mixed) is int else 0  # a tracer's sizes are not
 
     def prepare(self, array: Any) -> Any:
         if type(array).__name__ == "AsyncCollectiveTensor":  # what a functional collective gives
@@ -111,12 +161,25 @@ class Torch(Kind):
             tensor = _empty_on_current_device(shape, strides, dtype)
             return tensor, tensor.data_ptr()
 
-        return allocate_quickly if gpu is not None and _has_shortcuts else allocate
+        return allocate_quickly if gpu is not None and _has_private_ways else allocate
+
+    def write_allocation(self, script: Script, position: int, view: View, gpu: int | None) -> None:
+        if gpu is None or not _has_private_ways or _device_count() > 1:
+            super().write_allocation(script, position, view, gpu)
+            return
+        script.add(  # the only GPU is the current one
+            f"x{position} = $empty($shape, $strides, $dtype)",
+            empty=_empty_on_current_device,
+            shape=view.shape,
+            strides=view.strides,
+            dtype=getattr(torch, view.dtype.library_name),
+        )
+        script.add(f"v{position} = x{position}.data_ptr()")
 
     def stream_getter(self, gpu: int | None) -> Callable[[], int]:
         if gpu is None:
             return super().stream_getter(gpu)
-        if _has_shortcuts:
+        if _has_private_ways:
             return partial(_raw_stream, gpu)
         return lambda: int(torch.cuda.current_stream(gpu).cuda_stream)
 

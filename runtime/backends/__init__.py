@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from operator import itemgetter
 from typing import Any
 
 from kernloom.runtime.backends import alarms
@@ -20,6 +19,7 @@ from kernloom.runtime.plan import (
     Slot,
     TensorMap,
 )
+from kernloom.runtime.script import Script
 
 # Starts one launch, given the values of a call's slots and a stream.
 Launcher = Callable[[Sequence[Any], int], None]
@@ -42,52 +42,39 @@ class Backend(ABC):
             self.functions[program] = self._load(program)
         return self.functions[program]
 
-    def selector(self, slots: Sequence[Slot]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-        """What picks a launch's slots from a call's values."""
-        if len(slots) > 1 and all(isinstance(slot, int) for slot in slots):
-            return itemgetter(*slots)
-        recipes = [self._recipe(slot) for slot in slots]
-        return lambda values: [
-            number
-            if position is None
-            else values[position] + number
-            if number
-            else values[position]
-            for position, number in recipes
-        ]
+    def launcher(self, launch: Launch) -> Launcher:
+        script = Script()
+        for slot in launch.slots:
+            if isinstance(position := slot.position if isinstance(slot, Shifted) else slot, int):
+                script.add(f"v{position} = values[{position}]")
+        self.write_launch(script, launch)
+        return script.function("values, stream")
 
-    def argument_selector(
-        self, launch: Launch
-    ) -> tuple[str, Callable[[Sequence[Any]], Sequence[Any]]]:
+    def argument_expressions(self, script: Script, launch: Launch) -> tuple[str, list[str]]:
         """The format of a launch's tensor maps and slots, and how a call's values give them."""
-        select = self.selector(launch.slots)
-        if not launch.maps:
-            return launch.slot_format, select
-        encoders = [
-            (lru_cache(_STORED_MAPS)(self._encoder(each)), each.slot) for each in launch.maps
+        slots = [self.slot_expression(script, slot) for slot in launch.slots]
+        maps = [
+            script.expression(
+                f"$encode({slots[each.slot]})", encode=lru_cache(_STORED_MAPS)(self._encoder(each))
+            )
+            for each in launch.maps
         ]
+        return f"{TENSOR_MAP_BYTES}s" * len(maps) + launch.slot_format, maps + slots
 
-        def with_maps(values: Sequence[Any]) -> Sequence[Any]:
-            slots = select(values)
-            return [*[encode(slots[slot]) for encode, slot in encoders], *slots]
-
-        return f"{TENSOR_MAP_BYTES}s" * len(encoders) + launch.slot_format, with_maps
+    def slot_expression(self, script: Script, slot: Slot) -> str:
+        match slot:
+            case Shifted(position, offset):
+                return script.expression(f"v{position} + $offset", offset=offset)
+            case Constant(value):
+                return script.expression("$constant", constant=value)
+            case Mailbox():
+                return script.expression("$mailbox", mailbox=self._mailbox_address())
+            case Alarm():
+                return script.expression("$alarm", alarm=alarms.number_of(slot))
+        return f"v{slot}"
 
     def raise_alarm(self, stream: int) -> None:  # noqa: B027
         """Empties the mailbox, and raises what was in it."""
-
-    def _recipe(self, slot: Slot) -> tuple[int | None, Any]:
-        """A value's position, if any, and what is added to it."""
-        match slot:
-            case Shifted():
-                return slot
-            case Constant(value):
-                return None, value
-            case Mailbox():
-                return None, self._mailbox_address()
-            case Alarm():
-                return None, alarms.number_of(slot)
-        return slot, 0
 
     @abstractmethod
     def _mailbox_address(self) -> int:
@@ -102,4 +89,5 @@ class Backend(ABC):
         """Compiles a program, or takes it from the disk cache."""
 
     @abstractmethod
-    def launcher(self, launch: Launch) -> Launcher: ...
+    def write_launch(self, script: Script, launch: Launch) -> None:
+        """Adds the lines that start a launch on `stream`."""

@@ -6,13 +6,14 @@ import ctypes
 import mmap
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from kernloom.runtime.backends import TENSOR_MAP_BYTES, Backend, Launcher, alarms, driver, nvrtc
+from kernloom.runtime.backends import TENSOR_MAP_BYTES, Backend, alarms, driver, nvrtc
 from kernloom.runtime.errors import BackendError
 from kernloom.runtime.plan import Launch, Program, TensorMap
+from kernloom.runtime.script import Script
 
 # A CUlaunchConfig is: grid, block and shared bytes; the stream; attributes and their number.
 _GRID = struct.Struct("<7I4x")
@@ -144,28 +145,36 @@ class CudaBackend(Backend):
         waits = self.device.capability >= 90
         return _ATTRIBUTES.pack(ctypes.addressof(memory), waits + (cluster > 1))
 
-    def launcher(self, launch: Launch) -> Launcher:
-        function, ordinal = self.function(launch.program), self._ordinal
-        launch_kernel = driver.library().cuLaunchKernelEx
-        grid = _GRID.pack(launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
-        attributes, geometry = self._attributes(launch.cluster), launch.geometry
-        (formats, select), scratch = self.argument_selector(launch), self._scratch
-        pack_into = struct.Struct(f"{_CONFIG_FORMAT}{formats}{len(geometry)}s").pack_into
+    def write_launch(self, script: Script, launch: Launch) -> None:
+        function = self.function(launch.program)
         if launch.cluster > _PORTABLE_CLUSTER:
             self._set(function, "NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
         if launch.shared_bytes:
             self._set(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", launch.shared_bytes)
 
-        def start(values: Sequence[Any], stream: int) -> None:
-            buffer, config, arguments = scratch.parts
-            pack_into(buffer, 0, grid, stream, attributes, *select(values), geometry)
-            # The driver refuses a launch from another context, or from none. That is rare, and
-            # asking which is current would slow every call.
-            if launch_kernel(config, function, arguments, 0)[0]:
-                with driver.on_device(ordinal):
-                    driver.call("cuLaunchKernelEx", config, function, arguments, 0)
+        formats, expressions = self.argument_expressions(script, launch)
+        script.add("buffer, config, arguments = $scratch.parts", scratch=self._scratch)
+        script.add(
+            f"$pack(buffer, 0, $grid, stream, $attributes, {', '.join([*expressions, '$rest'])})",
+            pack=struct.Struct(f"{_CONFIG_FORMAT}{formats}{len(launch.geometry)}s").pack_into,
+            grid=_GRID.pack(launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes),
+            attributes=self._attributes(launch.cluster),
+            rest=launch.geometry,
+        )
+        script.add(
+            "if $launch(config, $function, arguments, 0)[0]: $again(config, $function, arguments)",
+            launch=driver.library().cuLaunchKernelEx,
+            function=function,
+            again=self._launch_in_context,
+        )
 
-        return start
+    def _launch_in_context(self, config: Any, function: Any, arguments: int) -> None:
+        """The driver refuses a launch from another context, or from none.
+
+        That is rare, and asking which is current would slow every call.
+        """
+        with driver.on_device(self._ordinal):
+            driver.call("cuLaunchKernelEx", config, function, arguments, 0)
 
 
 def backend(ordinal: int) -> CudaBackend:

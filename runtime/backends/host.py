@@ -12,10 +12,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from kernloom.runtime.backends import TENSOR_MAP_BYTES, Backend, Launcher, alarms, cxx
+from kernloom.runtime.backends import TENSOR_MAP_BYTES, Backend, alarms, cxx
 from kernloom.runtime.backends import cache as disk_cache
 from kernloom.runtime.errors import BackendError
 from kernloom.runtime.plan import Launch, Mailbox, Program, TensorMap
+from kernloom.runtime.script import Script
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -107,9 +108,9 @@ class HostBackend(Backend):
 
         return encode
 
-    def launcher(self, launch: Launch) -> Launcher:
+    def write_launch(self, script: Script, launch: Launch) -> None:
         function, is_emulated = self.function(launch.program), not self.device.is_fast_cpu
-        formats, select = self.argument_selector(launch)
+        formats, expressions = self.argument_expressions(script, launch)
         # The padding is for the size of arguments that hold tensor maps, which are aligned.
         pack = struct.Struct(f"<{formats}{len(launch.geometry)}s{TENSOR_MAP_BYTES}x").pack
         numbered = enumerate(launch.slots, len(launch.maps))
@@ -130,15 +131,15 @@ class HostBackend(Backend):
             else:
                 run_part(arguments, 0, 1)
 
-        def start_and_check(values: Sequence[Any], stream: int) -> None:
-            slots, mailbox = list(select(values)), ctypes.c_uint32()
+        def run_and_check(slots: list[Any]) -> None:
+            mailbox = ctypes.c_uint32()
             for position in mailboxes:
                 slots[position] = ctypes.addressof(mailbox)
             run(slots)
             if mailbox.value:
                 raise alarms.error_of(mailbox.value)
 
-        return start_and_check if mailboxes else lambda values, stream: run(select(values))
+        script.add(f"$run([{', '.join(expressions)}])", run=run_and_check if mailboxes else run)
 
 
 def _in_parallel(run_part: Callable[[bytes, int, int], None], arguments: bytes, parts: int) -> None:

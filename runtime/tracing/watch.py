@@ -9,9 +9,5 @@ import torch
 # Whether Dynamo is reading this code, rather than Python running it.
 is_traced: Callable[[], bool] = torch.compiler.is_dynamo_compiling
 
-_callback = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: None)
-
-
-def is_watched() -> bool:
-    """Whether it is traced, or runs after a graph break, where Dynamo compiles what it calls."""
-    return is_traced() or _callback() not in (None, False)
+# Something true after a graph break too, where Dynamo compiles what the code calls.
+callback = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: None)

@@ -36,10 +36,9 @@ class Rig:
         ]
 
     def bind(self, plan: Plan) -> Run:
-        run = runner(plan._replace(workspaces=()), self._kind, self._gpu, self.backend)
         values = [INSPECTORS[type(each)](each)[1] for each in self._inputs]
         values += [address for _, address in self._memory]
-        return lambda: run(self._inputs, values.copy())
+        return runner(plan, values, self._kind, self._gpu, self.backend)
 
     def try_out(self, plan: Plan, run: Run) -> tuple[float, list[Array]]:
         """The seconds that one run takes, and its results on the host."""

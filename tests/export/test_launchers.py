@@ -15,6 +15,7 @@ from kernloom.runtime.binding import plan_untuned
 from kernloom.runtime.device import EMULATOR, like_h100
 from kernloom.runtime.layout import View
 from kernloom.runtime.plan import Alarm, Mailbox
+from kernloom.runtime.script import Script, listed, value_names
 from tests.export import support
 from tests.export.support import MOCK_DRIVER, Library, MockDriver, mocked
 from tests.generator.support import BLOCKS, kernel, quoted
@@ -109,8 +110,12 @@ def assert_launched(recorded, program, launch, values):
     assert recorded[1:5] == (launch.blocks, launch.threads, launch.cluster, launch.shared_bytes)
     assert (recorded.overlaps, recorded.stream) == (1, STREAM)
     assert recorded.maps == [each._replace(slot=0) for each in launch.maps]
-    formats, select = host.backend(EMULATOR).argument_selector(launch)
-    expected = bytearray(struct.pack(f"<{formats}", *select(values)) + launch.geometry)
+    script = Script()
+    formats, expressions = host.backend(EMULATOR).argument_expressions(script, launch)
+    script.add(f"{value_names(len(values))} = values")
+    script.add(f"return {listed(expressions)}")
+    slots = script.function("values")(values)
+    expected = bytearray(struct.pack(f"<{formats}", *slots) + launch.geometry)
     for number, slot in enumerate(launch.slots):
         if isinstance(slot, Mailbox | Alarm):  # each library has its own
             place = slice(start := 128 * len(launch.maps) + 8 * number, start + 8)
