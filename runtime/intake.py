@@ -16,7 +16,6 @@ from kernloom.runtime.device import CPU_VARIANT, EMULATOR, FAST_CPU, Device
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, KernloomError
 from kernloom.runtime.layout import View
 from kernloom.runtime.plan import Argument, Request
-from kernloom.runtime.quantized import Layout
 from kernloom.runtime.records import Record
 
 # The names of the bundles that are not lists: a Quantized, and either that or one array.
@@ -46,10 +45,10 @@ def hashable_settings(record: Record, settings: Sequence[Any]) -> tuple[Any, ...
 
 
 def types_in_tuples(settings: Sequence[Any]) -> tuple[type, ...]:
-    """They tell window=(1.0, 0) from (1, 0), which it equals. A Layout is checked when made."""
+    """They tell window=(1.0, 0) from (1, 0), which it equals. A Layout was checked when made."""
     types: tuple[type, ...] = ()
     for value in settings:
-        if isinstance(value, tuple) and type(value) is not Layout:
+        if isinstance(value, tuple) and not hasattr(type(value), "scales_shape"):
             types += (*map(type, value), *types_in_tuples(value))
     return types
 
@@ -70,7 +69,7 @@ def _items(value: Any) -> tuple[Any, ...]:
 def as_outs(record: Record, out: Any) -> tuple[Any, ...]:
     if out is None:
         return ()
-    outs = tuple(out) if isinstance(out, _SEQUENCES) else getattr(out, "_codes_and_scales", (out,))
+    outs = tuple(out) if isinstance(out, _SEQUENCES) else _parts_of(out)
     count = record.result_count
     if len(outs) != count and not (record.scoring and len(outs) == count + 1):
         raise ArgumentTypeError(
@@ -79,10 +78,16 @@ def as_outs(record: Record, out: Any) -> tuple[Any, ...]:
     return outs
 
 
+def _parts_of(operand: Any) -> tuple[Any, ...]:
+    """A Quantized's two arrays, or else itself. A tracer's proxy has every attribute."""
+    parts = getattr(operand, "_codes_and_scales", None)
+    return parts if isinstance(parts, tuple) else (operand,)
+
+
 def arrays_of(bundle: Any, kernel: str, name: str) -> Sequence[Any]:
     """The arrays in a Quantized, or in a list."""
     if name == WEIGHTS:
-        return getattr(bundle, "_codes_and_scales", None) or (bundle,)
+        return _parts_of(bundle)
     is_quantized = name == QUANTIZED
     arrays = getattr(bundle, "_codes_and_scales", None) if is_quantized else bundle
     if not isinstance(arrays, tuple | list):

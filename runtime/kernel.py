@@ -84,7 +84,7 @@ class Kernel:
         if bound is None:
             prepared = intake.prepare(self.record, inputs, outs)
             if any(new is not old for new, old in zip(prepared, inputs + outs, strict=True)):
-                return self._run_on_stand_ins(prepared, len(inputs), settings, outs)
+                return self._run_on_stand_ins(prepared, inputs, settings, outs)
             bound = self._bind(layout, prepared, len(inputs), settings)
         self._shortcuts.note_miss(bound, inputs, settings, outs)
         return bound.call(inputs, values, outs)
@@ -118,10 +118,17 @@ class Kernel:
         return self.run(inputs, hashable, outs or None)
 
     def _run_on_stand_ins(
-        self, prepared: list[Any], inputs: int, settings: tuple[Any, ...], outs: tuple[Any, ...]
+        self,
+        prepared: list[Any],
+        inputs: tuple[Any, ...],
+        settings: tuple[Any, ...],
+        outs: tuple[Any, ...],
     ) -> Any:
-        stand_ins = prepared[inputs:]
-        result = self.run(tuple(prepared[:inputs]), settings, stand_ins or None)
+        stand_ins = prepared[len(inputs) :]
+        result = self.run(tuple(prepared[: len(inputs)]), settings, stand_ins or None)
+        for operand, stand_in in zip(inputs + outs, prepared, strict=True):
+            if stand_in is not operand and (kind := kind_of(operand)):
+                kind.release(stand_in)
         for out, stand_in in zip(outs, stand_ins, strict=True):
             if stand_in is not out and (kind := kind_of(out)):
                 kind.write_back(out, stand_in)

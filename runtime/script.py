@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from string import Template
 from typing import Any
 
 _STORED_TEXTS = 512
 _INDENT = "    "
+_MENTION = re.compile(r"\$(\w+)")
 
 
 class Script:
@@ -33,7 +34,7 @@ class Script:
         for word, value in objects.items():
             names[word] = f"{word}_{len(self._objects)}"
             self._objects[names[word]] = value
-        return Template(text).substitute(names) if names else text
+        return _MENTION.sub(lambda mention: names[mention[1]], text)
 
     def add(self, line: str, /, **objects: Any) -> None:
         self._lines.append(_INDENT * self._depth + self.expression(line, **objects))

@@ -16,7 +16,7 @@ from kernloom.runtime.plan import Number
 
 Inspector = Callable[[Any], tuple[Key, Any]]
 
-_ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "cupy": "ndarray"}
+_ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "torch.fx": "Proxy", "cupy": "ndarray"}
 _BOOL, _FLOAT = Number(Category.BOOL), Number(Category.FLOAT)
 
 
@@ -33,7 +33,7 @@ def _kind_of_class(cls: type) -> Kind | None:
     library = "foreign"
     for name, array_class in _ARRAY_CLASSES.items():
         if issubclass(cls, getattr(sys.modules.get(name), array_class, ())):
-            library = name
+            library = name.partition(".")[0]
     if cls.__module__.partition(".")[0] in ("jax", "jaxlib") and hasattr(cls, "aval"):
         library = "jax"
     kind: Kind = import_module(f"{__name__}.{library}").KIND

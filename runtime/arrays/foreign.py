@@ -15,7 +15,7 @@ import numpy as np
 from kernloom.runtime.arrays import dlpack
 from kernloom.runtime.arrays.kind import Allocator, Description, Key, Kind, view_from_bytes
 from kernloom.runtime.backends import driver
-from kernloom.runtime.dtypes import as_dtype
+from kernloom.runtime.dtypes import F8E5M2, DType, as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, KernloomError
 from kernloom.runtime.layout import Shape, View, dense_view, phantom
 
@@ -23,8 +23,9 @@ from kernloom.runtime.layout import Shape, View, dense_view, phantom
 class DeviceArray:
     """A minimal GPU array. Hand it to a library's `from_dlpack` to work with it."""
 
-    def __init__(self, tensor: dlpack.Tensor) -> None:
+    def __init__(self, tensor: dlpack.Tensor, lender_stream: int | None = None) -> None:
         self._tensor = tensor
+        self._lender_stream = lender_stream  # on which the memory's owner goes on using it
 
     @property
     def shape(self) -> Shape:
@@ -64,13 +65,17 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        view, address, *_ = self._tensor
+        view, address, _, _, owner = self._tensor
+        if isinstance(owner, _Allocation):
+            owner.is_shared = True
+        # The interface has no such floats. NumPy's codes for the others are opaque already.
+        typestr = "|V1" if view.dtype is F8E5M2 else self.dtype.str
         return {
             "version": 3,
             "shape": view.shape,
-            "typestr": self.dtype.str,
+            "typestr": typestr,
             "strides": tuple(stride * view.dtype.size for stride in view.strides),
-            "data": (address, False),
+            "data": (address if view.size else 0, False),
             "stream": dlpack.LEGACY_DEFAULT_STREAM,
         }
 
@@ -103,26 +108,33 @@ def _order_streams(gpu: int, first: int | None, then: int | None) -> None:
         driver.call("cuEventDestroy", event)
 
 
-def _read_cuda_interface(producer: Any) -> dlpack.Tensor:
+def _dtype_of(typestr: str) -> DType:
+    if typestr == F8E5M2.numpy.str:  # NumPy writes it, but cannot read it
+        return F8E5M2
+    try:
+        dtype = np.dtype(typestr)
+    except TypeError:
+        raise ArgumentTypeError(f"its typestr {typestr!r} names no dtype") from None
+    if not dtype.isnative:
+        raise ArgumentTypeError("its byte order is not the machine's")
+    return as_dtype(dtype)
+
+
+def _read_cuda_interface(producer: Any) -> DeviceArray:
     interface = producer.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise ArgumentTypeError("a masked array would lose its mask")
-    if not np.dtype(interface["typestr"]).isnative:
-        raise ArgumentTypeError("its byte order is not the machine's")
-    dtype, shape = as_dtype(np.dtype(interface["typestr"])), tuple(interface["shape"])
+    dtype, shape = _dtype_of(interface["typestr"]), tuple(interface["shape"])
     address, read_only = interface["data"]
     strides = interface.get("strides") or [s * dtype.size for s in dense_view(dtype, shape).strides]
     ordinal = driver.library().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     gpu = int(driver.call("cuPointerGetAttribute", ordinal, address)) if address else 0
-    if interface.get("stream") not in (None, dlpack.LEGACY_DEFAULT_STREAM):
-        _order_streams(gpu, interface["stream"], dlpack.LEGACY_DEFAULT_STREAM)
-    return dlpack.Tensor(
-        view_from_bytes(dtype, shape, tuple(strides), address),
-        address,
-        gpu,
-        not read_only,
-        producer,
-    )
+    view = view_from_bytes(dtype, shape, tuple(strides), address)
+    tensor = dlpack.Tensor(view, address, gpu, not read_only, producer)
+    if (stream := interface.get("stream")) in (None, dlpack.LEGACY_DEFAULT_STREAM):
+        return DeviceArray(tensor)
+    _order_streams(gpu, stream, dlpack.LEGACY_DEFAULT_STREAM)
+    return DeviceArray(tensor, stream)
 
 
 class Foreign(Kind):
@@ -139,7 +151,7 @@ class Foreign(Kind):
         if hasattr(array, "__dlpack__"):
             tensor = dlpack.read(array)
         elif hasattr(array, "__cuda_array_interface__"):
-            tensor = _read_cuda_interface(array)
+            return _read_cuda_interface(array)
         else:
             raise ArgumentTypeError(
                 f"expected an array or a real number, got {type(array).__name__}"
@@ -149,6 +161,10 @@ class Foreign(Kind):
         stand_in = phantom(tensor.view, tensor.address, tensor.owner).view(tensor.view.dtype.numpy)
         stand_in.flags.writeable = tensor.writable
         return stand_in
+
+    def release(self, stand_in: Any) -> None:
+        if isinstance(stand_in, DeviceArray) and (stream := stand_in._lender_stream) is not None:
+            _order_streams(stand_in._tensor.gpu or 0, dlpack.LEGACY_DEFAULT_STREAM, stream)
 
     def describe(self, array: Any) -> Description:
         return Description(array._tensor.view, array._tensor.gpu, array._tensor.writable)

@@ -55,10 +55,12 @@ class Jax(Kind):
             )
 
         def allocate(inputs: Sequence[Any]) -> tuple[Any, int]:
-            (device,) = next(array for array in inputs if isinstance(array, jax.Array)).devices()
+            arrays = [array for array in inputs if isinstance(array, jax.Array)]
+            (device,) = arrays[0].devices()
             # Nobody has seen the array yet, so writing to it breaks no promise of JAX's.
-            with jax.ensure_compile_time_eval():
-                array = jax.numpy.zeros(view.shape, view.dtype.numpy, device=device)
+            # JAX counts the zero that it fills with as a transfer.
+            with jax.ensure_compile_time_eval(), jax.transfer_guard("allow"):
+                array = _zeros(view, device, any(each.committed for each in arrays))
             return array, array.block_until_ready().unsafe_buffer_pointer()
 
         return allocate
@@ -69,6 +71,16 @@ class Jax(Kind):
 
     def settler(self, gpu: int | None) -> Callable[[], None] | None:
         return None if gpu is None else partial(_synchronize, gpu)
+
+
+def _zeros(view: View, device: Any, is_committed: bool) -> Any:
+    """As with JAX's own operations, a result stays free to move if all the inputs are."""
+    if not is_committed:
+        with jax.default_device(device):
+            array = jax.numpy.zeros(view.shape, view.dtype.numpy)
+        if array.devices() == {device}:  # a mesh that is set would have spread it
+            return array
+    return jax.numpy.zeros(view.shape, view.dtype.numpy, device=device)
 
 
 def _synchronize(gpu: int) -> None:

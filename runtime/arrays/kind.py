@@ -55,6 +55,9 @@ class Kind(ABC):
     def write_back(self, out: Any, stand_in: Any) -> None:  # noqa: B027
         """Brings a result from the stand-in that `prepare` gave for `out`, if that was a copy."""
 
+    def release(self, stand_in: Any) -> None:  # noqa: B027
+        """Follows the launches of a call that took a stand-in from `prepare`."""
+
     @abstractmethod
     def describe(self, array: Any) -> Description:
         """For an array that needs no stand-in."""

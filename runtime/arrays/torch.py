@@ -106,6 +106,10 @@ class Torch(Kind):
         return mixed if type(mixed) is int else 0  # a tracer's sizes are not
 
     def prepare(self, array: Any) -> Any:
+        if not isinstance(array, torch.Tensor):
+            raise ArgumentTypeError(
+                "torch.fx.symbolic_trace cannot record kernels; use torch.compile"
+            )
         if type(array).__name__ == "AsyncCollectiveTensor":  # what a functional collective gives
             array = array.trigger_wait()
         if array.device.type not in ("cpu", "cuda"):

@@ -28,6 +28,10 @@ TENSOR_MAP_BYTES = 128
 _STORED_MAPS = 256  # addresses for each operand: a model's layers share one plan
 
 
+def element_bytes(tensor_map: TensorMap) -> int:
+    return int(tensor_map.element.lstrip("tfu")) // 8
+
+
 class Backend(ABC):
     # Its first word is the number of an alarm that an earlier launch left, or 0.
     mailbox: Sequence[int] = (0,)

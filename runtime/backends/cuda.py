@@ -10,7 +10,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from kernloom.runtime.backends import TENSOR_MAP_BYTES, Backend, alarms, driver, nvrtc
+from kernloom.runtime.backends import (
+    TENSOR_MAP_BYTES,
+    Backend,
+    alarms,
+    driver,
+    element_bytes,
+    nvrtc,
+)
 from kernloom.runtime.errors import BackendError
 from kernloom.runtime.plan import Launch, Program, TensorMap
 from kernloom.runtime.script import Script
@@ -30,6 +37,11 @@ _MAP_ELEMENTS = {
     "u64": "UINT64",
     "tf32": "TFLOAT32",
 }
+# On Blackwell, the driver may set a bit in the map of a small array that makes loads fault.
+# NVIDIA's release notes for driver 595.71.05 say to clear it, on that architecture only.
+_BLACKWELL = range(100, 130)
+_SMALL_MAP_SPAN = 128 << 10
+_FAULTY_MAP_BIT = 85
 
 
 class _Scratch(threading.local):
@@ -124,12 +136,17 @@ class CudaBackend(Backend):
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,  # which fills with zeros
         )
 
+        is_at_risk = self.device.capability in _BLACKWELL and _span(tensor_map) < _SMALL_MAP_SPAN
+
         def encode(address: int) -> bytes:
             status, encoded = encode_map(element, rank, address, *layout)
             if status:  # as with a launch, the thread may lack the context
                 with driver.on_device(self._ordinal):
                     encoded = driver.call(function, element, rank, address, *layout)
-            return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
+            content = bytearray(ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES))
+            if is_at_risk:
+                content[_FAULTY_MAP_BIT // 8] &= ~(1 << _FAULTY_MAP_BIT % 8)
+            return bytes(content)
 
         return encode
 
@@ -175,6 +192,13 @@ class CudaBackend(Backend):
         """
         with driver.on_device(self._ordinal):
             driver.call("cuLaunchKernelEx", config, function, arguments, 0)
+
+
+def _span(tensor_map: TensorMap) -> int:
+    """The bytes from an array's first element to the end of its last."""
+    (length, *sizes), strides = tensor_map.sizes, tensor_map.strides
+    steps = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    return length * element_bytes(tensor_map) + steps
 
 
 def backend(ordinal: int) -> CudaBackend:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from kernloom.runtime.backends import TENSOR_MAP_BYTES, Backend, alarms, cxx
+from kernloom.runtime.backends import TENSOR_MAP_BYTES, Backend, alarms, cxx, element_bytes
 from kernloom.runtime.backends import cache as disk_cache
 from kernloom.runtime.errors import BackendError
 from kernloom.runtime.plan import Launch, Mailbox, Program, TensorMap
@@ -84,7 +84,7 @@ class HostBackend(Backend):
         _, element, sizes, strides, box, swizzle, traversal, _ = tensor_map
         lower, upper, steps = traversal or ((), (), ())
         corner_limit = 1 << 16 // max(len(lower), 1) - 1
-        size = 4 if element == "tf32" else int(element[1:]) // 8
+        size = element_bytes(tensor_map)
 
         def encode(address: int) -> bytes:
             if (

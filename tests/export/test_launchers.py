@@ -290,6 +290,22 @@ def test_each_gpu_gets_its_own_cubins(mine):
         assert library.open() == 0
 
 
+def test_blackwell_has_a_bit_cleared_in_maps_under_128_kib(tmp_path):
+    support.cuda_home()
+    options = ("--features", "kernel-matmul dtype-f16", "--arch", "sm_100a")
+    cases = ["matmul 4096x256 256x512 --set variant=tma"]
+    programs = support.export(tmp_path, *options, cases=cases)
+    library = Library(tmp_path, MOCK_DRIVER)
+    driver = MockDriver(library, programs)
+    driver.capability.value = 100
+    driver._encode = lambda place, *layout: ctypes.memset(place, 0xFF, 128) and None
+    assert library.open() == 0
+    for n, cleared in ((255, 1 << 21), (256, 0)):  # rows of 512 bytes
+        assert library.call("matmul_f16", n, A, B, OUT) == 0
+        words = struct.unpack_from("<32Q", driver.launches[-1].argument)
+        assert [2**64 - 1 - word for word in words] == [0, cleared, *[0] * 30]
+
+
 def test_the_launch_functions_compile_as_cpp(mine, built_in):
     for library, _ in (mine, built_in):
         source = library.out / "kernloom.c"

@@ -212,6 +212,17 @@ def test_several_results(backend, write_spec):
         both(a, b, out=a)
 
 
+@pytest.mark.parametrize("sequence", [tuple, list])
+def test_a_setting_is_refused_even_after_one_that_it_equals(backend, sequence):
+    q = backend.put(np.ones((1, 1, 4, 16), np.float16))
+    kl.attention(q, q, q, window=sequence((1, 0)))
+    with pytest.raises(TypeError, match="attention: window"):
+        kl.attention(q, q, q, window=sequence((1.0, 0)))
+    kl.sum(q, sequence((0, 1)))
+    with pytest.raises(TypeError, match="sum: dim"):
+        kl.sum(q, sequence((0, True)))
+
+
 def test_stored_calls_are_bounded(monkeypatch):
     monkeypatch.setattr(kernel, "MAX_STORED_CALLS", 8)
     for size in range(1, 30):

@@ -103,6 +103,21 @@ def test_a_tracer_that_would_miss_the_launch_is_refused_after_a_call(name, trace
         trace(lambda tensor: negate(tensor), x)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: kl.neg(x),
+        lambda x: kl.neg(torch.ones(2), out=x),
+        lambda x: kl.linear(torch.ones(2, 2), x),
+        lambda x: kl.concat([x, x]),
+        lambda x: kl.softmax(x, x.ndim - 1),
+    ],
+)
+def test_symbolic_trace_is_refused(call):
+    with pytest.raises(kl.KernloomError, match=r"torch\.fx\.symbolic_trace cannot record kernels"):
+        torch.fx.symbolic_trace(call)
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize(
     "transform",
@@ -170,6 +185,21 @@ def test_jax(platform):
     first, second = kl.add(on_device[0, 0], 1), kl.add(on_device[0, 0], 2)
     assert (float(first), float(second)) == (x[0, 0] + 1, x[0, 0] + 2)
     assert float(jax.numpy.zeros((), bf16, device=device)) == 0
+
+
+@pytest.mark.parametrize("platform", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_a_jax_result_is_committed_only_if_an_input_is_and_needs_no_transfer(platform):
+    device = jax.devices(platform)[0]
+    with jax.default_device(device):
+        free = jax.numpy.asarray(np.float32(2))
+    placed = jax.device_put(np.float32(3), device)
+    with jax.transfer_guard("disallow_explicit"):
+        results = [kl.add(free, free), kl.add(free, 5), kl.add(free, placed)]
+    assert [result.committed for result in results] == [False, False, True]
+    assert [result.devices() for result in results] == [{device}] * 3
+    assert [float(result) for result in results] == [4, 7, 5]
+    with jax.default_device(device):
+        assert float(jax.numpy.zeros((), np.float32)) == 0
 
 
 def test_jax_refusals():

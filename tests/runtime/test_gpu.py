@@ -2,6 +2,8 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import Barrier
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,8 +12,10 @@ import torch
 
 import kernloom as kl
 from kernloom.runtime.backends import driver
+from kernloom.runtime.kernel import forget_all_calls
+from kernloom.runtime.shortcuts import MISSES_PER_SHORTCUT
 from tests.backends import DLPackOnly, run_python
-from tests.numerics import assert_same, small_integers
+from tests.numerics import assert_close, assert_same, small_integers
 
 pytestmark = pytest.mark.gpu
 
@@ -85,12 +89,92 @@ def test_a_cupy_graph_owns_its_workspace(cupy):
         assert not any(bystander.any() for bystander in bystanders)
 
 
+def test_a_frequent_call_follows_the_stream_and_is_captured():
+    x = torch.ones(1000, device="cuda")
+    for _ in range(2 * MISSES_PER_SHORTCUT):
+        kl.add(x, 1)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = kl.add(x, 1)
+    x.fill_(5)
+    graph.replay()
+    assert result.unique().tolist() == [6]
+
+
 def test_a_fresh_thread_needs_no_context():
     x, out = torch.ones(1000, device="cuda"), torch.empty(1000, device="cuda")
     kl.add(x, 1, out=out)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(kl.add, x, 2, out=out).result()
     assert out.unique().tolist() == [3]
+
+
+def mixed_calls(seed, rows):
+    """Calls on data of their own, each with its exact result and a tolerance."""
+    generator = torch.Generator().manual_seed(seed)
+    x, y, weight, long = (
+        torch.randint(-2, 3, shape, generator=generator).double()
+        for shape in ((rows, 256), (rows, 256), (512, 256), (rows << 13,))
+    )
+    q, k, v = torch.randn(3, 1, 2, rows, 64, generator=generator).half().double()
+    weights = torch.softmax(q @ k.mT / 8, -1)
+
+    def on_gpu(kernel, dtype, *tensors):
+        return partial(kernel, *(tensor.to("cuda", dtype) for tensor in tensors))
+
+    total = on_gpu(kl.sum, torch.float32, long)
+    assert kl.explain(kl.sum, *total.args).launches == 2
+    return [
+        (on_gpu(kl.add, torch.float16, x, y), x + y, 0),
+        (total, long.sum(), 0),
+        (on_gpu(kl.linear, torch.float16, x, weight), x @ weight.T, 0),
+        (on_gpu(kl.attention, torch.float16, q, k, v), weights @ v, 2**-10 * weights @ v.abs()),
+    ]
+
+
+def test_threads_on_their_own_streams():
+    threads, rounds = 8, 40
+    # Each has a shape that all share, and one of its own.
+    work = [mixed_calls(n, 256) + mixed_calls(threads + n, 264 + 8 * n) for n in range(threads)]
+    torch.cuda.synchronize()
+    forget_all_calls()
+    together = Barrier(threads, timeout=120)
+
+    def run(calls):
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            together.wait()
+            results = [[call() for call, _, _ in calls] for _ in range(rounds)]
+            stream.synchronize()
+        return results
+
+    with ThreadPoolExecutor(threads) as pool:
+        for calls, results in zip(work, list(pool.map(run, work)), strict=True):
+            for (_, expected, tolerance), first, *repeats in zip(calls, *results, strict=True):
+                assert_close(first.cpu().numpy(), expected.numpy(), np.asarray(tolerance))
+                assert all(repeat.equal(first) for repeat in repeats)
+
+
+def test_a_lenders_stream_waits_for_the_call():
+    x, out = torch.ones(1 << 16, device="cuda"), torch.zeros(1 << 16, device="cuda")
+    side = torch.cuda.Stream()
+    lent, lent_out = (
+        SimpleNamespace(
+            __cuda_array_interface__={
+                **each.__cuda_array_interface__,
+                "version": 3,
+                "stream": side.cuda_stream,
+            }
+        )
+        for each in (x, out)
+    )
+    kl.add(lent, 0, out=lent_out), x.fill_(1)
+    torch.cuda.synchronize()
+    torch.cuda._sleep(SLOW_CYCLES)
+    kl.add(lent, 1, out=lent_out)
+    with torch.cuda.stream(side):
+        x.fill_(5)
+    torch.cuda.synchronize()
+    assert out.unique().tolist() == [2]
 
 
 @pytest.mark.parametrize("on_side_stream", [False, True])

@@ -142,11 +142,27 @@ static kl_status encode(CUtensorMap* encoded, const Map* map, int64_t address) {
                                  map->fetched, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
+// On Blackwell, the driver may set a bit in the map of a small array that makes loads fault.
+// NVIDIA's release notes for driver 595.71.05 say to clear it, on that architecture only.
+static void mend(CUtensorMap* encoded, const Map* map, int capability) {
+  enum { SMALL_SPAN = 128 << 10, FAULTY_BIT = 85 };
+  const int element_bytes = map->element == CU_TENSOR_MAP_DATA_TYPE_UINT8    ? 1
+                            : map->element == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2
+                            : map->element == CU_TENSOR_MAP_DATA_TYPE_UINT64 ? 8
+                                                                             : 4;
+  int64_t span = map->sizes[0] * element_bytes;
+  for (cuuint32_t d = 1; d < map->rank; ++d) span += (map->sizes[d] - 1) * map->strides[d - 1];
+  if (capability >= 100 && capability < 130 && span < SMALL_SPAN)
+    ((unsigned char*)encoded)[FAULTY_BIT / 8] &= (unsigned char)~(1 << FAULTY_BIT % 8);
+}
+
 HELPER kl_status start(const kl_queue* queue, const Launch* launch) {
   CUtensorMap argument[MOST_ARGUMENT_BYTES / sizeof(CUtensorMap) + 2];  // aligned, and with room for padding
   memset(argument, 0, sizeof argument);
-  for (int m = 0; m < launch->map_count; ++m)
+  for (int m = 0; m < launch->map_count; ++m) {
     TRY(encode(&argument[m], &launch->maps[m], launch->slots[launch->maps[m].slot]));
+    mend(&argument[m], &launch->maps[m], queue->library->capability);
+  }
   char* next = (char*)&argument[launch->map_count];
   for (int s = 0; s < launch->slot_count; ++s, next += 8) memcpy(next, &launch->slots[s], 8);
   for (int w = 0; w < launch->word_count; ++w, next += 4) memcpy(next, &launch->words[w], 4);  // the low half
