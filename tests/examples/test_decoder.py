@@ -36,13 +36,15 @@ def test_the_check_finds(fault):
 def test_an_h100_copies_nothing_in_a_step(weights, monkeypatch, request):
     """Launches are only noted, so nothing is compiled, and no weight is read."""
     launched = []
+
+    def write_note(backend, script, launch):
+        script.add("$note($kernel)", note=launched.append, kernel=launch.program.kernel)
+
     request.addfinalizer(forget_all_calls)
     forget_all_calls()
     monkeypatch.setenv("KERNLOOM_EMULATE", "1")
     monkeypatch.setattr(HostBackend, "function", lambda *_: None)
-    monkeypatch.setattr(
-        HostBackend, "launcher", lambda _, launch: lambda *_: launched.append(launch.program.kernel)
-    )
+    monkeypatch.setattr(HostBackend, "write_launch", write_note)
     monkeypatch.setattr(torch, "randn", torch.empty)
     model = decoder.random_model(replace(decoder.LLAMA_1B, layers=1, vocabulary=4096), "cpu")
     decode = decoder.ours(kl, decoder.prepared(kl, model, weights)[0])
