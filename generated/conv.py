@@ -191,6 +191,24 @@ _recipes = {
         scheduler="persistent",
         store="staged",
     ),
+    "grouped": _rt.Recipe(
+        pipeline="grouped",
+        loaders=("async", "async"),
+        instruction="mma",
+        tilings=(
+            _rt.Tiling((448, 64, 128), (4, 2, 1), stages=3),
+            _rt.Tiling((320, 64, 128), (4, 2, 1), stages=2),
+            _rt.Tiling((352, 64, 128), (2, 2, 1), stages=2),
+            _rt.Tiling((224, 64, 128), (2, 2, 1), stages=2),
+            _rt.Tiling((144, 64, 128), (2, 2, 1), stages=3),
+            _rt.Tiling((176, 128, 256), (2, 4, 1), stages=2),
+            _rt.Tiling((288, 32, 64), (4, 1, 1), stages=2),
+            _rt.Tiling((160, 64, 128), (2, 2, 1), stages=2),
+        ),
+        orders=("row", "row"),
+        scheduler="grid",
+        store="direct",
+    ),
 }
 
 
@@ -207,7 +225,8 @@ _conv1d_kernel = _rt.Kernel(
         dtypes=("f16", "bf16", "f32", "f64"),
         variants=(
             "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma",
-            "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "im2col",
+            "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped",
+            "im2col",
         ),
         operations=2,
         settings=("variant", "stride", "padding", "dilation", "groups", "activation", "tf32"),
@@ -241,7 +260,7 @@ def conv1d(
     activation: _rt.Function = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "im2col"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped", "im2col"] | None = None,
 ) -> _rt.Array:
     """activation(conv + bias + residual) over [batch, channels, length], rounded once.
 
@@ -270,7 +289,8 @@ _conv2d_kernel = _rt.Kernel(
         dtypes=("f16", "bf16", "f32", "f64"),
         variants=(
             "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma",
-            "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "im2col",
+            "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped",
+            "im2col",
         ),
         operations=2,
         settings=("variant", "stride", "padding", "dilation", "groups", "activation", "tf32"),
@@ -305,7 +325,7 @@ def conv2d(
     activation: _rt.Function = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "im2col"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped", "im2col"] | None = None,
 ) -> _rt.Array:
     """activation(conv + bias + residual) over [batch, channels, height, width], rounded once.
 
@@ -334,7 +354,8 @@ _conv3d_kernel = _rt.Kernel(
         dtypes=("f16", "bf16", "f32", "f64"),
         variants=(
             "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma",
-            "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "im2col",
+            "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped",
+            "im2col",
         ),
         operations=2,
         settings=("variant", "stride", "padding", "dilation", "groups", "activation", "tf32"),
@@ -368,7 +389,7 @@ def conv3d(
     activation: _rt.Function = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "im2col"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped", "im2col"] | None = None,
 ) -> _rt.Array:
     """activation(conv + bias + residual) over [batch, channels, depth, height, width], rounded once.
 

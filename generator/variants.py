@@ -23,10 +23,12 @@ def _offered(spec: KernelSpec) -> dict[str, VariantSpec]:
         return own
     table = tables.variants()
     if not spec.directions:
-        return own | {
-            name: each for name, each in table.items() if pieces.WINDOWS not in (each.loader or ())
-        }
+        return own | {name: each for name, each in table.items() if not _needs_windows(each)}
     return {**own, **table, pieces.IM2COL: _gated_by(pieces.IM2COL_FLAG)}
+
+
+def _needs_windows(variant: VariantSpec) -> bool:
+    return pieces.WINDOWS in (variant.loader or ()) or variant.pipeline == pieces.GROUPED
 
 
 def _gated_by(flag: str) -> VariantSpec:

@@ -16,7 +16,7 @@ kernels:
     output: [group, o, i]
     functions: [activation]
     variants: [unit, unit_multi_stage, unit_specialized, mma, tma, multi_stage, specialized_mma,
-               specialized, ping_pong, gathering, im2col]
+               specialized, ping_pong, gathering, grouped, im2col]
     cases:
       - {shapes: {x: [8, 384, 3000], weight: [384, 384, 3]}, settings: {stride: 2, padding: 1}}
     body: |

@@ -29,10 +29,14 @@ class Kind(NamedTuple):
 
 
 _WINDOWS = [name for name in costs.Costs._fields if name.startswith("window_")]
-_OTHERS = [name for name in costs.Costs._fields if not name.startswith(("window_", "cpu_"))]
+_PATCHES = [name for name in costs.Costs._fields if name.startswith("patch_")]
+_OTHERS = [
+    name for name in costs.Costs._fields if not name.startswith(("window_", "patch_", "cpu_"))
+]
 KINDS = {
     "products": Kind(Shape, shapes.seeded, "cuBLAS", _OTHERS),
-    "convolutions": Kind(Layer, layers.seeded, "cuDNN", _WINDOWS),
+    "convolutions": Kind(Layer, layers.seeded, "cuDNN", [*_WINDOWS, *_PATCHES]),
+    "groups": Kind(Layer, layers.seeded_groups, "cuDNN", _PATCHES),
     "attention": Kind(
         Heads,
         heads.seeded,

@@ -99,6 +99,25 @@ def seeded(seed: int) -> list[Layer]:
     return drawn(kinds, _is_typical)
 
 
+def seeded_groups(seed: int) -> list[Layer]:
+    """Those that the variant `grouped` can run."""
+    rng = random.Random(seed)
+
+    def layer(widths: tuple[int, ...], counts: tuple[int, ...], taps: int = 3) -> Layer:
+        each, groups = rng.choice(widths), rng.choice(counts)
+        batch, side, stride = 2 ** rng.randint(0, 8), rng.choice(_SIDES), rng.choice([1, 1, 2])
+        return Layer(batch, each * groups, each * groups, side, taps, stride, groups)
+
+    kinds = [
+        (40, lambda: layer((4, 8, 16, 32), (8, 16, 32, 32, 64))),
+        (20, lambda: layer((8, 16, 24), tuple(range(2, 48)))),
+        (8, lambda: layer((8, 16, 24, 32), (1, 2))),
+        (6, lambda: layer((2,), (8, 32, 64))),
+        (6, lambda: layer((4, 8, 16), (4, 16, 32), taps=5)),
+    ]
+    return drawn(kinds, _is_typical)
+
+
 def _is_typical(layer: Layer) -> bool:
     """Long enough to be more than its launch, and quick to time."""
     results = layer.batch * layer.filters * layer.result_side**2

@@ -116,6 +116,16 @@ variants:
     {size: [128, 64, 64], warps: [4, 1], stages: 5},
     {size: [64, 256, 128], warps: [4, 1], stages: 4},
     {size: [64, 128, 128], warps: [4, 1], stages: 3}]}
+  # Only for projected inputs too. A stage's rows are the pixels of a patch, and its depth their channels.
+  grouped: {pipeline: grouped, loader: async, instruction: mma, tilings: [
+    {size: [448, 64, 128], warps: [4, 2], stages: 3},
+    {size: [320, 64, 128], warps: [4, 2], stages: 2},
+    {size: [352, 64, 128], warps: [2, 2], stages: 2},
+    {size: [224, 64, 128], warps: [2, 2], stages: 2},
+    {size: [144, 64, 128], warps: [2, 2], stages: 3},
+    {size: [176, 128, 256], warps: [2, 4], stages: 2},
+    {size: [288, 32, 64], warps: [4, 1], stages: 2},
+    {size: [160, 64, 128], warps: [2, 2], stages: 2}]}
   streaming: {pipeline: streaming, loader: async, instruction: mma, tilings: [
     {size: [32, 8, 256], warps: [1, 1, 8], stages: 3},
     {size: [48, 8, 256], warps: [1, 1, 8], stages: 3},

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.patterns.contract import sides
+from kernloom.runtime.patterns.contract.patches import Patches
 from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
 from kernloom.runtime.patterns.contract.sides import Side
 from kernloom.runtime.plan import TensorMap
@@ -31,6 +32,7 @@ class Blueprint(NamedTuple):
     members: dict[str, int | str]  # of the Config, beyond those that every pipeline has
     pieces: dict[str, str]  # its templates of the Body
     result_map: TensorMap | None = None
+    patches: Patches | None = None  # which then stand for the problem's unfolding
 
     @property
     def splits(self) -> int:

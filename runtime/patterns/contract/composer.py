@@ -7,13 +7,24 @@ from math import prod
 from kernloom.runtime.dtypes import BF16, F16
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.layout import ceil_div
-from kernloom.runtime.patterns.contract import sides, staged
-from kernloom.runtime.patterns.contract.blueprint import Blueprint, leaf, partitioning, stage_depth
+from kernloom.runtime.patterns.contract import groups, sides, staged
+from kernloom.runtime.patterns.contract.blueprint import (
+    BATCH,
+    COLUMN,
+    DEPTH,
+    ROW,
+    Blueprint,
+    leaf,
+    partitioning,
+    stage_depth,
+)
+from kernloom.runtime.patterns.contract.pieces import GROUPED
 from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
 from kernloom.runtime.patterns.contract.sides import Side
 from kernloom.runtime.records import Recipe, Tiling
 from kernloom.runtime.tile.instructions import Instruction
 from kernloom.runtime.tile.launcher import Launcher
+from kernloom.runtime.tile.space import Level, Partitioning, Space
 from kernloom.runtime.tile.stages import LINE_BYTES, Stages, Storage
 
 _CPU_VECTOR = 16
@@ -40,6 +51,8 @@ def check_device(problem: Problem, recipe: Recipe) -> None:
 
 def compose(problem: Problem, recipe: Recipe, tiling: Tiling, splits: int) -> Blueprint:
     """Raises a TilingError with the reason if it cannot run."""
+    if recipe.pipeline == GROUPED:
+        return _grouped(problem, recipe, tiling)
     problem = sides.repacked(problem, recipe, tiling)
     depth = stage_depth(problem, recipe, tiling)
     steps = ceil_div(ceil_div(problem.depth, depth), splits)
@@ -64,6 +77,47 @@ def _blocked(problem: Problem, recipe: Recipe, tiling: Tiling, depth: int, steps
     launcher = Launcher(cut, problem.device, shared_bytes=stages.bytes)
     return Blueprint(
         problem, recipe, tiling, launcher, stages, tuple(found), depth, steps, _CPU_VECTOR, {}, {}
+    )
+
+
+def _grouped(problem: Problem, recipe: Recipe, tiling: Tiling) -> Blueprint:
+    assert problem.unfolding
+    share, (down, across, _) = groups.shared_out(problem, tiling), tiling.warps
+    members: dict[str, int | str] = {
+        "CHANNELS": problem.unfolding.channels,
+        "FILTERS": problem.outer[RIGHT].extent,
+        "BUNDLES": share.bundles,
+    }
+    problem, columns = groups.as_columns(problem), groups.LINE * share.bundles * share.bundle.runs
+    rows = prod(share.patches.grid) * down  # each stands for a warp's part of a patch
+    extents = (problem.batch_count, problem.depth, rows, problem.outer[RIGHT].extent)
+    space = Space(dict(zip((BATCH, DEPTH, ROW, COLUMN), extents, strict=True)))
+    levels = [
+        leaf(1, columns, problem.depth),
+        Level.planes({ROW: down, COLUMN: across}),
+        Level.walk({ROW: share.patches.turns}),
+        Level.cubes(*space),
+    ]
+    launcher = Launcher(
+        Partitioning(space, levels),
+        problem.device,
+        shared_bytes=share.stages.bytes,
+        registers=share.registers,
+    )
+    side = Side(problem.factor_dtype(LEFT), share.storage, groups.LINE, True)
+    return Blueprint(
+        problem,
+        recipe,
+        tiling._replace(size=(1, columns * across, tiling.size[2])),
+        launcher,
+        share.stages,
+        (side, side),
+        groups.LINE,
+        share.patches.turns,
+        groups.LINE,
+        members,
+        {},
+        patches=share.patches,
     )
 
 

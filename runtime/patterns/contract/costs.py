@@ -112,6 +112,21 @@ class Costs(NamedTuple):
     window_shared: float = 0.0756  # a share that is added if a cluster shares its windows
     window_team: float = 0.078  # and one if teams take turns
 
+    # The grouped pipeline, fitted to convolutions too.
+    patch_launch: float = 2.0
+    patch_memory_byte: float = 4.6e-05
+    patch_weight: float = 0.0015  # for each register of a warp that holds them
+    patch_line: float = 0.0002  # that is copied to a stage
+    patch_turn: float = 0.15
+    patch_wait: float = 0.9
+    # For a warp's slab of results, for each fragment that it loads, and for each product.
+    patch_slab: float = 0.025
+    patch_fragment: float = 0.0022
+    patch_product: float = 0.0006
+    patch_lone: float = 5.0  # times as long, for a warp by itself
+    patch_straddle: float = 0.15  # a share that is added if blocks share cache lines
+    patch_sharpness: float = 3.0
+
     # A core of a CPU with AVX-512, in f32. The calibration leaves these as they are.
     cpu_term: float = 2.3e-05
     cpu_copy: float = 0.00072

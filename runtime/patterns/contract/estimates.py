@@ -7,16 +7,18 @@ tilings and a row for each number of splits. No branch depends on a cost, so cos
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, cached_property
 from math import gcd, prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from kernloom.runtime.patterns.contract import composer, sides, staged
+from kernloom.runtime.errors import TilingError
+from kernloom.runtime.layout import ceil_div
+from kernloom.runtime.patterns.contract import composer, groups, patches, sides, staged
 from kernloom.runtime.patterns.contract.blueprint import stage_depth
 from kernloom.runtime.patterns.contract.costs import FITTED, Costs
-from kernloom.runtime.patterns.contract.pieces import LOADING_WARPS
+from kernloom.runtime.patterns.contract.pieces import GROUPED, LOADING_WARPS
 from kernloom.runtime.patterns.contract.problem import CACHE_LINE, LEFT, RIGHT, Problem
 from kernloom.runtime.records import Recipe, Tiling
 from kernloom.runtime.tile.instructions import Instruction
@@ -90,6 +92,43 @@ def _as_arrays(tilings: tuple[Tiling, ...]) -> _Tilings:
     return _Tilings(*(np.array(field, float).T for field in zip(*tilings, strict=True)))
 
 
+class _Patched(NamedTuple):
+    """What a block of the grouped pipeline does with one tiling."""
+
+    fits: Array = 0
+    blocks: Array = 1
+    resident: Array = 1
+    turns: Array = 1
+    lines: Array = 1  # of a patch
+    slabs: Array = 1  # of a patch, for one warp
+    fragments: Array = 1  # of a slab
+    products: Array = 1
+    weights: Array = 1  # in registers
+    straddles: Array = 0
+
+    @classmethod
+    def of(cls, problem: Problem, tiling: Tiling) -> _Patched:
+        try:
+            share = groups.shared_out(problem, tiling)
+        except TilingError:
+            return cls()
+        bundle, cut, (down, across, _) = share.bundle, share.patches, tiling.warps
+        pixel_lines, fragments = across * share.bundles * bundle.lines, share.bundles * bundle.steps
+        width = gcd(pixel_lines * groups.LINE, cut.sweeps[0].pitch) * problem.dtype(LEFT).size
+        return cls(
+            1,
+            share.blocks,
+            share.resident,
+            cut.turns,
+            prod(cut.pixels) * pixel_lines,
+            ceil_div(prod(cut.results), patches.SLAB * down),
+            fragments,
+            fragments * bundle.runs * bundle.parts,
+            fragments * bundle.runs * 2,
+            1 - gcd(width, CACHE_LINE) / CACHE_LINE,
+        )
+
+
 class Tiled:
     """A problem as each tiling of a recipe would run it, with each of the `splits`."""
 
@@ -109,7 +148,7 @@ class Tiled:
         self.readers = clusters[::-1]  # of each input's elements
         tiles = (clusters * tilings.cluster).prod(0) * problem.batch_count
         self.resident, steps = self._resident(), np.ceil(problem.depth / np.maximum(self.depth, 1))
-        waves = _WAVES[:1] if problem.device.is_fast_cpu else _WAVES
+        waves = _WAVES[:1] if problem.device.is_fast_cpu or recipe.pipeline == GROUPED else _WAVES
         wanted = np.maximum(np.floor(waves * self.count * self.resident / tiles), 1)
         self.steps = np.ceil(steps / wanted)
         self.splits = np.ceil(steps / self.steps)  # so that none is left without work
@@ -120,7 +159,8 @@ class Tiled:
         problem, recipe, costs = self.problem, self.recipe, self.costs
         if recipe.pipeline == "blocked":
             return self._blocked()
-        total = self._streamed() if recipe.pipeline == "streaming" else self._staged()
+        own = {"streaming": self._streamed, GROUPED: self._grouped}
+        total = own.get(recipe.pipeline, self._staged)()
         for side in (LEFT, RIGHT):
             differing = recipe.tilings[: 1 if problem.lies_along_depth(side) else None]
             copies = [
@@ -186,6 +226,34 @@ class Tiled:
             sharpness=costs.stream_sharpness,
         )
         return costs.stream_launch + loop + ending
+
+    @cached_property
+    def _patched(self) -> _Patched:
+        each = [_Patched.of(self.problem, tiling) for tiling in self.recipe.tilings]
+        return _Patched(*np.array(each, float).T)
+
+    def _grouped(self) -> Array:
+        problem, costs, own = self.problem, self.costs, self._patched
+        blocks = np.ceil(own.blocks / self.count)  # of the busiest multiprocessor
+        rounds = np.ceil(blocks / own.resident)
+        slab = own.fragments * costs.patch_fragment + own.products * costs.patch_product
+        slab = slab + costs.patch_slab + patches.SLAB * 32 * problem.operations * costs.operation
+        patch = own.lines * costs.patch_line + self.warps * own.slabs * slab
+        alone = costs.patch_turn + patch / self.warps * costs.patch_lone
+        waited = _slowest(alone, costs.patch_wait / (self.tilings.stages - 1), sharpness=2)
+        moved = sum(self.input_bytes) + _results(problem) * self.result_bytes
+        moved = moved * (1 + own.straddles * costs.patch_straddle)
+        loop = _slowest(
+            moved * costs.patch_memory_byte / self.count,
+            blocks * own.turns * patch,
+            rounds * own.turns * waited,
+            sharpness=costs.patch_sharpness,
+        )
+        # Nothing is multiplied until the weights and the first patch are in.
+        start = blocks * (
+            self.warps * own.weights * costs.patch_weight + own.lines * costs.patch_line
+        )
+        return np.where(own.fits, costs.patch_launch + start + loop, np.inf)
 
     def _staged(self) -> Array:
         costs, tilings, steps, turns = self.costs, self.tilings, self.steps, self.turns

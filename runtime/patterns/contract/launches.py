@@ -10,7 +10,7 @@ from kernloom.runtime.dtypes import F16
 from kernloom.runtime.layout import ceil_div
 from kernloom.runtime.patterns.contract import sides, sliding, unfolding
 from kernloom.runtime.patterns.contract.blueprint import COLUMN, ROW, Blueprint, leaf, partitioning
-from kernloom.runtime.patterns.contract.pieces import PIPELINES
+from kernloom.runtime.patterns.contract.pieces import MAX_RESIDENT, PIPELINES
 from kernloom.runtime.patterns.contract.problem import Dimension, Problem
 from kernloom.runtime.patterns.map import plan_copy
 from kernloom.runtime.patterns.operands import Geometry, config, constants, slots_of
@@ -21,7 +21,6 @@ from kernloom.runtime.tile.launcher import Launcher
 from kernloom.runtime.tile.space import Level
 
 _BAND_ROWS = 2048  # tiles go down so many rows before they go across
-_MAX_RESIDENT = 4  # more would take registers that a thread can use
 _MERGE_LANES, _MERGE_WARPS, _MERGE_VECTOR, _SPLITS_IN_FLIGHT = 32, 4, 4, 8
 
 Members = tuple[tuple[str, str], ...]
@@ -83,6 +82,7 @@ class _Partials(NamedTuple):
 
 def _product(program: Program, blueprint: Blueprint, partials: _Partials) -> Launch:
     problem, launcher, stages = partials.problem, blueprint.launcher, blueprint.stages
+    windows = blueprint.patches or problem.unfolding
     pipeline, tiling = PIPELINES[blueprint.recipe.pipeline], blueprint.tiling
     found = (*(side.tensor_map for side in blueprint.sides), blueprint.result_map)
     maps = tuple(each for each in found if each)
@@ -110,6 +110,7 @@ def _product(program: Program, blueprint: Blueprint, partials: _Partials) -> Lau
             IS_SUM_OF_PRODUCTS=problem.semiring == Semiring.SUM_PRODUCT,
             **blueprint.members,
         ),
+        ("using Unfolding", f"contract::{windows.code if windows else 'NoUnfolding'}"),
         ("using Maps", f"kl::Maps<{len(maps)}>" if maps else "NoMaps"),
         *loaders,
         *(
@@ -125,8 +126,12 @@ def _product(program: Program, blueprint: Blueprint, partials: _Partials) -> Lau
         for each in maps
     }
     launch = _launch(program, partials, launcher, blueprint.steps, blueprint.splits, mapped)
-    work = prod(launcher.partitioning.space.values()) // (16 if is_cpu else 1)
-    return launch._replace(elements=work, shared_bytes=stages.bytes, maps=maps)
+    terms = problem.batch_count * problem.depth * prod(each.extent for each in problem.outer)
+    work = terms // (16 if is_cpu else 1)
+    packed = blueprint.patches.packed() if blueprint.patches else _packed_unfolding(problem)
+    return launch._replace(
+        geometry=launch.geometry + packed, elements=work, shared_bytes=stages.bytes, maps=maps
+    )
 
 
 def _batch_steps(problem: Problem, slot: int) -> list[int]:
@@ -165,7 +170,6 @@ def _side_members(blueprint: Blueprint, side: int) -> Members:
 
 def _merge(program: Program, partials: _Partials, splits: int) -> Launch:
     problem = partials.problem.swapped() if partials.problem.is_swapped else partials.problem
-    problem = problem._replace(unfolding=None)
     vector = _MERGE_VECTOR if problem.outer[1].extent % _MERGE_VECTOR == 0 else 1
     size = (_MERGE_WARPS, _MERGE_LANES * vector, _SPLITS_IN_FLIGHT)
     levels = (leaf(1, vector, problem.depth), Level.units({COLUMN: _MERGE_LANES}))
@@ -174,6 +178,7 @@ def _merge(program: Program, partials: _Partials, splits: int) -> Launch:
     accesses = _accesses(problem, vector)
     members = (
         *_common_members(problem, launcher, accesses, vector, size, is_split=False),
+        ("using Unfolding", "contract::NoUnfolding"),
         ("using Maps", "NoMaps"),
         ("template <class Body> using Pipeline", "contract::Merge<Config, Body>"),
     )
@@ -208,8 +213,7 @@ def _common_members(
     is_split: bool,
 ) -> Members:
     cut, same = launcher.partitioning, problem.outer[0].strides[: problem.inputs]
-    found = problem.unfolding.code if problem.unfolding else "NoUnfolding"
-    members = config(
+    return config(
         problem.operands,
         accesses[:-1],
         problem.inputs,
@@ -221,7 +225,7 @@ def _common_members(
         IS_SPLIT=is_split,
         BATCH_RANK=len(problem.batches),
         THREADS=launcher.threads,
-        RESIDENT=min(launcher.resident, _MAX_RESIDENT),
+        RESIDENT=min(launcher.resident, MAX_RESIDENT),
         VEC=vector,
         ROWS=size[0],
         COLUMNS=size[1],
@@ -229,7 +233,6 @@ def _common_members(
         CLUSTER_ROWS=cut.takers("cluster", ROW),
         CLUSTER_COLUMNS=cut.takers("cluster", COLUMN),
     )
-    return (*members, ("using Unfolding", f"contract::{found}"))
 
 
 def _launch(
@@ -240,7 +243,10 @@ def _launch(
     splits: int,
     mapped: dict[int, list[int]],
 ) -> Launch:
-    """Packs contract.cuh's Arguments. An array that is `mapped` counts batches as its map does."""
+    """Packs contract.cuh's Arguments, up to the unfolding.
+
+    An array that is `mapped` counts batches as its map does.
+    """
     problem, cut = partials.problem, launcher.partitioning
     dimensions = (*problem.outer, *problem.depths)
     strides = [
@@ -273,7 +279,7 @@ def _launch(
         launcher.blocks,
         launcher.threads,
         *slots_of(problem.operands, scales, partials.slot),
-        struct.pack(f"<{len(strides)}q", *strides) + geometry.pack() + _packed_unfolding(problem),
+        struct.pack(f"<{len(strides)}q", *strides) + geometry.pack(),
         launcher.items,
         cluster=launcher.cluster,
     )

@@ -8,10 +8,13 @@ from kernloom.runtime.errors import TilingError
 from kernloom.runtime.records import Recipe, Tiling
 
 LOADING_WARPS = 4  # of the specialized pipeline: registers move between groups of four
+MAX_RESIDENT = 4  # blocks: more would take registers that a thread can use
 
 # The variant that copies a projected input's windows out, for the others to multiply as a matrix.
 IM2COL, IM2COL_FLAG = "im2col", "loader-im2col"
 WINDOWS = "windows"  # the loader that only kernels with projections have
+GROUPED = "grouped"  # and the pipeline
+GROUPED_COLUMNS = 32  # the most that one of its warps has
 
 
 class Pipeline(NamedTuple):
@@ -52,6 +55,7 @@ PIPELINES = {
     "streaming": Pipeline(
         "pipeline-streaming", "streaming", "Streaming", ("async",), ("mma",), range(1, 9)
     ),
+    GROUPED: Pipeline("pipeline-grouped", "grouped", "Grouped", ("async",), ("mma",), range(2, 9)),
     "blocked": Pipeline("", "blocked", "Blocked", ("packing",), ("registers",), range(1, 2)),
 }
 
@@ -116,6 +120,10 @@ def _check_tiling(recipe: Recipe, tiling: Tiling, name: str) -> None:
     else:
         _require(warps[2] == 1, f"the warps of {name} cannot split the depth")
     _require(recipe.pipeline != "ordered" or warps[1] == 1, f"a warp of {name} has whole rows")
+    if recipe.pipeline == GROUPED:
+        has_columns = tiling.size[1] == GROUPED_COLUMNS * warps[1]
+        _require(has_columns, f"a warp of {name} has {GROUPED_COLUMNS} columns")
+        _require(tiling.size[2] <= 512 * warps[0], f"a thread of {name} copies one line of a pixel")
     if recipe.pipeline == "blocked":
         rows, columns, _ = tiling.size
         is_whole = rows % 8 == 0 and (columns == 16 or columns % 32 == 0) and warps == (1, 1, 1)

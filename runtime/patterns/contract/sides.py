@@ -9,8 +9,8 @@ from typing import NamedTuple
 from kernloom.runtime.dtypes import F32, UNSIGNED, DType
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.layout import ceil_div
-from kernloom.runtime.patterns.contract import unfolding
-from kernloom.runtime.patterns.contract.pieces import LOADERS, WINDOWS, Loader
+from kernloom.runtime.patterns.contract import groups, unfolding
+from kernloom.runtime.patterns.contract.pieces import GROUPED, LOADERS, WINDOWS, Loader
 from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
 from kernloom.runtime.plan import TensorMap
 from kernloom.runtime.records import Recipe, Tiling
@@ -61,7 +61,7 @@ def repacking(problem: Problem, recipe: Recipe, tiling: Tiling, side: int) -> bo
     """None if its loader takes it as it is, or else whether a copy lies along the depth."""
     element, along_depth = element_of(problem, recipe, side), problem.lies_along_depth(side)
     delivery = loader_of(problem, recipe, side).delivery
-    if problem.is_packed(side) or problem.is_unfolded(side):
+    if problem.is_packed(side) or problem.is_unfolded(side) or recipe.pipeline == GROUPED:
         return None
     if len(problem.depths) > 1:
         return True
@@ -101,6 +101,8 @@ def _loaded_dtype(problem: Problem, recipe: Recipe, side: int) -> DType:
 
 def unfolded(problem: Problem, recipe: Recipe) -> Problem:
     """With any projected input as the recipe's loader takes it. Raises if it cannot."""
+    if recipe.pipeline == GROUPED:
+        return groups.fitted(problem)
     if not problem.unfolding:
         if WINDOWS in recipe.loaders:
             raise TilingError("it gathers windows, and this is a plain product")
