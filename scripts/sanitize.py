@@ -37,7 +37,10 @@ resample rope shape softmax topk
 TESTS = (
     *(f"tests/runtime/test_{name}_layouts.py" for name in ("map", "reduce", "row")),
     *(f"tests/specs/test_{name}.py" for name in _FAMILIES.split()),
-    *(f"tests/runtime/test_{name}_variants.py" for name in ("attention", "contract", "conv")),
+    *(
+        f"tests/runtime/test_{name}_variants.py"
+        for name in ("attention", "contract", "conv", "grouped")
+    ),
     "tests/runtime/test_projections.py",
     "tests/generator/test_attention_specs.py",
     "tests/generator/test_derived_values.py",

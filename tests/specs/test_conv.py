@@ -353,7 +353,8 @@ def selected(*flags):
     ("flags", "expected"),
     [
         (["loader-im2col"], {"im2col"}),
-        (["loader-async"], {"unit_multi_stage", "multi_stage"}),
+        (["loader-async"], {"unit_multi_stage", "multi_stage", "grouped"}),
+        (["pipeline-grouped", "loader-async"], {"grouped"}),
         (["pipeline-simple", "loader-tma"], {"tma"}),
         (["pipeline-simple", "loader-strided", "loader-im2col"], {"unit", "mma", "im2col"}),
         (

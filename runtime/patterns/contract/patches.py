@@ -120,7 +120,9 @@ def cut(
     return _patches(sweeps, boxes[:, work.argmin()].tolist(), pixel_lines, blocks)
 
 
-def _patches(sweeps: tuple[Sweep, ...], results: list[int], pixel_lines: int, blocks: int) -> Patches:
+def _patches(
+    sweeps: tuple[Sweep, ...], results: list[int], pixel_lines: int, blocks: int
+) -> Patches:
     rows, pitch, bank = [], pixel_lines, _first_bank(sweeps[0], pixel_lines)
     for each, count in zip(sweeps, results, strict=True):
         pixels, gap, lines = _laid_out(each, count, pitch, bank)
