@@ -39,7 +39,7 @@ LAYERS = {
     "2 channels, 3d": Layer(24, 24, (4, 5, 6), (2, 1, 3), (1, 2, 1), (1, 0, 2), groups=12),
     "32 channels": Layer(96, 96, (7, 7), groups=3, batch=(5,)),
     "8 channels": EIGHTS,
-    "16 channels": Layer(80, 80, (19, 23), stride=(1, 2), padding=0, groups=5, batch=()),
+    "16 channels": Layer(80, 80, (19, 23), stride=(1, 2), padding=0, groups=5, batch=(1,)),
     "fewer filters": Layer(96, 24, taps=(2, 3), groups=3),
     "5x5": Layer(48, 48, taps=(5, 5), padding=2, groups=3),
     "strided pointwise": Layer(32, 32, taps=(1, 1), stride=2, padding=0, groups=4),
@@ -69,7 +69,7 @@ def test_no_group_gets_the_nan_of_another(backend, each):
 
 @pytest.fixture
 def only(monkeypatch):
-    """Leaves one tiling, and so few multiprocessors that a block goes round its ring."""
+    """Leaves one tiling, and two blocks to share the patches, so that each goes round its ring."""
     kernel = vars(kl.conv2d)["_kernel"]
 
     def keep(tiling):
