@@ -5,11 +5,10 @@
 
 namespace kl::attention {
 
-template <class Config, int SLABS>
+template <class Config, int SLABS, class Sums>
 struct Ledger {
-  using Sums = Fragments<SLABS, Config::VALUES>;
-  static constexpr int ROWS = Sums::ROWS, OWN = Sums::OWN, PERIOD = 4;
-  static constexpr bool IS_KEPT = IS_SAME<Wide<Config>, f64>;
+  static constexpr int ROWS = 2 * SLABS, OWN = Sums::OWN, PERIOD = 4;
+  static constexpr bool IS_KEPT = !IS_SAME<Wide<Config>, typename Config::Sum>;
 
   // Registers could not hold them, and `volatile` puts them in local memory. A row's last is of its weights.
   volatile f64 totals[ROWS][OWN + 1];

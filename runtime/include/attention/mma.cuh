@@ -9,6 +9,7 @@ template <class Config, int SLABS_>
 struct Mma {
   using Element = typename Config::Element;
   static constexpr int SLABS = SLABS_;
+  using Sums = Fragments<SLABS, Config::VALUES>;
   using Weights = Factors<Element, SLABS, Config::KEYS>;
 
   Address shared;
@@ -29,7 +30,7 @@ struct Mma {
     }
   }
 
-  KL_FN void add_values(Fragments<SLABS, Config::VALUES>& sums, const Weights& weights) const {
+  KL_FN void add_values(Sums& sums, const Weights& weights) const {
     KL_UNROLL for (u32 key = 0; key < Config::KEYS; key += 16)
       KL_UNROLL for (u32 column = 0; column < Config::VALUES; column += 16) {
         const auto values = load_matrices<true>(place<typename Config::Values>(key + lane % 16, column + lane / 16 * 8));

@@ -7,11 +7,11 @@ namespace kl::attention {
 template <class Config, int SLABS>
 struct Results {
   using Element = typename Config::Element;
-  using Sums = Fragments<SLABS, Config::VALUES>;
+  using Sums = Fragments<SLABS, Config::VALUES / Config::PARTS>;
   static constexpr int VEC = Config::VEC, RUN = VEC > 2 ? VEC : 2;  // columns that a lane stores, and rounds, at once
 
   static KL_FN void store(const Arguments<Config>& a, const Work& work, u32 first_row,
-                          const Softmax<Config, SLABS>& softmax, Sums& sums) {
+                          const Softmax<Config, SLABS>& softmax, Sums sums) {
     KL_UNROLL for (int i = 0; i < Sums::ROWS; ++i) {
       const Row row = a.row(work, first_row + Sums::row(i));
       const Total<Config> total = softmax.total(i);
@@ -21,14 +21,16 @@ struct Results {
   }
 
  private:
-  static KL_FN bool leads_row() { return u32(thread_index()) % 4 == 0; }
+  static KL_FN bool leads_row() { return u32(thread_index()) % 4 == 0 && own_part<Config>() == 0; }
+  static KL_FN i32 first_column() { return own_part<Config>() * 4 * Sums::OWN; }
 
   static KL_FN void store_partial(const Arguments<Config>& a, const Work& work, Row row, Total<Config> total,
                                   const Sums& sums, int i) {
     const i64 number = (i64(work.batch) * a.extent[HEAD] + row.head) * a.extent[QUERY] + row.query;
     Partial<Config>* const partial = Partial<Config>::of(a, number) + work.split;
     KL_UNROLL for (int n = 0; n < Sums::OWN; n += 2)
-      store_if(row.is_real, partial->weighted + Sums::column(n), Vec<f32, 2>{sums.at(i, n), sums.at(i, n + 1)});
+      store_if(row.is_real, partial->weighted + first_column() + Sums::column(n),
+               Vec<f32, 2>{sums.at(i, n), sums.at(i, n + 1)});
     store_if(row.is_real && leads_row(), &partial->total.peak, Vec<f32, 2>{total.peak, total.sum});
   }
 
@@ -50,7 +52,7 @@ struct Results {
       const auto vectors = bit_cast<Vec<Vec<Element, VEC>, RUN / VEC>>(own);
       KL_UNROLL for (int e = 0; e < RUN; e += VEC) {
         const u32 lane = u32(thread_index()) % 4, pairs = RUN / 2;
-        const i32 column = VEC > 2 ? 4 * n + lane % pairs * 8 + lane / pairs * VEC : Sums::column(n + e);
+        const i32 column = first_column() + (VEC > 2 ? 4 * n + lane % pairs * 8 + lane / pairs * VEC : Sums::column(n + e));
         const bool is_there = Config::VALUE_SIZE == Config::VALUES || column < Config::VALUE_SIZE;
         store_if(row.is_real && is_there, first + column * step, vectors.at[e / VEC]);
       }

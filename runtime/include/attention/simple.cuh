@@ -14,14 +14,14 @@ struct Simple {
 
   static KL_FN void run(const Arguments<Config>& a) {
     const Address shared = dynamic_shared<Config::SHARED_BYTES>();
-    const u32 top = uniform_warp() * 16 * SLABS;
+    const u32 top = uniform_warp() / Config::PARTS * 16 * SLABS;
     await_previous_kernel();
     const Work work = a.work(i32(block_index()));
     const Masking<Config, Body, SLABS> masking{a, work, top, a.sight(work, top, 16 * SLABS)};
     const Instruction instruction{shared, top};
     Softmax<Config, SLABS> softmax(a);
-    Fragments<SLABS, Config::VALUES> sums{};
-    Ledger<Config, SLABS> ledger;
+    typename Instruction::Sums sums{};
+    Ledger<Config, SLABS, decltype(sums)> ledger;
 
     if (work.key > work.stop) {
       load<typename Config::Queries>(shared, [&](u32 number) KL_LAMBDA {
@@ -40,6 +40,7 @@ struct Simple {
       await_copies<0>(), sync_block();  // the values are in, and the keys have been read
       if (key - KEYS > work.stop) load_keys<typename Config::Keys>(a, work, shared, a.K, key - KEYS);
       if (!is_seen) continue;
+      if constexpr (Config::PARTS > 1) instruction.add_other_part(scores);
       ledger.before_block(softmax, sums);
       auto weights = instruction.weights();
       masking.apply(scores, masking.read(key), key);

@@ -32,6 +32,10 @@ struct Factors {
   }
 };
 
+// Of the columns, where warps share their rows.
+template <class Config>
+KL_FN u32 own_part() { return u32(thread_index()) / WARP % Config::PARTS; }
+
 // Over the four lanes that share a row.
 template <class Join>
 KL_FN f32 across_row(f32 value, Join join) {
@@ -97,7 +101,6 @@ struct Masking {
 template <class Config, int SLABS>
 struct Softmax {
   using Scores = Fragments<SLABS, Config::KEYS>;
-  using Sums = Fragments<SLABS, Config::VALUES>;
   static constexpr int ROWS = Scores::ROWS, OWN = Scores::OWN;
   // A thread's weights may add up to 2^SLACK units. With more, a key that outweighs all the others might not be a
   // peak; its weight would then be rounded, and its value would not come through exactly.
@@ -113,12 +116,12 @@ struct Softmax {
 
   const Arguments<Config>& a;
   f32 peak[ROWS], shift[ROWS];
-  f32 sum[ROWS];  // the thread's share
+  typename Config::Sum sum[ROWS];  // the thread's share
   bool is_wary = false;
   bool is_coarse = true;  // some peak is missing, or too large for `shift`
 
   KL_FN Softmax(const Arguments<Config>& a) : a(a) {
-    KL_UNROLL for (int i = 0; i < ROWS; ++i) peak[i] = -infinity<f32>(), shift[i] = sum[i] = 0;
+    KL_UNROLL for (int i = 0; i < ROWS; ++i) peak[i] = -infinity<f32>(), shift[i] = 0, sum[i] = 0;
   }
 
   // It needs no sums, so it can run beside their product.
@@ -131,7 +134,7 @@ struct Softmax {
   }
 
   // Sets the weights, and brings the sums to their scale. The FIRST block has no sums yet.
-  template <bool IS_FIRST = false, class Weights>
+  template <bool IS_FIRST = false, class Weights, class Sums>
   KL_FN void absorb(const Scores& scores, const Rise& foreseen, Weights& weights, Sums& sums) {
     if (foreseen.has_happened) rescale(sums, foreseen);
     f32 added[ROWS];
@@ -152,7 +155,7 @@ struct Softmax {
   }
 
   KL_FN Total<Config> total(int i) const {
-    return {peak[i], across_row(sum[i], [](f32 x, f32 y) KL_LAMBDA { return x + y; })};
+    return {peak[i], across_row(f32(sum[i]), [](f32 x, f32 y) KL_LAMBDA { return x + y; })};
   }
 
  private:
@@ -192,6 +195,7 @@ struct Softmax {
     return rise;
   }
 
+  template <class Sums>
   KL_FN void rescale(Sums& sums, const Rise& rise) {
     KL_UNROLL for (int i = 0; i < ROWS; ++i) {
       sum[i] *= rise.factor[i];

@@ -50,7 +50,11 @@ class Blueprint(NamedTuple):
     def name(self) -> str:
         rows, keys, stages = self.tiling.rows, self.tiling.keys, self.sides[1].stages
         notes = {"warps": self.tiling.warps, "stages": stages, "heads": self.pack}
-        notes |= {"splits": self.splits, "resident": self.tiling.resident}
+        notes |= {
+            "splits": self.splits,
+            "resident": self.tiling.resident,
+            "parts": self.tiling.parts,
+        }
         return ", ".join([f"{rows}x{keys}", *(f"{n} {what}" for what, n in notes.items() if n > 1)])
 
     @property
@@ -97,7 +101,7 @@ class Blueprint(NamedTuple):
     @property
     def threads(self) -> int:
         loading = 4 if any(self.register_limits) else self.tiling.pipeline == "specialized"
-        return (self.tiling.warps + loading) * self.problem.device.warp
+        return (self.tiling.warps * self.tiling.parts + loading) * self.problem.device.warp
 
     @property
     def resident(self) -> int:
@@ -106,10 +110,12 @@ class Blueprint(NamedTuple):
         if tiling.pipeline != "simple":
             return tiling.resident
         held = tiling.slabs * (self.sides[2].padded + 2 * tiling.keys) // 2
-        held += tiling.slabs * tiling.keys * (tiling.multiplier == "f64_mma")
+        held = (
+            self.sides[2].padded // tiling.parts + 3 * tiling.keys // 2 if tiling.widens else held
+        )
         registers = min(held + _SPARE_REGISTERS, 255)
         # Registers are counted for whole groups of four warps, of which a small block takes a part.
-        share = max(4 // tiling.warps, 1)
+        share = max(4 // (tiling.warps * tiling.parts), 1)
         by_registers = resident_blocks(self.problem.device, self.threads * share, 0, registers)
         by_memory = resident_blocks(self.problem.device, self.threads, self.shared_bytes, 0)
         return min(by_registers * share, by_memory, 16)
@@ -157,10 +163,9 @@ def _single_stages(problem: Problem, tiling: Tiling, _: int) -> tuple[tuple[Side
         Side(size, padded, slices, Storage.strided(slices, padded * problem.dtype.size))
         for size, padded, slices in _shapes(problem, tiling, tiling.rows)
     )
-    weights = (
-        tiling.warps * tiling.keys * (SLAB * tiling.slabs + 4) * 4
-    )  # as registers.cuh has them
-    scratch = weights * (tiling.instruction is Instruction.REGISTERS)
+    # For registers.cuh's weights, or the scores that f64_mma.cuh's warps pass each other.
+    is_needed = tiling.instruction is Instruction.REGISTERS or tiling.parts > 1
+    scratch = is_needed * tiling.warps * tiling.parts * tiling.keys * (SLAB * tiling.slabs + 4) * 4
     return sides, Stages([(side.storage, 1) for side in sides], scratch)
 
 

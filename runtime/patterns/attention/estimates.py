@@ -27,6 +27,9 @@ class Load(NamedTuple):
     steps: Any  # in all those
     stage_bytes: Any  # that a step of all its blocks loads
     memory_bytes: Any  # its share of the call's
+    resident: Any  # blocks
+    waits_for_queries: Any  # as their only stage is free only when a tile ends
+    leaves_room: Any  # for the next kernel's block to get ready beside it
     draws_tiles: Any
     merged_bytes: Any
 
@@ -60,12 +63,15 @@ def load_of(blueprint: Blueprint) -> Load:
         tiling.multiplier,
         tiling.slabs * SLAB,
         tiling.keys,
-        columns,
-        warps * resident,
+        columns / tiling.parts,
+        warps * tiling.parts * resident,
         tiles,
         max(tiles * mean, longest),
         resident * tiling.keys * columns * size,
         (all_rows + key_rows) * columns * size / units,
+        resident,
+        blueprint.sides[0].stages == 1 and waves > 1,
+        blueprint.resident > resident,
         blueprint.draws_tiles,
         (blueprint.splits > 1)
         * all_rows
@@ -81,7 +87,7 @@ def microseconds(load: Load, costs: Costs = FITTED) -> Any:
         return getattr(costs, f"{load.multiplier}_{name}", 0)
 
     scores = load.rows * load.keys
-    products = (scores * own("term") + load.keys * own("element")) * load.columns
+    products = (scores * own("term") + load.keys * own("element") + own("column")) * load.columns
     softmax = scores * own("score") + own("step")
     alone = _SCHEDULERS * (products * own("products_alone") + softmax * own("softmax_alone"))
     busy = load.warps * _longest(costs.pipe_overlap, products, softmax)
@@ -91,10 +97,13 @@ def microseconds(load: Load, costs: Costs = FITTED) -> Any:
 
     stores = load.warps * load.rows * (own("row") + load.columns * own("result"))
     tile = stores + own("tile_latency") + own("extra_steps") * step
+    tile = (tile + load.waits_for_queries * own("queries_latency")) / load.resident ** own("hiding")
     compute = load.steps * step + load.tiles * tile
     merge = (load.merged_bytes > 0) * costs.merge + load.merged_bytes * costs.merge_byte
     return (
         costs.launch
+        + (1 - load.leaves_room) * costs.setup
+        + load.warps * own("warp")
         + load.draws_tiles * costs.reset
         + own("first_loads") * loading
         + _longest(own("memory_overlap"), compute, load.memory_bytes * own("memory_byte"))

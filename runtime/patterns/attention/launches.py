@@ -171,6 +171,7 @@ def _program(record: Record, blueprint: Blueprint) -> Program:
     loading, computing = blueprint.register_limits
     members = (
         *_common_members(blueprint),
+        ("using Sum", "f64" if tiling.widens else "f32"),
         ("using Inputs", f"List<{', '.join(inputs)}>"),
         ("using Derived", f"List<{', '.join(map(_derived, record.derived))}>"),
         ("using Mask", _operand(len(inputs) + 3, problem.mask, accesses[-1])),
@@ -182,6 +183,7 @@ def _program(record: Record, blueprint: Blueprint) -> Program:
             RESIDENT=blueprint.resident,
             ROWS=tiling.rows,
             KEYS=tiling.keys,
+            PARTS=tiling.parts,
             PACK=blueprint.pack,
             HEAD_SIZE=problem.head_size,
             DEPTH=blueprint.sides[0].padded,

@@ -34,10 +34,11 @@ VARIANTS = {
 
 class Tiling(NamedTuple):
     variant: str
-    warps: int  # that compute
+    warps: int  # that have rows of their own
     slabs: int  # for each
     keys: int  # in a block
     resident: int = 1  # blocks that divide a multiprocessor's shared memory into rings
+    parts: int = 1  # warps that share those rows, and divide the columns
 
     @property
     def rows(self) -> int:
@@ -52,9 +53,13 @@ class Tiling(NamedTuple):
         return VARIANTS[self.variant].instruction
 
     @property
+    def widens(self) -> bool:
+        return VARIANTS[self.variant].widens
+
+    @property
     def multiplier(self) -> str:
         """The name of its header and of its costs."""
-        return "f64_mma" if VARIANTS[self.variant].widens else self.instruction.value
+        return "f64_mma" if self.widens else self.instruction.value
 
     @property
     def rounds_weights(self) -> bool:
@@ -96,8 +101,9 @@ def tilings(variant: str, problem: Problem) -> Iterator[Tiling]:
         yield from (Tiling(variant, warps, n, 32) for n in slabs for warps in (4, 2, 1))
         yield Tiling(variant, 1, 1, 16)  # which fits any GPU's shared memory
     elif variant == "f64_mma":
-        sizes = ((2, 32), (1, 64), (1, 32), (2, 16)) if values <= 128 else ((1, 32), (1, 16))
-        yield from (Tiling(variant, warps, *size) for size in sizes for warps in (8, 4, 2, 1))
+        for parts in (1, 2)[values > 128 : 1 + (values > 64)]:
+            for keys in (64, 32) if values <= 80 * parts else (32,):
+                yield from (Tiling(variant, n, 1, keys, parts=parts) for n in (4, 2, 1))
     else:
         slabs = (2,) if variant == "multi_rows" else (1,)
         for keys in (64, 32) if values * slabs[0] <= 128 else (32,):
