@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 import kernloom
+from benchmarks.gpu_case import F32
 from benchmarks.gpu_convolutions import NARROW, STEM, WIDE, convolution
 from benchmarks.gpu_products import CUBE, Product, bytes_of, check, in_f64, matmul
 from benchmarks.gpu_timing import Graph, capture, replay, rotation
@@ -24,7 +25,10 @@ LIBRARIES = {"matmul": "cuBLAS", "conv2d": "cuDNN"}
 
 def jobs(kl: Any) -> list[Job]:
     cases = {
-        "matmul": [matmul(kl, sizes, 0) for sizes in ((2048,) * 3, CUBE, (16, 4096, 4096))],
+        "matmul": [
+            *(matmul(kl, sizes, 0) for sizes in ((2048,) * 3, CUBE, (16, 4096, 4096))),
+            matmul(kl, (2048,) * 3, 0, F32),
+        ],
         "conv2d": [convolution(kl, layer, 0) for layer in (NARROW, WIDE, STEM)],
     }
     return [

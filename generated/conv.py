@@ -62,6 +62,35 @@ _recipes = {
         scheduler="persistent",
         store="direct",
     ),
+    "f64_multi_stage": _rt.Recipe(
+        pipeline="multi_stage",
+        loaders=("async", "async"),
+        instruction="f64_mma",
+        tilings=(
+            _rt.Tiling((128, 64, 128), (2, 2, 1), stages=3),
+            _rt.Tiling((64, 64, 128), (2, 2, 1), stages=3),
+            _rt.Tiling((64, 32, 128), (2, 2, 1), stages=3),
+            _rt.Tiling((32, 32, 128), (2, 2, 1), stages=3),
+        ),
+        orders=("row", "row"),
+        scheduler="grid",
+        store="direct",
+    ),
+    "f64_specialized": _rt.Recipe(
+        pipeline="specialized",
+        loaders=("tma", "tma"),
+        instruction="f64_mma",
+        tilings=(
+            _rt.Tiling((128, 128, 128), (4, 2, 1), stages=6),
+            _rt.Tiling((128, 96, 128), (4, 2, 1), stages=6),
+            _rt.Tiling((128, 64, 128), (4, 2, 1), stages=6),
+            _rt.Tiling((64, 96, 128), (4, 2, 1), stages=6),
+            _rt.Tiling((64, 64, 128), (4, 2, 1), stages=5),
+        ),
+        orders=("row", "row"),
+        scheduler="persistent",
+        store="staged",
+    ),
     "mma": _rt.Recipe(
         pipeline="simple",
         loaders=("strided", "strided"),
@@ -224,9 +253,9 @@ _conv1d_kernel = _rt.Kernel(
         results=(_rt.TypeTerm(("A",)),),
         dtypes=("f16", "bf16", "f32", "f64"),
         variants=(
-            "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma",
-            "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped",
-            "im2col",
+            "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage",
+            "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized",
+            "ping_pong", "gathering", "grouped", "im2col",
         ),
         operations=2,
         settings=("variant", "stride", "padding", "dilation", "groups", "activation", "tf32"),
@@ -260,7 +289,7 @@ def conv1d(
     activation: _rt.Function = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped", "im2col"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped", "im2col"] | None = None,
 ) -> _rt.Array:
     """activation(conv + bias + residual) over [batch, channels, length], rounded once.
 
@@ -288,9 +317,9 @@ _conv2d_kernel = _rt.Kernel(
         results=(_rt.TypeTerm(("A",)),),
         dtypes=("f16", "bf16", "f32", "f64"),
         variants=(
-            "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma",
-            "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped",
-            "im2col",
+            "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage",
+            "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized",
+            "ping_pong", "gathering", "grouped", "im2col",
         ),
         operations=2,
         settings=("variant", "stride", "padding", "dilation", "groups", "activation", "tf32"),
@@ -325,7 +354,7 @@ def conv2d(
     activation: _rt.Function = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped", "im2col"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped", "im2col"] | None = None,
 ) -> _rt.Array:
     """activation(conv + bias + residual) over [batch, channels, height, width], rounded once.
 
@@ -353,9 +382,9 @@ _conv3d_kernel = _rt.Kernel(
         results=(_rt.TypeTerm(("A",)),),
         dtypes=("f16", "bf16", "f32", "f64"),
         variants=(
-            "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma",
-            "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped",
-            "im2col",
+            "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage",
+            "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized",
+            "ping_pong", "gathering", "grouped", "im2col",
         ),
         operations=2,
         settings=("variant", "stride", "padding", "dilation", "groups", "activation", "tf32"),
@@ -389,7 +418,7 @@ def conv3d(
     activation: _rt.Function = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped", "im2col"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped", "im2col"] | None = None,
 ) -> _rt.Array:
     """activation(conv + bias + residual) over [batch, channels, depth, height, width], rounded once.
 

@@ -62,6 +62,35 @@ _recipes = {
         scheduler="persistent",
         store="direct",
     ),
+    "f64_multi_stage": _rt.Recipe(
+        pipeline="multi_stage",
+        loaders=("async", "async"),
+        instruction="f64_mma",
+        tilings=(
+            _rt.Tiling((128, 64, 128), (2, 2, 1), stages=3),
+            _rt.Tiling((64, 64, 128), (2, 2, 1), stages=3),
+            _rt.Tiling((64, 32, 128), (2, 2, 1), stages=3),
+            _rt.Tiling((32, 32, 128), (2, 2, 1), stages=3),
+        ),
+        orders=("row", "row"),
+        scheduler="grid",
+        store="direct",
+    ),
+    "f64_specialized": _rt.Recipe(
+        pipeline="specialized",
+        loaders=("tma", "tma"),
+        instruction="f64_mma",
+        tilings=(
+            _rt.Tiling((128, 128, 128), (4, 2, 1), stages=6),
+            _rt.Tiling((128, 96, 128), (4, 2, 1), stages=6),
+            _rt.Tiling((128, 64, 128), (4, 2, 1), stages=6),
+            _rt.Tiling((64, 96, 128), (4, 2, 1), stages=6),
+            _rt.Tiling((64, 64, 128), (4, 2, 1), stages=5),
+        ),
+        orders=("row", "row"),
+        scheduler="persistent",
+        store="staged",
+    ),
     "mma": _rt.Recipe(
         pipeline="simple",
         loaders=("strided", "strided"),
@@ -329,9 +358,9 @@ _matmul_kernel = _rt.Kernel(
         results=(_rt.TypeTerm(("A",)),),
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2", "i8", "i32", "i64", "u8"),
         variants=(
-            "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma",
-            "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise",
-            "simple_barrier_cooperative", "simple_barrier_cyclic",
+            "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage",
+            "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided",
+            "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic",
             "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count",
             "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid",
             "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized",
@@ -362,7 +391,7 @@ def matmul(
     dtype: _rt.DTypeLike = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
 ) -> _rt.Array:
     """a @ b, for vectors, matrices and batches of them. i8 gives i32.
 
@@ -385,9 +414,9 @@ _linear_kernel = _rt.Kernel(
         results=(_rt.TypeTerm(("A",)),),
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2", "i8", "i32", "i64", "u8"),
         variants=(
-            "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma",
-            "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise",
-            "simple_barrier_cooperative", "simple_barrier_cyclic",
+            "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage",
+            "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided",
+            "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic",
             "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count",
             "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid",
             "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized",
@@ -425,7 +454,7 @@ def linear(
     dtype: _rt.DTypeLike = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
 ) -> _rt.Array:
     """activation(x @ weight.T + bias + residual), rounded once. `weight` may be a `kl.Quantized`.
 
@@ -453,9 +482,9 @@ _scaled_matmul_kernel = _rt.Kernel(
         results=(_rt.TypeTerm(("f32",)),),
         dtypes=("f8e4m3", "f8e5m2", "i8"),
         variants=(
-            "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma",
-            "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise",
-            "simple_barrier_cooperative", "simple_barrier_cyclic",
+            "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage",
+            "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided",
+            "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic",
             "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count",
             "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid",
             "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized",
@@ -487,7 +516,7 @@ def scaled_matmul(
     *,
     dtype: _rt.DTypeLike,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
 ) -> _rt.Array:
     """(a @ b) * a_scale * b_scale, with one scale for all, or one for each row of `a` and column of `b`.
 

@@ -21,6 +21,7 @@ from tests.specs.test_quantization import FORMATS, block_of_each, decode, encode
 
 VARIANTS = kl.variants(kl.matmul) if hasattr(kl, "matmul") else []
 GENERAL = ("direct", "blocked", "unit", "unit_multi_stage", "unit_specialized")  # no tensor cores
+WIDENING = ("f64_multi_stage", "f64_specialized")
 ORDERS = ["rr", "rc", "cr", "cc"]  # whether a, and then b, is row-major or column-major
 FP8 = ("f8e4m3", "f8e5m2")
 
@@ -29,11 +30,18 @@ def takes(variant, precision):
     """A precision is a dtype, or tf32."""
     if variant in GENERAL:
         return precision != "tf32"
+    if variant in WIDENING:
+        return precision == "f32"
     if variant == "streaming":
         return precision in ("f16", "bf16")
     if precision == "f64":
         return variant not in ("specialized", "ping_pong", "gathering")
     return precision in ("f16", "bf16", "tf32", "i8", *FP8)
+
+
+def usual(variant, dtype="bf16"):
+    """A dtype that the variant takes."""
+    return "f32" if variant in WIDENING else dtype
 
 
 def dtype_and_options(precision):

@@ -65,8 +65,8 @@ class AttentionSample:
         self.times = np.array([timed[name] for name in self.names])
         loads = (attention.load_of(offered[name]) for name in self.names)
         self._loads = [
-            attention.Load(multiplier, *np.array([each[1:] for each in group], float).T)
-            for multiplier, group in groupby(loads, lambda each: each.multiplier)
+            attention.Load(instruction, *np.array([each[1:] for each in group], float).T)
+            for instruction, group in groupby(loads, lambda each: each.instruction)
         ]
 
     def estimates(self, costs: Any) -> Any:

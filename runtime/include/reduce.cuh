@@ -263,23 +263,39 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
   template <class Body, int PASS, class Fold, class Row>
   static KL_FN void fold_across(const Arguments& a, const Seat& seat, const Row (&rows)[WIDTH],
                                 typename Fold::State (&states)[WIDTH]) {
+    // Absorbs `count` elements into row j. They lie a team apart, from `first` on.
+    const auto absorb_some = [&](auto count, int j, const auto* elements, Index first) KL_LAMBDA {
+      const auto terms = for_lanes<decltype(count)::VALUE>([&](int u) KL_LAMBDA {
+        return Body::terms(Constant<PASS>{}, rows[j], elements[u].template at<Inputs, IN_TERMS>(j)...);
+      });
+      Fold::absorb(states[j], terms, first, LANES);
+    };
+
     Index index = seat.begin + seat.lane;
-    const auto advance = [&](auto depth) KL_LAMBDA {
-      constexpr int DEPTH = decltype(depth)::VALUE;
-      KL_ROLLED for (; index + (DEPTH - 1) * LANES < seat.end; index += DEPTH * LANES) {
-        Loaded<VEC, Inputs...> elements[DEPTH];
-        KL_UNROLL for (int u = 0; u < DEPTH; ++u) load<IN_TERMS>(elements[u], a, seat, index + u * LANES);
-        KL_UNROLL for (int u = 0; u < DEPTH; ++u) derive<Body, IN_TERMS>(elements[u], a, seat, index + u * LANES);
-        KL_LANES for (int j = 0; j < WIDTH; ++j) {
-          const auto terms = for_lanes<DEPTH>([&](int u) KL_LAMBDA {
-            return Body::terms(Constant<PASS>{}, rows[j], elements[u].template at<Inputs, IN_TERMS>(j)...);
-          });
-          Fold::absorb(states[j], terms, index, LANES);
+    KL_ROLLED for (; index + (UNROLL - 1) * LANES < seat.end; index += UNROLL * LANES) {
+      Loaded<VEC, Inputs...> elements[UNROLL];
+      KL_UNROLL for (int u = 0; u < UNROLL; ++u) load<IN_TERMS>(elements[u], a, seat, index + u * LANES);
+      KL_UNROLL for (int u = 0; u < UNROLL; ++u) derive<Body, IN_TERMS>(elements[u], a, seat, index + u * LANES);
+      KL_LANES for (int j = 0; j < WIDTH; ++j) absorb_some(Constant<UNROLL>{}, j, elements, index);
+    }
+
+    // The rest are absorbed singly, but loaded a few at a time. As in fold_along, those past the end are discarded.
+    constexpr int FEW = WARP == 1 ? 1 : UNROLL > 4 ? 4 : UNROLL - 1;
+    if constexpr (Config::RAGGED && UNROLL > 1)
+      KL_ROLLED for (; index < seat.end; index += FEW * LANES) {
+        const auto is_past = [&](int u) KL_LAMBDA { return u > 0 && index + u * LANES >= seat.end; };
+        const auto place = [&](int u) KL_LAMBDA { return is_past(u) ? index : index + u * LANES; };
+        Loaded<VEC, Inputs...> elements[FEW];
+        KL_UNROLL for (int u = 0; u < FEW; ++u) load<IN_TERMS>(elements[u], a, seat, place(u));
+        KL_UNROLL for (int u = 0; u < FEW; ++u) {
+          derive<Body, IN_TERMS>(elements[u], a, seat, place(u));
+          KL_LANES for (int j = 0; j < WIDTH; ++j) {
+            const auto before = states[j];
+            absorb_some(Constant<1>{}, j, elements + u, place(u));
+            if (is_past(u)) states[j] = before;
+          }
         }
       }
-    };
-    advance(Constant<UNROLL>{});
-    if constexpr (Config::RAGGED && UNROLL > 1) advance(Constant<1>{});
   }
 
   template <class Fold, class State>

@@ -25,7 +25,7 @@ from kernloom.runtime.patterns.operands import (
     stored,
     traffic,
 )
-from kernloom.runtime.patterns.reduce_rows import Rows, accesses, vectorised
+from kernloom.runtime.patterns.reduce_rows import Rows, accesses, narrowed, vectorised
 from kernloom.runtime.patterns.reduce_teams import Team
 from kernloom.runtime.plan import Launch, Plan, Program, Request
 from kernloom.runtime.records import Folds, Record
@@ -44,8 +44,11 @@ def plan(record: Record, request: Request) -> Plan:
     found, device = draft(record, request, request.settings["keepdim"]), request.device
     if found.rows is None:
         return found.plan
-    team = reduce_teams.choose(found.rows.work, found.variants, device)
-    return completed(found, found.rows, team, team.variant(device), request)
+    rows = narrowed(found.rows)
+    team = reduce_teams.for_brief_columns(rows.work, device)
+    if not team or team.variant(device) not in found.variants:
+        rows, team = found.rows, reduce_teams.choose(found.rows.work, found.variants, device)
+    return completed(found, rows, team, team.variant(device), request)
 
 
 def draft(record: Record, request: Request, keepdim: bool) -> Draft:

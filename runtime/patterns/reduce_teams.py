@@ -59,6 +59,25 @@ def choose(work: Work, variants: Sequence[str], device: Device) -> Team:
     return team if nearest == VARIANTS[best] else _as_variant(team, nearest, work, device)
 
 
+def for_brief_columns(work: Work, device: Device) -> Team | None:
+    """A few microseconds' work is all waiting, so one launch of many shallow threads is best."""
+    threads, is_wide = device.resident_threads // 2, work.state_bytes > 8
+    if device.is_fast_cpu or not work.across or work.rows * work.length > 32 * threads:
+        return None
+    lanes = min(
+        power_of_two_below(max(threads // work.rows, 4)),
+        power_of_two_above(ceil_div(work.length, 4)),
+        64 if work.state_bytes <= 16 else 16,  # for the states to fit in shared memory
+    )
+    # A second launch costs as much as so many steps, and more with wide states.
+    if work.length > lanes * (64 if is_wide else 32):
+        return None
+    columns = min(power_of_two_above(work.rows), device.warp if lanes <= 8 else 16)
+    return Team(
+        max(_THREADS, lanes * columns), lanes, columns, 8 if work.length >= 8 * lanes else 4
+    )
+
+
 def merger(rows: int, splits: int, device: Device) -> Team:
     """The team that merges a split's states, which lie with neighbouring rows side by side."""
     if device.is_fast_cpu:
@@ -92,7 +111,7 @@ def _along(work: Work, device: Device) -> Team:
     lanes = power_of_two_above(ceil_div(work.length, unroll + unroll // 2))
     if lanes == 2 * device.warp and unroll <= 2:
         lanes = device.warp  # merging through shared memory would cost more than the deeper step
-    if lanes < _MAX_THREADS:
+    if lanes < _MAX_THREADS or (lanes == _MAX_THREADS and work.vector == 1):
         return Team(max(lanes, _THREADS), lanes, 1, max(ceil_div(work.length, lanes), 1))
 
     lanes, rows_each = 2 * _THREADS, work.rows / device.multiprocessors

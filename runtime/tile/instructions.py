@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Any
 
 from kernloom.runtime.device import H100, Device
-from kernloom.runtime.dtypes import F32, as_dtype
+from kernloom.runtime.dtypes import F32, F64, as_dtype
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.tile.algebra import Semiring
 
@@ -31,6 +31,12 @@ class Instruction(Enum):
     REGISTERS = "registers"  # one thread's own arithmetic
     MMA = "mma"  # a warp's tensor cores
     WGMMA = "wgmma"  # those of four warps, on Hopper
+    F64_MMA = "f64_mma"  # a warp's tensor cores of f64, for true f32
+
+    @property
+    def code(self) -> str:
+        """Its class in the header of its name."""
+        return self.value.title().replace("_", "")
 
     @property
     def planes(self) -> int:
@@ -41,7 +47,7 @@ class Instruction(Enum):
         """The least rows, columns and depth that a thread or a plane takes at once."""
         if self is Instruction.REGISTERS:
             return 1, 1, 1
-        return 16, 16 if self is Instruction.MMA else 8, DEPTH_BYTES // as_dtype(dtype).size
+        return 16, 8 if self is Instruction.WGMMA else 16, DEPTH_BYTES // as_dtype(dtype).size
 
     def check(
         self,
@@ -56,6 +62,10 @@ class Instruction(Enum):
         if self is Instruction.REGISTERS:
             return
         dtype, accumulator = as_dtype(dtype), as_dtype(accumulator)
+        if self is Instruction.F64_MMA:
+            if dtype is not F32 or accumulator is not F32:
+                raise TilingError(f"it takes only f32, not products of {dtype} in {accumulator}")
+            dtype = accumulator = F64
         sums, capability = _TENSOR_CORES.get(dtype.name, ("", 0))
         if semiring != Semiring.SUM_PRODUCT:
             raise TilingError("tensor cores take only a sum of products of two inputs")

@@ -24,6 +24,19 @@ variants:
     {size: [64, 128, 128], warps: [4, 2], stages: 4},
     {size: [64, 64, 128], warps: [4, 2], stages: 6}]}
 
+  # True f32 on the tensor cores of f64.
+  f64_multi_stage: {pipeline: multi_stage, loader: async, instruction: f64_mma, tilings: [
+    {size: [128, 64, 128], warps: [2, 2], stages: 3},
+    {size: [64, 64, 128], warps: [2, 2], stages: 3},
+    {size: [64, 32, 128], warps: [2, 2], stages: 3},
+    {size: [32, 32, 128], warps: [2, 2], stages: 3}]}
+  f64_specialized: {pipeline: specialized, loader: tma, instruction: f64_mma, scheduler: persistent, store: staged, tilings: [
+    {size: [128, 128, 128], warps: [4, 2], stages: 6},
+    {size: [128, 96, 128], warps: [4, 2], stages: 6},
+    {size: [128, 64, 128], warps: [4, 2], stages: 6},
+    {size: [64, 96, 128], warps: [4, 2], stages: 6},
+    {size: [64, 64, 128], warps: [4, 2], stages: 5}]}
+
   # One stage.
   mma:        {pipeline: simple, loader: strided, instruction: mma, tilings: [{size: [64, 64, 128], warps: [4, 4]}]}
   multi_rows: {pipeline: simple, loader: cyclic, order: [column, row], instruction: mma, tilings: [

@@ -157,7 +157,9 @@ def test_no_tiling_of_wgmma_spills_or_serialises(only, variant, number):
         ("sm_80", "i8", "multi_stage", "mma.sync"),
         ("sm_89", "f8e4m3", "multi_stage", "e4m3.e4m3"),
         ("sm_89", "tf32", "multi_stage", "tf32.tf32"),
+        ("sm_89", "f32", "unit_multi_stage", "fma.rn.f32"),
         ("sm_90a", "bf16", "specialized", "wgmma"),
+        ("sm_90a", "f32", "f64_specialized", "f64.f64.f64.f64"),
     ],
 )
 def test_each_gpu_gets_its_path(arch, dtype, variant, instruction):

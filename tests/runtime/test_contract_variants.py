@@ -18,6 +18,7 @@ from tests.products import (
     GENERAL,
     ORDERS,
     VARIANTS,
+    WIDENING,
     amid,
     arbitrary,
     assert_only_the_middle_is_written,
@@ -30,6 +31,7 @@ from tests.products import (
     operands,
     shared_out,
     takes,
+    usual,
 )
 from tests.sampling import in_turn
 
@@ -69,13 +71,19 @@ def matrix(variant):
         (variant, precision, order)
         for n, precision in enumerate(PRECISIONS)
         if takes(variant, precision)
-        for order in (ORDERS if precision == "bf16" else ["cr" if (turn + n) % 2 else "rc"])
+        for order in (
+            ORDERS
+            if precision == "bf16" or variant in WIDENING
+            else ["cr" if (turn + n) % 2 else "rc"]
+        )
     ]
 
 
 def share_of(variant):
     """Two cases for a host, one in bf16. The variants take turns at the rest."""
     cases, turn = matrix(variant), VARIANTS.index(variant)
+    if variant in WIDENING:
+        return [cases[turn % 4]]
     return [cases[turn % 4], cases[4 + turn % (len(cases) - 4)]]
 
 
@@ -87,8 +95,10 @@ def test_the_documented_variants_exist(request):
 
 
 def test_variants_are_different_code():
-    a, b = operands((256, 256, 256), "bf16", "rc")
-    plans = [kl.explain(kl.matmul, a, b, variant=variant) for variant in VARIANTS]
+    plans = [
+        kl.explain(kl.matmul, *operands((256, 256, 256), usual(name), "rc"), variant=name)
+        for name in VARIANTS
+    ]
     assert [plan.variant for plan in plans] == VARIANTS
     sources = [plan.source for plan in plans]
     assert [plan.variant for plan in plans if sources.count(plan.source) > 1] == []
@@ -106,7 +116,9 @@ def test_every_precision_and_order_is_planned_or_refused(variant):
         dtype, options = dtype_and_options(precision)
         for size in (ALIGNED[1], ODD[1]):
             arrays, forced = operands(size, dtype, order), {**options, "variant": variant}
-            is_taken = takes(variant, precision) or (variant in GENERAL and precision == "tf32")
+            is_taken = takes(variant, precision) or (
+                variant in GENERAL + WIDENING and precision == "tf32"
+            )
             if is_taken and (size in ALIGNED or variant in ANY_DEPTH):
                 assert kl.explain(kl.matmul, *arrays, **forced).variant == variant
             else:
@@ -145,7 +157,7 @@ def test_every_precision_and_order(backend, variant, precision, order):
 @forcing("variant, order", [(name, ORDERS[n % 4]) for n, name in enumerate(ANY_DEPTH)], 3)
 def test_odd_sizes(backend, variant, order):
     for size in [*in_turn(ODD[::2], VARIANTS.index(variant) // 3), ODD[1]]:
-        check_matmul(backend, size, "bf16", order, variant=variant)
+        check_matmul(backend, size, usual(variant), order, variant=variant)
 
 
 @forcing("variant, dtype", product([v for v in VARIANTS if v in GENERAL], ["u8", "i32", "i64"]), 5)
@@ -156,16 +168,16 @@ def test_the_general_variants_take_integers(backend, variant, dtype):
 @forcing("variant", VARIANTS, 3)
 def test_nothing_beside_the_operands_is_used_or_written(backend, variant):
     """Every edge is ragged, and past it lies NaN that a whole vector or box would reach."""
-    check_special_values(backend, (72, 88, 104), "bf16", 8, variant=variant)
-    a, b = operands((72, 88, 104), "bf16", "rc")
-    out, memory = amid(backend, integers((72, 88), "bf16"), 99, 8)
+    check_special_values(backend, (72, 88, 104), usual(variant), 8, variant=variant)
+    a, b = operands((72, 88, 104), usual(variant), "rc")
+    out, memory = amid(backend, integers((72, 88), usual(variant)), 99, 8)
     kl.matmul(backend.put(a), backend.put(b), out=out, variant=variant)
     assert_only_the_middle_is_written(backend.get(memory), np.float32(a) @ np.float32(b), 99, 8)
 
 
 @forcing("variant", ANY_DEPTH, 8)
 def test_a_depth_that_ends_within_a_vector_of_aligned_rows(backend, variant):
-    a, b = operands((72, 88, 104), "bf16", "rc")
+    a, b = operands((72, 88, 104), usual(variant), "rc")
     a[:, 99:], b[99:] = np.nan, np.nan
     result = kl.matmul(backend.put(a)[:, :99], backend.put(b)[:99], variant=variant)
     assert_product(backend.get(result), a[:, :99], b[:99])
@@ -180,8 +192,8 @@ def test_cp_async_gets_a_copy_of_slices_that_end_within_a_line(depth, launches):
 
 @forcing("variant", VARIANTS, 7)
 def test_batches_with_an_epilogue(backend, variant):
-    x, weight = integers((3, 48, 80), "bf16")[:, :40], integers((88, 80), "bf16", 1)
-    bias, residual = integers(88, "bf16", 2), integers((3, 40, 88), "bf16", 3)
+    x, weight = integers((3, 48, 80), usual(variant))[:, :40], integers((88, 80), usual(variant), 1)
+    bias, residual = integers(88, usual(variant), 2), integers((3, 40, 88), usual(variant), 3)
     options = {"residual": residual, "activation": "relu", "variant": variant}
     expected = exact(x) @ exact(weight).T + exact(bias) + exact(residual)
     assert_close(backend.call(kl.linear, x, weight, bias, **options), np.maximum(expected, 0))
@@ -189,15 +201,15 @@ def test_batches_with_an_epilogue(backend, variant):
 
 @forcing("variant", VARIANTS, 11)
 def test_an_inner_size_of_0(backend, variant):
-    a, b = operands((16, 16, 0), "bf16", "rc")
-    out = integers((16, 16), "bf16")
+    a, b = operands((16, 16, 0), usual(variant), "rc")
+    out = integers((16, 16), usual(variant))
     assert_product(backend.call(kl.matmul, a, b, out=out, variant=variant), a, b)
 
 
 @forcing("variant", [name for name in VARIANTS if name != "direct"], 5)
 def test_a_quantized_weight(backend, variant):
     format = ["q4", "q8", "fp4", "f8e4m3", "q2", "f8e5m2"][VARIANTS.index(variant) % 6]
-    check_quantized(backend, (40, 88, 320), "bf16", format, 32, "f16", variant=variant)
+    check_quantized(backend, (40, 88, 320), usual(variant), format, 32, "f16", variant=variant)
 
 
 def test_direct_refuses_a_quantized_weight():
@@ -207,11 +219,19 @@ def test_direct_refuses_a_quantized_weight():
     assert_refused("linear", args, {"variant": "direct"}, ValueError, "direct")
 
 
+@forcing("variant", [name for name in WIDENING if name in VARIANTS], 2)
+def test_f32_is_summed_in_f64(backend, variant):
+    """f32 would lose the small terms to the large ones, and tf32 their last bits."""
+    a = np.tile(np.float32([2**30, 1 + 2**-23, -(2**30), 0]), (16, 4))
+    result = backend.call(kl.matmul, a, np.ones((16, 16), np.float32), variant=variant)
+    np.testing.assert_array_equal(result, np.full((16, 16), 4 + 2**-21, np.float32))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("variant", [name for name in VARIANTS if name != "blocked"])
 def test_the_same_bits_every_time(variant):
     for size in [ALIGNED[-1], *[(16, 4096, 4096)] * (not SANITIZING)]:
-        a, b = map(Gpu().put, operands(size, "bf16", "rc", arbitrary))
+        a, b = map(Gpu().put, operands(size, usual(variant), "rc", arbitrary))
         assert count_changes(partial(kl.matmul, a, b, variant=variant)) == 0
 
 

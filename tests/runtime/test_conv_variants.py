@@ -11,7 +11,7 @@ from kernloom.runtime.device import H100, like_h100
 from kernloom.runtime.inspection import described, record_of
 from tests.backends import Gpu, assert_refused, count_changes
 from tests.numerics import NUMPY, assert_close
-from tests.products import GENERAL, arbitrary, integers, shared_out, takes
+from tests.products import GENERAL, arbitrary, integers, shared_out, takes, usual
 from tests.runtime.test_contract_tilings import assert_runs_at_full_speed, compiled
 from tests.sampling import one_in
 from tests.windows import (
@@ -82,7 +82,10 @@ def test_the_documented_variants_exist(request):
 def test_every_path_is_planned(variant):
     """Planning compiles nothing, so a host can afford the whole matrix."""
     for path, layer in PATHS.items():
-        arrays, options = layer.arrays("f16"), {**layer.geometry, "variant": variant}
+        arrays, options = (
+            layer.arrays(usual(variant, "f16")),
+            {**layer.geometry, "variant": variant},
+        )
         if (variant, path) == NO_WINDOWS:
             assert_refused("conv2d", arrays, options, ValueError, "plain product")
         else:
@@ -91,7 +94,7 @@ def test_every_path_is_planned(variant):
 
 @forcing("variant", VARIANTS)
 def test_every_variant(backend, variant):
-    check_conv(backend, PLAIN, "f16", variant=variant)
+    check_conv(backend, PLAIN, usual(variant, "f16"), variant=variant)
 
 
 # The emulator gives each path to the copy engine or to one other loader, in turns.
@@ -110,7 +113,7 @@ TURNS = ["specialized", "gathering", "specialized", "mma", "specialized", "im2co
     emulator=[(TURNS[n % 7], path) for n, path in enumerate(PATHS, 6) if TURNS[n % 7] in VARIANTS],
 )
 def test_every_path(backend, variant, path):
-    check_conv(backend, PATHS[path], "f16", variant=variant)
+    check_conv(backend, PATHS[path], usual(variant, "f16"), variant=variant)
 
 
 @forcing(
@@ -137,7 +140,9 @@ def test_the_copy_engine_refuses_what_it_cannot_follow(variant):
     far = [Layer(16, 8, (9, 300), dilation=(1, 130)), Layer(16, 8, padding=(129, 0))]
     for layer in (LONG_STRIDE, *far):
         forced = {**layer.geometry, "variant": variant}
-        assert_refused("conv2d", layer.arrays("f16"), forced, ValueError, "copy engine")
+        assert_refused(
+            "conv2d", layer.arrays(usual(variant, "f16")), forced, ValueError, "copy engine"
+        )
 
 
 PADDED = ["stem", "24 channels", "ragged groups", "groups, channels first"]
@@ -165,8 +170,11 @@ def test_nothing_beside_a_window_is_used(backend, variant, path):
 )
 def test_an_epilogue_into_a_cropped_out(backend, variant, layout):
     """The residual is the same for every image."""
-    x, weight = PLAIN._replace(layout=layout).arrays("f16")
-    bias, residual = integers(40, "f16", 2), stored(integers((40, 9, 11), "f16", 3), layout)
+    x, weight = PLAIN._replace(layout=layout).arrays(usual(variant, "f16"))
+    bias, residual = (
+        integers(40, usual(variant, "f16"), 2),
+        stored(integers((40, 9, 11), usual(variant, "f16"), 3), layout),
+    )
     expected = np.maximum(convolved(x, weight, bias, residual, padding=1)[0], 0)
     *arrays, residual = map(backend.put, (x, weight, bias, residual))
     options = {"padding": 1, "residual": residual, "activation": "relu", "variant": variant}

@@ -26,6 +26,7 @@ from tests.products import (
     operands,
     shared_out,
     sum_error,
+    usual,
 )
 from tests.runtime.layouts import LAYOUTS, laid_out
 from tests.sampling import gpu_and, one_in, sampled, without_emulator
@@ -315,7 +316,7 @@ def test_many_waves_of_tiles(precision, order):
 @pytest.mark.gpu
 @pytest.mark.parametrize("variant", [name for name in VARIANTS if name != "blocked"])
 def test_many_waves_of_every_variant(variant):
-    check_large((2900, 3000, 1000), "bf16", "rc", variant=variant)
+    check_large((2900, 3000, 1000), usual(variant), "rc", variant=variant)
 
 
 @pytest.mark.gpu

@@ -53,7 +53,8 @@ struct F64Mma {
         KL_UNROLL for (u32 key = 0; key < KEYS; key += 16) {
           const auto keys = read<typename Config::Keys>(key + lane % 16, first + start + further);
           KL_UNROLL for (int half = 0; half < 2; ++half)
-            KL_UNROLL for (int j = 0; j < 2; ++j) multiply(products.runs[key / 8 + j], queries.at[half], keys.at[half].at[j]);
+            KL_UNROLL for (int j = 0; j < 2; ++j)
+              multiply_f64(products.runs[key / 8 + j], queries.at[half], keys.at[half].at[j]);
         }
       }
     scores = products;
@@ -77,7 +78,7 @@ struct F64Mma {
       KL_UNROLL for (int j = 0; j < Sums::OWN / 2; ++j) {
         Vec<f32, 1> value;
         load_shared(value, place<typename Config::Values>(Scores::column(n), first + 8 * j));
-        multiply(sums.runs[j], weights.at[n], value.at[0]);
+        multiply_f64(sums.runs[j], weights.at[n], value.at[0]);
       }
   }
 
@@ -94,10 +95,6 @@ struct F64Mma {
   KL_FN Vec<Vec<f64, 2>, 2> read(u32 slice, u32 column) const {
     const auto [a, b, c, d] = bit_cast<Vec<f32, 4>>(load_matrices<false>(place<Side>(slice, column))).at;
     return {{{a, b}, {c, d}}};
-  }
-
-  static KL_FN void multiply(Vec<f64, 4>& sums, const Vec<f64, 2>& left, f64 right) {
-    multiply_fragments<f64, f64>(sums, bit_cast<Vec<u32, 4>>(left), bit_cast<Vec<u32, 2>>(right));
   }
 };
 

@@ -5,6 +5,7 @@
 // stage than it has blocks.
 #pragma once
 #include "attention/results.cuh"
+#include "target/mma.cuh"
 #include "target/wgmma.cuh"
 #include "tile/boxes.cuh"
 #include "tile/ring.cuh"
@@ -135,11 +136,21 @@ struct Specialized {
     u32 top;  // of its group
     Masking<Config, Body, 1> masking;
     Softmax<Config, 1> softmax;
+    Factors<Element, 1, Config::DEPTH> queries;
     Factors<Element, 1, KEYS> weights;
     Fragments<1, Config::VALUES> sums;
 
     KL_FN Rows(const Arguments<Config>& a, const Work& work, Rings& rings, u32 top, u32 warp)
         : rings(rings), top(top), masking{a, work, top + warp % 4 * 16, a.sight(work, top, 64)}, softmax(a) {}
+
+    // Into registers, which frees their stage for the next tile's.
+    KL_FN void take_queries() {
+      const u32 lane = u32(thread_index()) % WARP;
+      KL_UNROLL for (u32 column = 0; column < Config::DEPTH; column += 16)
+        queries.at[0][column / 16] = load_matrices<false>(
+            rings.template stage<Queries>() + Queries::Storage::offset({masking.first_row + lane % 16, 2 * column + lane / 16 * 16}));
+      publish_shared(), hand_back(rings.tiles);
+    }
 
     // One block's weights, and the previous block's values.
     template <bool IS_FIRST>
@@ -172,8 +183,11 @@ struct Specialized {
       const Descriptor right = Descriptor::of<Right::WIDTH, 0>(rings.template stage<Keys>());
       begin_products();
       KL_UNROLL for (u32 byte = 0; byte < 2 * Config::DEPTH; byte += 32)
-        multiply_matrices<Element, Element, false, false>(scores.slab[0], left + Left::plain_offset({0, byte}),
-                                                          right + Right::plain_offset({0, byte}), byte);
+        if constexpr (Config::HOLDS_QUERIES)
+          multiply_held<Element, false>(scores.slab[0], queries.at[0][byte / 32], right + Right::plain_offset({0, byte}), byte);
+        else
+          multiply_matrices<Element, Element, false, false>(scores.slab[0], left + Left::plain_offset({0, byte}),
+                                                            right + Right::plain_offset({0, byte}), byte);
       commit_products();
     }
 
@@ -194,6 +208,7 @@ struct Specialized {
     KL_ROLLED for (Work work = next_work(rings); work.queries; work = next_work(rings)) {
       top = 64 * (GROUPS - 1) - top;  // groups take turns at the last rows, which see the most
       Rows rows(a, work, rings, top, warp);
+      if constexpr (Config::HOLDS_QUERIES) rows.take_queries();
       const Span seen = rows.masking.sight.by_any;
       const i32 stop = larger(work.stop, seen.from - KEYS);
 
@@ -203,10 +218,10 @@ struct Specialized {
         bool adds = false;
         rows.template step<true>(key, adds);
         KL_ROLLED for (key -= KEYS; key > stop; key -= KEYS, adds = true) rows.template step<false>(key, adds);
-        hand_back(rings.tiles);
+        if constexpr (!Config::HOLDS_QUERIES) hand_back(rings.tiles);
         rows.last_step(adds), key -= KEYS;
       } else {
-        hand_back(rings.tiles);
+        if constexpr (!Config::HOLDS_QUERIES) hand_back(rings.tiles);
         rows.sums = {};
       }
       Results<Config, 1>::store(a, work, rows.masking.first_row, rows.softmax, rows.sums);

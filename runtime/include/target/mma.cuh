@@ -18,3 +18,12 @@
 #else
 #include "target/emulator_mma.cuh"
 #endif
+
+namespace kl {
+
+// Four terms: the lane's of its upper and its lower row, and of its column.
+KL_FN void multiply_f64(Vec<f64, 4>& sums, const Vec<f64, 2>& left, f64 right) {
+  multiply_fragments<f64, f64>(sums, bit_cast<Vec<u32, 4>>(left), bit_cast<Vec<u32, 2>>(right));
+}
+
+}  // namespace kl

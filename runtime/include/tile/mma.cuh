@@ -6,7 +6,7 @@
 
 namespace kl::contract {
 
-template <class Config, class Body, int DOWN, int ACROSS>
+template <class Config, class Body, int DOWN, int ACROSS, class Sum = typename Folding<Body>::State>
 struct Mma {
   using Left = typename Config::Left;
   using Right = typename Config::Right;
@@ -15,7 +15,7 @@ struct Mma {
   static constexpr int ROWS = 2 * DOWN, RUNS = 2 * ACROSS, RUN = 2, LAST = DOWN * ACROSS, MULTIPLIES = STEPS * LAST;
 
   u32 lane, warp_row, warp_column, first_row = warp_row + lane / 4, first_column = warp_column + lane % 4 * 2;
-  Vec<State, 4> sums[DOWN][RUNS];
+  Vec<Sum, 4> sums[DOWN][RUNS];
 
   KL_FN Mma(const Arguments<Config>&, u32 warp)
       : lane(thread_index() % WARP), warp_row(warp % Config::WARP_ROWS * DOWN * 16),
@@ -23,7 +23,7 @@ struct Mma {
 
   static KL_FN int row(int i) { return 8 * i; }
   static KL_FN int column(int j) { return 8 * j; }
-  KL_FN State at(int i, int j, int e) const { return sums[i / 2][j].at[i % 2 * 2 + e]; }
+  KL_FN State at(int i, int j, int e) const { return State(sums[i / 2][j].at[i % 2 * 2 + e]); }
 
   KL_FN void clear() {
     KL_UNROLL for (auto& slab : sums)
@@ -39,9 +39,7 @@ struct Mma {
         const auto right =
             bit_cast<Vec<Vec<u32, 2>, 2>>(fragment<Right>(stage.right, warp_column + 16 * j, step * STEP));
         KL_UNROLL for (int i = 0; i < DOWN; ++i) {
-          KL_UNROLL for (int h = 0; h < 2; ++h)
-            multiply_fragments<typename Left::Element, typename Right::Element>(
-                sums[i][2 * j + h], left[i], right.at[h]);
+          KL_UNROLL for (int h = 0; h < 2; ++h) add_product(sums[i][2 * j + h], left[i], right.at[h]);
           between(step * LAST + j * DOWN + i);
         }
       }
@@ -52,6 +50,18 @@ struct Mma {
   KL_FN void finish() {}
 
  private:
+  static constexpr bool WIDENS = !IS_SAME<Sum, State>;
+
+  static KL_FN void add_product(Vec<Sum, 4>& sums, const Vec<u32, 4>& left, const Vec<u32, 2>& right) {
+    if constexpr (WIDENS) {
+      const auto wide = [](u32 word) KL_LAMBDA { return f64(bit_cast<f32>(word)); };
+      KL_UNROLL for (int half = 0; half < 2; ++half)
+        multiply_f64(sums, {wide(left.at[2 * half]), wide(left.at[2 * half + 1])}, wide(right.at[half]));
+    } else {
+      multiply_fragments<typename Left::Element, typename Right::Element>(sums, left, right);
+    }
+  }
+
   // A tile's four quarters: for the left input down first, and for the right one along the depth first.
   template <class Side>
   KL_FN Vec<u32, 4> fragment(Address stage, u32 outer, u32 depth) const {
@@ -76,7 +86,7 @@ struct Mma {
       }
       words = bit_cast<Vec<u32, 4>>(elements);
     }
-    if constexpr (IS_SAME<Element, f32>)
+    if constexpr (IS_SAME<Element, f32> && !WIDENS)
       KL_UNROLL for (u32& word : words.at) word = round_to_tf32(word);
     return words;
   }

@@ -16,6 +16,7 @@ _WORK_BYTES = 32  # of attention.cuh's Work
 # A lone group is bound by memory, which is up to 4% slower with more stages on their way.
 _MOST_STAGES, _MOST_STAGES_OF_ONE_GROUP = 8, 4
 _RESERVED_BYTES = 1024  # for each block, by the driver
+_SPARE_BESIDE_QUERIES = 40
 _SPARE_REGISTERS = 64  # beside scores and sums
 
 
@@ -97,6 +98,12 @@ class Blueprint(NamedTuple):
             return 0, 0
         total, loading = 512 // (groups + 1) // 8 * 8 * (groups + 1), 32 if groups > 2 else 40
         return loading, (total - loading) // groups // 8 * 8
+
+    @property
+    def holds_queries(self) -> bool:
+        """In registers, if they have only one stage. With two, that gains nothing."""
+        held = self.sides[0].padded // 4 + self.sides[2].padded // 2 + 3 * self.tiling.keys // 4
+        return self.sides[0].stages == 1 and held + _SPARE_BESIDE_QUERIES <= self.register_limits[1]
 
     @property
     def threads(self) -> int:

@@ -22,7 +22,7 @@ class Costs(NamedTuple):
     pipe_overlap: float = 0.393
     load_overlap: float = 1.15
 
-    # The rest are each multiplier's own.
+    # The rest are each instruction's own.
     # A warp's step: a product's term, an element that it reads, a score's softmax, and the rest.
     wgmma_term: float = 1.8e-07
     mma_term: float = 2.81e-07

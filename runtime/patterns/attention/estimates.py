@@ -18,7 +18,7 @@ _EXPECTED_FILL = 0.75  # of a cache with lengths, whose longest may be full
 class Load(NamedTuple):
     """What the busiest multiprocessor has to do. Its numbers may be arrays, for many blueprints."""
 
-    multiplier: str
+    instruction: str
     rows: Any  # of a warp
     keys: Any  # of a block
     columns: Any  # of a key and its value
@@ -60,7 +60,7 @@ def load_of(blueprint: Blueprint) -> Load:
     all_rows, size = prod(problem.extents[:3]), problem.dtype.size
     key_rows = problem.key_rows * problem.seen(0, problem.extents[2]) / max(problem.extents[3], 1)
     return Load(
-        tiling.multiplier,
+        tiling.instruction.value,
         tiling.slabs * SLAB,
         tiling.keys,
         columns / tiling.parts,
@@ -70,7 +70,7 @@ def load_of(blueprint: Blueprint) -> Load:
         resident * tiling.keys * columns * size,
         (all_rows + key_rows) * columns * size / units,
         resident,
-        blueprint.sides[0].stages == 1 and waves > 1,
+        blueprint.sides[0].stages == 1 and waves > 1 and not blueprint.holds_queries,
         blueprint.resident > resident,
         blueprint.draws_tiles,
         (blueprint.splits > 1)
@@ -84,7 +84,7 @@ def load_of(blueprint: Blueprint) -> Load:
 
 def microseconds(load: Load, costs: Costs = FITTED) -> Any:
     def own(name: str) -> Any:
-        return getattr(costs, f"{load.multiplier}_{name}", 0)
+        return getattr(costs, f"{load.instruction}_{name}", 0)
 
     scores = load.rows * load.keys
     products = (scores * own("term") + load.keys * own("element") + own("column")) * load.columns

@@ -155,9 +155,8 @@ def _program(record: Record, blueprint: Blueprint) -> Program:
     problem, tiling = blueprint.problem, blueprint.tiling
     headers, pipeline = [tiling.pipeline], f"{tiling.pipeline.title()}<Config, Body"
     if tiling.pipeline == "simple":
-        headers.append(tiling.multiplier)
-        multiplier = tiling.multiplier.title().replace("_", "")
-        pipeline += f", attention::{multiplier}<Config, {tiling.slabs}>"
+        headers.append(tiling.instruction.value)
+        pipeline += f", attention::{tiling.instruction.code}<Config, {tiling.slabs}>"
     definitions = "".join(f'#include "attention/{header}.cuh"\n' for header in headers)
     names = _SIDES * (tiling.pipeline != "blocked")
     for position, name in enumerate(names):
@@ -183,6 +182,7 @@ def _program(record: Record, blueprint: Blueprint) -> Program:
             RESIDENT=blueprint.resident,
             ROWS=tiling.rows,
             KEYS=tiling.keys,
+            HOLDS_QUERIES=blueprint.holds_queries,
             PARTS=tiling.parts,
             PACK=blueprint.pack,
             HEAD_SIZE=problem.head_size,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernloom.runtime.device import CPU_VARIANT
-from kernloom.runtime.dtypes import F32, F64
+from kernloom.runtime.dtypes import F32
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.patterns.attention.problem import Problem
 from kernloom.runtime.tile.algebra import Semiring
@@ -14,12 +14,12 @@ from kernloom.runtime.tile.instructions import Instruction
 
 SLAB = 16  # the rows of a warp's fragment
 GROUP_ROWS = 4 * SLAB  # of the four warps that share a wgmma
+_ROUNDING = (Instruction.MMA, Instruction.WGMMA)
 
 
 class Variant(NamedTuple):
     pipeline: str
     instruction: Instruction
-    widens: bool = False  # it multiplies f32 as f64
 
 
 VARIANTS = {
@@ -27,7 +27,7 @@ VARIANTS = {
     "unit": Variant("simple", Instruction.REGISTERS),
     "mma": Variant("simple", Instruction.MMA),
     "multi_rows": Variant("simple", Instruction.MMA),
-    "f64_mma": Variant("simple", Instruction.MMA, widens=True),
+    "f64_mma": Variant("simple", Instruction.F64_MMA),
     "specialized": Variant("specialized", Instruction.WGMMA),
 }
 
@@ -54,28 +54,19 @@ class Tiling(NamedTuple):
 
     @property
     def widens(self) -> bool:
-        return VARIANTS[self.variant].widens
-
-    @property
-    def multiplier(self) -> str:
-        """The name of its header and of its costs."""
-        return "f64_mma" if self.widens else self.instruction.value
+        return self.instruction is Instruction.F64_MMA
 
     @property
     def rounds_weights(self) -> bool:
-        return self.multiplier in ("mma", "wgmma")
+        return self.instruction in _ROUNDING
 
 
 def check(variant: str, problem: Problem) -> None:
     """Raises a TilingError if no tiling could run the call."""
-    device, (_, instruction, widens) = problem.device, VARIANTS[variant]
+    device, instruction = problem.device, VARIANTS[variant].instruction
     if (variant == CPU_VARIANT) != device.is_fast_cpu:
         raise TilingError("it runs only on the CPU" if variant == CPU_VARIANT else "it needs a GPU")
-    if widens:
-        if problem.dtype is not F32:
-            raise TilingError("it takes only f32")
-        return instruction.check(Semiring.SUM_PRODUCT, F64, F64, device)
-    if problem.dtype is F32 and instruction is not Instruction.REGISTERS:
+    if problem.dtype is F32 and instruction in _ROUNDING:
         raise TilingError("tensor cores would round f32; convert it with `cast`")
     if variant == "specialized" and not all(array.size for array in problem.arrays):
         raise TilingError("no tensor map can describe an empty array")

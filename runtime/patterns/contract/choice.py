@@ -97,7 +97,10 @@ def contenders(
             if isinstance(problem, str):
                 raise TilingError(problem)
             if variant != IM2COL:
-                composer.check_device(problem, record.recipes[variant])
+                composer.check_device(problem, recipe := record.recipes[variant])
+                is_slow = recipe.instruction == "f64_mma" and not problem.device.has_quick_f64
+                if is_slow and len(variants) > 1:
+                    raise TilingError("it is chosen only where f64 is quick")
             elif len(variants) > 1 and (not problem.unfolding or problem.unfolding.overlaps):
                 raise TilingError("it is chosen only where windows do not overlap")
             elif not _products(record, problem):

@@ -33,9 +33,11 @@ class Costs(NamedTuple):
     promoted_wgmma: float = 8.76e-08
     mma: float = 6.6e-08
     wide_mma: float = 3.37e-07
+    f64_mma: float = 7e-07
     registers: float = 8.14e-07
     wgmma_byte: float = 3e-06
     mma_byte: float = 4.14e-06
+    f64_mma_byte: float = 1e-05
     registers_byte: float = 2.53e-05
     # What reaches a stage.
     memory_byte: float = 3.66e-05
@@ -56,6 +58,7 @@ class Costs(NamedTuple):
     # Shares that are added.
     own_loads: float = 0.397  # to arithmetic, if the same warps load
     lone_mma: float = 0.0984  # if a warp has no other to hide its waits behind
+    lone_f64_mma: float = 0.15
     lone_registers: float = 0.244
     lone_promotion: float = 0.533
     one_partial: float = 0.4  # if registers hold only one set of fp8's partial sums
@@ -113,19 +116,19 @@ class Costs(NamedTuple):
     window_team: float = 0.078  # and one if teams take turns
 
     # The grouped pipeline, fitted to convolutions too.
-    patch_launch: float = 2.0
-    patch_memory_byte: float = 4.6e-05
-    patch_weight: float = 0.0015  # for each register of a warp that holds them
-    patch_line: float = 0.0002  # that is copied to a stage
-    patch_turn: float = 0.15
-    patch_wait: float = 0.9
+    patch_launch: float = 1.54
+    patch_memory_byte: float = 3.37e-05
+    patch_weight: float = 0.00258  # for each register of a warp that holds them
+    patch_line: float = 0.000446  # that is copied to a stage
+    patch_turn: float = 0.26
+    patch_wait: float = 0.41
     # For a warp's slab of results, for each fragment that it loads, and for each product.
-    patch_slab: float = 0.025
-    patch_fragment: float = 0.0022
-    patch_product: float = 0.0006
-    patch_lone: float = 5.0  # times as long, for a warp by itself
-    patch_straddle: float = 0.15  # a share that is added if blocks share cache lines
-    patch_sharpness: float = 3.0
+    patch_slab: float = 0.0103
+    patch_fragment: float = 0.000815
+    patch_product: float = 0.000545
+    patch_lone: float = 6.71  # times as long, for a warp by itself
+    patch_straddle: float = 0.35  # a share that is added if blocks share cache lines
+    patch_sharpness: float = 3.12
 
     # A core of a CPU with AVX-512, in f32. The calibration leaves these as they are.
     cpu_term: float = 2.3e-05

@@ -177,7 +177,8 @@ class Tiled:
 
     def _states(self) -> Array:
         """The registers that hold a thread's."""
-        return self.tilings.size[:2].prod(0) * self.problem.state.size / 4 / (32 * self.warps)
+        words = staged.sum_bytes(self.problem, self.recipe) / 4
+        return self.tilings.size[:2].prod(0) * words / (32 * self.warps)
 
     def _resident(self) -> Array:
         """About as the composer will find it."""
@@ -304,6 +305,10 @@ class Tiled:
             product = costs.wide_mma if size == 8 else costs.mma
             reading = (rows * across + columns * down) * costs.mma_byte
             slowing = np.maximum(few, 1) + costs.lone_mma * few
+        elif self.recipe.instruction == "f64_mma":
+            product = costs.f64_mma
+            reading = (rows * across + columns * down) * costs.f64_mma_byte
+            slowing = np.maximum(few, 1) + costs.lone_f64_mma * few
         else:
             product = costs.registers * 4 / min(size, 4)
             reading = (rows * across + columns * down / 2) * costs.registers_byte  # by 4 x 8 lanes
@@ -332,7 +337,8 @@ class Tiled:
             cost = costs.sync_byte if delivery == "sync" else costs.async_byte
             if delivery == "tma":
                 asked = asked / tilings.cluster[1 - side]
-                cost = costs.tma_byte * (1 + -extent % size / size * costs.overhang)
+                outside = np.minimum(-extent % (size * tilings.cluster[side]) / size, 1)
+                cost = costs.tma_byte * (1 + outside * costs.overhang)
                 if not problem.lies_along_depth(side):
                     width = np.gcd((size * problem.dtype(side).size).astype(int), CACHE_LINE)
                     cost = cost * (1 + costs.narrow_box * (CACHE_LINE / width - 1))

@@ -34,7 +34,7 @@ class Loader(NamedTuple):
 
 
 _ANY = ("sync", "async", "tma")
-_OWN = ("registers", "mma")
+_OWN = ("registers", "mma", "f64_mma")
 
 PIPELINES = {
     "simple": Pipeline(

@@ -27,7 +27,12 @@ from kernloom.runtime.tile.stages import LINE_BYTES, WIDEST_SWIZZLE, Stages
 
 _LANES = (4, 8)  # a warp's threads along the rows and the columns, without tensor cores
 # Registers that a thread needs beside its states, as ptxas has been seen to use them.
-SPARE_REGISTERS = {Instruction.REGISTERS: 60, Instruction.MMA: 64, Instruction.WGMMA: 36}
+SPARE_REGISTERS = {
+    Instruction.REGISTERS: 60,
+    Instruction.MMA: 64,
+    Instruction.F64_MMA: 64,
+    Instruction.WGMMA: 36,
+}
 MAX_SUMS = 192  # that leave a thread its spare registers
 _TMA_REGISTERS = 24  # of a warp that only asks for boxes
 _CORNER_REGISTERS = 16  # if those are of windows
@@ -46,7 +51,7 @@ def _arithmetic(problem: Problem, recipe: Recipe, tiling: Tiling) -> _Arithmetic
         size // warps for size, warps in zip(tiling.size[:2], tiling.warps, strict=False)
     )
     levels: tuple[Level, ...] = (leaf(*instruction.leaf(element)),)
-    block = RegisterBlock(rows // 8, columns // 4, problem.state.size)
+    block = RegisterBlock(rows // 8, columns // 4, sum_bytes(problem, recipe))
     spare, run = SPARE_REGISTERS[instruction], 2
     if instruction is Instruction.REGISTERS:
         levels += (Level.units({ROW: _LANES[0], COLUMN: _LANES[1]}),)
@@ -59,8 +64,8 @@ def _arithmetic(problem: Problem, recipe: Recipe, tiling: Tiling) -> _Arithmetic
         vector = 2 if element.size > 4 else 4
         run = 1 if problem.lies_along_depth(RIGHT) else min(block.columns, vector)
         spare += block.registers // 3 * (block.registers > 64)
-    elif instruction is Instruction.MMA:
-        code = f"Mma<Config, Body, {rows // 16}, {columns // 16}>"
+    elif instruction is not Instruction.WGMMA:
+        code = f"{instruction.code}<Config, Body, {rows // 16}, {columns // 16}>"
     else:
         if tiling.warps[0] % instruction.planes or columns not in WGMMA_COLUMNS:
             raise TilingError(
@@ -70,6 +75,11 @@ def _arithmetic(problem: Problem, recipe: Recipe, tiling: Tiling) -> _Arithmetic
         code = f"Wgmma<Config, Body, {rows // 16}, {columns}, {partials}>"
         spare += partials * columns // 2
     return _Arithmetic(levels, code, run, block.registers + spare)
+
+
+def sum_bytes(problem: Problem, recipe: Recipe) -> int:
+    """Of a state, while registers hold it."""
+    return 8 if recipe.instruction == "f64_mma" else problem.state.size
 
 
 def promotes(problem: Problem) -> bool:
