@@ -26,6 +26,7 @@ from tests.products import (
     on_gpu,
     operands,
     shared_out,
+    usual,
 )
 from tests.sampling import one_in
 
@@ -57,7 +58,7 @@ def only(monkeypatch):
 @shared_out("variant, number", TILINGS, emulator=TILINGS[5::12])
 def test_every_tiling(backend, only, variant, number):
     rows, columns, _ = only(variant, number).size
-    dtype = "f32" if variant in GENERAL else "bf16"
+    dtype = "f32" if variant in GENERAL else usual(variant)
     a, b = operands((rows + 8, columns + 8, 328), dtype, "rc")
     assert_product(backend.call(kl.linear, a, b.T, variant=variant), a, b)
     size = (columns - 1, 2 * rows + 3, 1152)

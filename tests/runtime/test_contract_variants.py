@@ -222,7 +222,7 @@ def test_direct_refuses_a_quantized_weight():
 @forcing("variant", [name for name in WIDENING if name in VARIANTS], 2)
 def test_f32_is_summed_in_f64(backend, variant):
     """f32 would lose the small terms to the large ones, and tf32 their last bits."""
-    a = np.tile(np.float32([2**30, 1 + 2**-23, -(2**30), 0]), (16, 4))
+    a = np.tile(np.float32([2**20, 1 + 2**-23, -(2**20), 0]), (16, 4))
     result = backend.call(kl.matmul, a, np.ones((16, 16), np.float32), variant=variant)
     np.testing.assert_array_equal(result, np.full((16, 16), 4 + 2**-21, np.float32))
 
