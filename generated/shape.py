@@ -24,6 +24,35 @@ _moved_record = _rt.Record(
     only_moves=True,
 )
 
+_joined_record = _rt.Record(
+    "joined",
+    _family,
+    pattern="map",
+    inputs=(
+        _rt.Input("a", only_indexed=True), _rt.Input("b", only_indexed=True),
+        _rt.Input("b_start", type=_rt.TypeTerm(("u32",))),
+        _rt.Input("c_start", type=_rt.TypeTerm(("u32",))),
+        _rt.Input("d_start", type=_rt.TypeTerm(("u32",))),
+        _rt.Input("c", optional=True, only_indexed=True),
+        _rt.Input("d", optional=True, only_indexed=True),
+    ),
+    results=(_rt.TypeTerm(("T",)),),
+    dtypes=(
+        "f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2", "i8", "i16", "i32", "i64", "u8", "u16",
+        "u32", "u64", "bool",
+    ),
+    variants=("linear", "tiled"),
+    operations=18,
+    settings=("variant", "dim"),
+    derived=(
+        _rt.Derived("coordinate", None), _rt.Derived("indexed", value=6, depends=(4, 7)),
+        _rt.Derived("indexed", value=5, depends=(3, 4, 7)),
+        _rt.Derived("indexed", value=1, depends=(2, 3, 4, 7)),
+        _rt.Derived("indexed", value=0, depends=(2, 3, 4, 7)),
+    ),
+    only_moves=True,
+)
+
 
 _copy_kernel = _rt.Kernel(
     _rt.Record(
@@ -220,8 +249,16 @@ _pad_kernel = _rt.Kernel(
         pattern="map",
         inputs=(
             _rt.Input("x", only_indexed=True), _rt.Input("value"),
-            _rt.Input("before", type=_rt.TypeTerm(("i64",))),
-            _rt.Input("last", type=_rt.TypeTerm(("i64",))),
+            _rt.Input("left", type=_rt.TypeTerm(("i64",))),
+            _rt.Input("last_column", type=_rt.TypeTerm(("i64",))),
+            _rt.Input("column_step", type=_rt.TypeTerm(("i64",))),
+            _rt.Input("top", type=_rt.TypeTerm(("i64",))),
+            _rt.Input("last_row", type=_rt.TypeTerm(("i64",))),
+            _rt.Input("row_step", type=_rt.TypeTerm(("i64",))),
+            _rt.Input("front", type=_rt.TypeTerm(("i64",))),
+            _rt.Input("last_plane", type=_rt.TypeTerm(("i64",))),
+            _rt.Input("plane_step", type=_rt.TypeTerm(("i64",))),
+            _rt.Input("origin", type=_rt.TypeTerm(("i64",))),
         ),
         results=(_rt.TypeTerm(("T",)),),
         dtypes=(
@@ -229,12 +266,16 @@ _pad_kernel = _rt.Kernel(
             "u16", "u32", "u64", "bool",
         ),
         variants=("linear", "tiled"),
-        operations=21,
+        operations=73,
         settings=("variant", "pad", "mode"),
-        options=(_rt.Option("mode", ("constant", "reflect", "replicate", "circular")),),
+        options=(
+            _rt.Option("mode", ("constant", "reflect", "replicate", "circular")),
+            _rt.Option("padded", (1, 2, 3)), _rt.Option("whole", None), _rt.Option("word", None),
+        ),
         derived=(
-            _rt.Derived("coordinate", value=-1),
-            _rt.Derived("indexed", value=0, depends=(2, 3, 4)),
+            _rt.Derived("coordinate", value=-1), _rt.Derived("coordinate", value=-2),
+            _rt.Derived("coordinate", value=-3),
+            _rt.Derived("indexed", value=0, depends=(2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14)),
         ),
         ruled=_rt.Ruled("padding.pad", ("x", "value")),
         helpers=(_moved_record,),
@@ -254,16 +295,17 @@ def pad(
     out: _rt.Array | None = None,
     variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
-    """Amounts added before and after each dimension, from the last. Negative ones crop, before anything is added.
+    """Amounts added before and after each dimension, from the last. Negative ones crop.
 
-        place = index(-1) - before
-        if mode == "reflect":
-            place = last - abs(last - abs(place))
-        elif mode == "circular":
-            place += where(place < 0, last + 1, where(place > last, -last - 1, 0))
-        elif mode == "replicate":
-            place = clamp(place, 0, last)
-        x[place] if mode != "constant" or cast(place, u64) <= cast(last, u64) else value
+        column, is_inside = source_of(index(-1), left, last_column, whole, word, mode)
+        place = cast(origin, word) + column * cast(column_step, word)
+        if padded > 1:
+            row, has_row = source_of(index(-2), top, last_row, whole, word, mode)
+            place, is_inside = place + row * cast(row_step, word), is_inside and has_row
+        if padded > 2:
+            plane, has_plane = source_of(index(-3), front, last_plane, whole, word, mode)
+            place, is_inside = place + plane * cast(plane_step, word), is_inside and has_plane
+        x[cast(place, i64)] if is_inside else value
 
     dtypes: f16, bf16, f32, f64, f8e4m3, f8e5m2, i8, i16, i32, i64, u8, u16, u32, u64, bool.
     """
@@ -285,8 +327,12 @@ _concat_kernel = _rt.Kernel(
         operations=1,
         settings=("variant", "arrays", "dim"),
         ruled=_rt.Ruled("shape.concat", ("*arrays",)),
+        helpers=(_joined_record,),
         only_moves=True,
-        cases=(_rt.Case({"arrays": (4096, 4096)}, settings={"dim": 1}),),
+        cases=(
+            _rt.Case({"arrays": (4096, 4096)}, settings={"dim": 1}),
+            _rt.Case({"arrays": (16, 64, 8, 8)}, settings={"dim": 1}),
+        ),
     )
 )
 
@@ -299,7 +345,7 @@ def concat(
     out: _rt.Array | None = None,
     variant: Literal["linear", "tiled"] | None = None,
 ) -> _rt.Array:
-    """Arrays joined along `dim`, in a launch for each.
+    """Arrays joined along `dim`. On a GPU, up to four small ones share a launch.
 
         x
 

@@ -90,6 +90,11 @@ UNSIGNED = {n: DType(f"u{8 * n}", f"uint{8 * n}", Category.INTEGER, n) for n in 
 BOOL = DType("bool", "bool", Category.BOOL, 1)
 I64 = SIGNED[8]
 U64_INDEX = DType("u64_index", "uint64", Category.INTEGER, 8)  # saturates when read as i64
+# A number that is read as the bits which an array of a float dtype would hold for it.
+BITS_OF = {
+    each: DType(f"BitsOf<{each}>", each.compute.library_name, Category.FLOAT, max(each.size, 4))
+    for each in (F16, BF16, F32, F64, F8E4M3, F8E5M2)
+}
 
 DTYPES = {
     dtype.name: dtype
@@ -165,4 +170,4 @@ class TypeTerm(NamedTuple):
 
 
 def _named(name: str) -> DType:
-    return DTYPES.get(name, U64_INDEX)
+    return DTYPES.get(name) or {each.name: each for each in (U64_INDEX, *BITS_OF.values())}[name]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from kernloom.runtime import functions
 from kernloom.runtime.checks import check_choice
 from kernloom.runtime.dtypes import (
+    BITS_OF,
     BOOL,
     DEFAULTS,
     DTYPES,
@@ -111,8 +112,9 @@ def resolve(
         results = tuple(term.resolve(variables) for term in record.results)
     if record.may_widen and _needs_i64(record, request.inputs, dtype):
         variables["T"] = I64
+    # A number may stand beside what is looked up, as a border does.
     moves_bits = record.only_moves and all(
-        isinstance(argument, View) and argument.dtype is dtype
+        argument.dtype is dtype if isinstance(argument, View) else bool(record.looked_up)
         for spec, argument in zip(record.inputs, request.inputs, strict=True)
         if spec.type is None
     )
@@ -139,7 +141,11 @@ def resolve(
             else:
                 elements.append(expected if moves_bits and not spec.type else argument.dtype)
             continue
-        elements.append(expected.compute)
+        if moves_bits and not spec.type and argument is not None:
+            expected = dtype
+            elements.append(BITS_OF.get(dtype, dtype))
+        else:
+            elements.append(expected.compute)
         if argument is not None:
             _check_number(spec, argument, expected)
             fitters += _bound_checks(record, request, position)

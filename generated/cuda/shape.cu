@@ -22,6 +22,40 @@ KL_KERNEL(Schedule) moved_kernel(KL_ARGUMENTS typename Schedule::Arguments argum
   Schedule::template run<moved_body<D, M>>(arguments);
 }
 
+// ==== joined
+template <class D, class M, bool has_c, bool has_d>
+struct joined_body {
+  using T = Compute<D>;
+  static KL_FN auto key(Constant<8>, T, T, u32, u32, u32 d_start, T, T, i64 position, T, T, T, T) {
+    const u32 place = cast<u32>(position);
+    return tuple(cast<i64>(subtract(place, d_start)), bit_and(has_d, place >= d_start));
+  }
+  static KL_FN auto key(Constant<9>, T, T, u32, u32 c_start, u32 d_start, T, T, i64 position, T, T, T, T) {
+    const u32 place = cast<u32>(position);
+    return tuple(cast<i64>(subtract(place, c_start)), bit_and(!bit_and(has_d, place >= d_start), bit_and(has_c, place >= c_start)));
+  }
+  static KL_FN auto key(Constant<10>, T, T, u32 b_start, u32 c_start, u32 d_start, T, T, i64 position, T, T, T, T) {
+    const u32 place = cast<u32>(position);
+    const bool t = bit_and(!bit_and(has_d, place >= d_start), !bit_and(has_c, place >= c_start));
+    return tuple(cast<i64>(subtract(place, b_start)), bit_and(t, place >= b_start));
+  }
+  static KL_FN auto key(Constant<11>, T, T, u32 b_start, u32 c_start, u32 d_start, T, T, i64 position, T, T, T, T) {
+    const u32 place = cast<u32>(position);
+    const bool t = bit_and(!bit_and(has_d, place >= d_start), !bit_and(has_c, place >= c_start));
+    return tuple(cast<i64>(place), bit_and(t, !(place >= b_start)));
+  }
+  static KL_FN auto apply(T, T, u32 b_start, u32 c_start, u32 d_start, T, T, i64 position, T d_at, T c_at, T b_at, T a_at) {
+    const u32 place = cast<u32>(position);
+    const T t = where(bit_and(has_c, place >= c_start), c_at, where(place >= b_start, b_at, a_at));
+    return where(bit_and(has_d, place >= d_start), d_at, t);
+  }
+};
+
+template <class Schedule, class D, class M, bool has_c, bool has_d>
+KL_KERNEL(Schedule) joined_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
+  Schedule::template run<joined_body<D, M, has_c, has_d>>(arguments);
+}
+
 // ==== copy
 /// A copy in the same layout.
 template <class D, class M>
@@ -98,42 +132,100 @@ KL_KERNEL(Schedule) slice_kernel(KL_ARGUMENTS typename Schedule::Arguments argum
 }
 
 // ==== pad
-/// Amounts added before and after each dimension, from the last. Negative ones crop, before anything is added.
-template <class D, class M, int mode>
+/// Amounts added before and after each dimension, from the last. Negative ones crop.
+template <class D, class M, int mode, int padded, class whole, class word>
 struct pad_body {
   using T = Compute<D>;
-  using T1 = Common<i64, i64>;
-  static KL_FN auto key(Constant<5>, T, T, i64 before, i64 last, i64 position_back1, T) {
-    const T1 place = subtract(T1(position_back1), T1(before));
+  using T1 = Whole<Compute<whole>>;
+  static KL_FN auto key(Constant<15>, T, T, i64 left, i64 last_column, i64 column_step, i64 top, i64 last_row, i64 row_step, i64 front, i64 last_plane, i64 plane_step, i64 origin, i64 position_back1, i64 position_back2, i64 position_back3, T) {
+    const T1 place = subtract(T1(cast<whole>(cast<i64>(position_back1))), T1(cast<whole>(left)));
+    const Compute<whole> last = cast<whole>(last_column);
     const T1 place_2 = subtract(T1(last), absolute(subtract(T1(last), absolute(place))));
-    const i64 t = where(place < T1(0), add(last, i64(1)), where(place > T1(last), subtract(negate(last), i64(1)), i64(0)));
-    const T1 place_3 = add(place, T1(t));
+    const T1 t = where(place < T1(0), add(T1(last), T1(1)), where(place > T1(last), subtract(negate(T1(last)), T1(1)), T1(0)));
+    const T1 place_3 = add(place, t);
     const T1 x_2 = maximum(place, T1(0));
     const T1 x_3 = minimum(x_2, T1(last));
     const T1 t_2 = where(mode == 3 /* circular */, place_3, where(mode == 2 /* replicate */, x_3, place));
-    const T1 t_3 = where(mode == 1 /* reflect */, place_2, t_2);
-    return tuple(cast<i64>(t_3), bit_or(!(mode == 0 /* constant */), cast<u64>(t_3) <= cast<u64>(last)));
+    const Compute<word> column = cast<word>(where(mode == 1 /* reflect */, place_2, t_2));
+    const bool t_3 = !(mode == 0 /* constant */);
+    const bool is_inside = bit_or(t_3, column <= cast<word>(last_column));
+    const Compute<word> place_4 = add(cast<word>(origin), multiply(column, cast<word>(column_step)));
+    const bool t_4 = i64(padded) > i64(1);
+    const T1 place_5 = subtract(T1(cast<whole>(cast<i64>(position_back2))), T1(cast<whole>(top)));
+    const Compute<whole> last_2 = cast<whole>(last_row);
+    const T1 place_6 = subtract(T1(last_2), absolute(subtract(T1(last_2), absolute(place_5))));
+    const T1 t_5 = where(place_5 < T1(0), add(T1(last_2), T1(1)), where(place_5 > T1(last_2), subtract(negate(T1(last_2)), T1(1)), T1(0)));
+    const T1 place_7 = add(place_5, t_5);
+    const T1 x_4 = maximum(place_5, T1(0));
+    const T1 x_5 = minimum(x_4, T1(last_2));
+    const T1 t_6 = where(mode == 3 /* circular */, place_7, where(mode == 2 /* replicate */, x_5, place_5));
+    const Compute<word> row_ = cast<word>(where(mode == 1 /* reflect */, place_6, t_6));
+    const bool has_row = bit_or(t_3, row_ <= cast<word>(last_row));
+    const Compute<word> place_8 = add(place_4, multiply(row_, cast<word>(row_step)));
+    const bool is_inside_2 = bit_and(is_inside, has_row);
+    const bool t_7 = where(t_4, is_inside_2, is_inside);
+    const Compute<word> t_8 = where(t_4, place_8, place_4);
+    const bool t_9 = i64(padded) > i64(2);
+    const T1 place_9 = subtract(T1(cast<whole>(cast<i64>(position_back3))), T1(cast<whole>(front)));
+    const Compute<whole> last_3 = cast<whole>(last_plane);
+    const T1 place_10 = subtract(T1(last_3), absolute(subtract(T1(last_3), absolute(place_9))));
+    const T1 t_10 = where(place_9 < T1(0), add(T1(last_3), T1(1)), where(place_9 > T1(last_3), subtract(negate(T1(last_3)), T1(1)), T1(0)));
+    const T1 place_11 = add(place_9, t_10);
+    const T1 x_6 = maximum(place_9, T1(0));
+    const T1 x_7 = minimum(x_6, T1(last_3));
+    const T1 t_11 = where(mode == 3 /* circular */, place_11, where(mode == 2 /* replicate */, x_7, place_9));
+    const Compute<word> plane = cast<word>(where(mode == 1 /* reflect */, place_10, t_11));
+    const bool has_plane = bit_or(t_3, plane <= cast<word>(last_plane));
+    const Compute<word> place_12 = add(t_8, multiply(plane, cast<word>(plane_step)));
+    const bool is_inside_3 = bit_and(t_7, has_plane);
+    return tuple(cast<i64>(where(t_9, place_12, t_8)), where(t_9, is_inside_3, t_7));
   }
-  static KL_FN auto apply(T, T value, i64 before, i64 last, i64 position_back1, T x_at) {
-    const T1 place = subtract(T1(position_back1), T1(before));
+  static KL_FN auto apply(T, T value, i64 left, i64 last_column, i64, i64 top, i64 last_row, i64, i64 front, i64 last_plane, i64, i64, i64 position_back1, i64 position_back2, i64 position_back3, T x_at) {
+    const T1 place = subtract(T1(cast<whole>(cast<i64>(position_back1))), T1(cast<whole>(left)));
+    const Compute<whole> last = cast<whole>(last_column);
     const T1 place_2 = subtract(T1(last), absolute(subtract(T1(last), absolute(place))));
-    const i64 t = where(place < T1(0), add(last, i64(1)), where(place > T1(last), subtract(negate(last), i64(1)), i64(0)));
-    const T1 place_3 = add(place, T1(t));
+    const T1 t = where(place < T1(0), add(T1(last), T1(1)), where(place > T1(last), subtract(negate(T1(last)), T1(1)), T1(0)));
+    const T1 place_3 = add(place, t);
     const T1 x_2 = maximum(place, T1(0));
     const T1 x_3 = minimum(x_2, T1(last));
     const T1 t_2 = where(mode == 3 /* circular */, place_3, where(mode == 2 /* replicate */, x_3, place));
-    const bool t_3 = cast<u64>(where(mode == 1 /* reflect */, place_2, t_2)) <= cast<u64>(last);
-    return where(bit_or(!(mode == 0 /* constant */), t_3), x_at, value);
+    const Compute<word> column = cast<word>(where(mode == 1 /* reflect */, place_2, t_2));
+    const bool t_3 = !(mode == 0 /* constant */);
+    const bool is_inside = bit_or(t_3, column <= cast<word>(last_column));
+    const T1 place_4 = subtract(T1(cast<whole>(cast<i64>(position_back2))), T1(cast<whole>(top)));
+    const Compute<whole> last_2 = cast<whole>(last_row);
+    const T1 place_5 = subtract(T1(last_2), absolute(subtract(T1(last_2), absolute(place_4))));
+    const T1 t_4 = where(place_4 < T1(0), add(T1(last_2), T1(1)), where(place_4 > T1(last_2), subtract(negate(T1(last_2)), T1(1)), T1(0)));
+    const T1 place_6 = add(place_4, t_4);
+    const T1 x_4 = maximum(place_4, T1(0));
+    const T1 x_5 = minimum(x_4, T1(last_2));
+    const T1 t_5 = where(mode == 3 /* circular */, place_6, where(mode == 2 /* replicate */, x_5, place_4));
+    const Compute<word> row_ = cast<word>(where(mode == 1 /* reflect */, place_5, t_5));
+    const bool has_row = bit_or(t_3, row_ <= cast<word>(last_row));
+    const bool is_inside_2 = bit_and(is_inside, has_row);
+    const bool t_6 = where(i64(padded) > i64(1), is_inside_2, is_inside);
+    const T1 place_7 = subtract(T1(cast<whole>(cast<i64>(position_back3))), T1(cast<whole>(front)));
+    const Compute<whole> last_3 = cast<whole>(last_plane);
+    const T1 place_8 = subtract(T1(last_3), absolute(subtract(T1(last_3), absolute(place_7))));
+    const T1 t_7 = where(place_7 < T1(0), add(T1(last_3), T1(1)), where(place_7 > T1(last_3), subtract(negate(T1(last_3)), T1(1)), T1(0)));
+    const T1 place_9 = add(place_7, t_7);
+    const T1 x_6 = maximum(place_7, T1(0));
+    const T1 x_7 = minimum(x_6, T1(last_3));
+    const T1 t_8 = where(mode == 3 /* circular */, place_9, where(mode == 2 /* replicate */, x_7, place_7));
+    const Compute<word> plane = cast<word>(where(mode == 1 /* reflect */, place_8, t_8));
+    const bool has_plane = bit_or(t_3, plane <= cast<word>(last_plane));
+    const bool is_inside_3 = bit_and(t_6, has_plane);
+    return where(where(i64(padded) > i64(2), is_inside_3, t_6), x_at, value);
   }
 };
 
-template <class Schedule, class D, class M, int mode>
+template <class Schedule, class D, class M, int mode, int padded, class whole, class word>
 KL_KERNEL(Schedule) pad_kernel(KL_ARGUMENTS typename Schedule::Arguments arguments) {
-  Schedule::template run<pad_body<D, M, mode>>(arguments);
+  Schedule::template run<pad_body<D, M, mode, padded, whole, word>>(arguments);
 }
 
 // ==== concat
-/// Arrays joined along `dim`, in a launch for each.
+/// Arrays joined along `dim`. On a GPU, up to four small ones share a launch.
 template <class D, class M>
 struct concat_body {
   using T = Compute<D>;

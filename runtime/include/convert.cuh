@@ -47,6 +47,9 @@ KL_FN To convert(From value) {
   }
 }
 
+template <class D>
+KL_FN Unsigned<sizeof(D)> widen(BitsOf<D> given) { return bit_cast<Unsigned<sizeof(D)>>(convert<D>(given.number)); }
+
 template <class To, class From, int N>
 KL_FN void convert_vector(Vec<To, N>& to, const Vec<From, N>& from) {
   if constexpr (ENCODES_PAIRS && IS_MINIFLOAT<To> && N % 2 == 0) {

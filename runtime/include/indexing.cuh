@@ -22,6 +22,29 @@ struct Indexed {
     });
   }
 
+  // Each lane from an offset of its own. Index holds every offset into the array, which is not empty.
+  // A lane that is not wanted reads at index 0: that takes fewer instructions than to skip it.
+  template <class Op, class Element, int N, class Index, class Key>
+  static KL_FN void read_lanes(Vec<Element, N>& lanes, const Slot* slots, const Vec<Index, N>& offsets, Key key) {
+    using Word = Unsigned<sizeof(Index)>;
+    const Word pitch = slots[FIRST].as_number<Word>(), extent = slots[FIRST + 1].as_number<Word>();
+    Word indices[N], highest = 0;
+    KL_STEPS for (int j = 0; j < N; ++j) {
+      const auto [index, is_wanted] = guarded(key(j));
+      const Word narrowed = u64(index) > HIGHEST<Word> ? HIGHEST<Word> : Word(index);
+      indices[j] = is_wanted ? narrowed : 0;
+      highest = larger(highest, indices[j]);
+    }
+    const Element* const base = slots[Op::SLOT].template as_pointer<Element>();
+    const auto at = [&](int j) KL_LAMBDA { return base[Index(offsets.at[j] + indices[j] * pitch)]; };
+    if (highest < extent) {
+      KL_STEPS for (int j = 0; j < N; ++j) lanes.at[j] = at(j);
+    } else {
+      KL_STEPS for (int j = 0; j < N; ++j) lanes.at[j] = indices[j] < extent ? at(j) : Element{};
+      raise_alarm(slots + FIRST + 2);
+    }
+  }
+
   template <class Body, class Op, class T, int N, class Inputs, class Index>
   static KL_FN void write(const Vec<T, N>& values, const Inputs& inputs, const Slot* slots, Index offset,
                           Index stride) {

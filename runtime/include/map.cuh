@@ -61,10 +61,39 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     return a.slots[Op::SLOT].template as_pointer<typename Op::Element>()[offset<Op>(a, place_of(a, flat))];
   }
 
+  // A walk by lanes gives these operands an offset for each lane, without a branch.
+  template <class Op>
+  static constexpr bool IS_BY_LANE = Config::BY_LANE && !Op::IS_CONSTANT && Op::ACCESS != Access::flat &&
+                                     (Config::RAGGED || (Op::IS_DERIVED && Op::ACCESS >= Access::strided));
+
+  // Such a vector touches two rows at most, so each lane is in the row of the first or of the last.
+  template <class Op, int N>
+  static KL_FN Vec<Index, N> lane_offsets(const Arguments& a, const Place& place) {
+    const Index step = Op::ACCESS == Access::per_row ? 0 : Op::IS_CONTIGUOUS ? 1 : a.dimensions.stride[Op::SLOT][0];
+    const auto offset_at = [&](const Point& point) KL_LAMBDA {
+      constexpr u32 ALONG = Config::ALONG.at[Op::SLOT];  // a bit for each dimension with a stride
+      Index sum = point.at[0] * step;
+      KL_UNROLL for (int d = 1; d < RANK; ++d) sum += ALONG >> d & 1 ? point.at[d] * a.dimensions.stride[Op::SLOT][d] : 0;
+      return sum;
+    };
+    const Index first = offset_at(place.point), room = a.dimensions.extent[0].value - place.point.at[0];
+    const Index next = Config::RAGGED ? offset_at(a.dimensions.locate(place.flat + (N - 1))) - (N - 1) * step : first;
+    Vec<Index, N> offsets;
+    KL_LANES for (int j = 0; j < N; ++j) offsets.at[j] = (j == 0 || (j < N - 1 && j < room) ? first : next) + j * step;
+    return offsets;
+  }
+
   template <class Op, int N>
   static KL_FN void load(Elements<N>& elements, const Arguments& a, const Place& place) {
     auto& lanes = elements.template of<Op>();
-    if constexpr (MAY_STRADDLE<Op, N>) {
+    if constexpr (IS_BY_LANE<Op> && !Op::IS_DERIVED) {
+      const auto offsets = lane_offsets<Op, N>(a, place);
+      KL_LANES for (int j = 0; j < N; ++j) {
+        if constexpr (IS_SAME<typename Op::Source, Coordinate>) lanes.stored.at[j] = offsets.at[j];
+        else lanes.stored.at[j] = a.slots[Op::SLOT].template as_pointer<typename Op::Element>()[offsets.at[j]];
+      }
+      return;
+    } else if constexpr (MAY_STRADDLE<Op, N>) {
       if (straddles<N>(a, place)) {
         KL_LANES for (int j = 0; j < N; ++j) lanes.stored.at[j] = element<Op>(a, place.flat + j);
         return;
@@ -82,11 +111,17 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     }
   }
 
+  template <class Body, class Op, int N>
+  static KL_FN void derive_one(Elements<N>& elements, const Arguments& a, const Place& place) {
+    if constexpr (Op::IS_DERIVED && IS_BY_LANE<Op>)
+      Op::Source::template read_lanes<Op>(elements.template of<Op>().stored, a.slots, lane_offsets<Op, N>(a, place),
+                                          elements.template keys<Body, Op>());
+    else elements.template derive<Body, Op>(a.slots, offset<Op>(a, place), a.dimensions.stride[Op::SLOT][0]);
+  }
+
   template <class Body, int N>
   static KL_FN void derive(Elements<N>& elements, const Arguments& a, const Place& place) {
-    if constexpr ((Inputs::IS_DERIVED || ...))
-      (elements.template derive<Body, Inputs>(a.slots, offset<Inputs>(a, place), a.dimensions.stride[Inputs::SLOT][0]),
-       ...);
+    if constexpr ((Inputs::IS_DERIVED || ...)) (derive_one<Body, Inputs>(elements, a, place), ...);
   }
 
   template <class Body, class Op, int N, class Values>

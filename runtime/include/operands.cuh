@@ -18,6 +18,7 @@ enum class Access {
   transposed,  // dense along the second dimension: staged through shared memory
   paired,      // every other element, and its partner has those between: they move together
   partner,     // the operand after a paired one
+  per_row,     // lane by lane, with one offset for each of the two rows that a map's vector may touch
 };
 
 // Where an operand's elements come from. Every other source is derived: it needs the values of

@@ -36,6 +36,9 @@ struct b8 { u8 bits; };
 // A stored u64 that is read as an index or a length: too large for i64, it must not turn negative.
 struct u64_index { u64 bits; };
 
+// A number that is read as the bits which an array of the float D would hold for it.
+template <class D> struct BitsOf;
+
 // A byte of unsigned codes, the first in the lowest bits. Offsets into an array of them count codes.
 template <int BITS> struct Packed { u8 bits; };
 template <class T> constexpr int PACKING = 1;
@@ -64,7 +67,10 @@ template <class D> struct Computed { using Type = If<IS_MINIFLOAT<D>, f32, D>; }
 template <> struct Computed<b8> { using Type = bool; };
 template <> struct Computed<u64_index> { using Type = i64; };
 template <int BITS> struct Computed<Packed<BITS>> { using Type = u8; };
+template <class D> struct Computed<BitsOf<D>> { using Type = Unsigned<sizeof(D)>; };
 template <class D> using Compute = typename Computed<D>::Type;
+
+template <class D> struct BitsOf { Compute<D> number; };
 
 // T, lifted to a float or to at least an integer.
 template <class T> using Real = If<IS_FLOAT<T>, T, f32>;

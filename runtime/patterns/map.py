@@ -10,7 +10,7 @@ from kernloom.runtime import signature
 from kernloom.runtime.device import Device
 from kernloom.runtime.dtypes import UNSIGNED, DType
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
-from kernloom.runtime.layout import Shape, View, ceil_div, memory_order, merge
+from kernloom.runtime.layout import Dimensions, Shape, View, ceil_div, memory_order, merge
 from kernloom.runtime.patterns import map_walks
 from kernloom.runtime.patterns.inputs import Inputs, asserted, indexed, survey
 from kernloom.runtime.patterns.operands import (
@@ -118,6 +118,24 @@ def _in_place(record: Record) -> frozenset[tuple[int, int]]:
     return frozenset(pair for pair in pairs if pair[0] not in looked_up and is_safe(*pair))
 
 
+def _with_subscripts(space: Dimensions, operands: Sequence[Operand]) -> Dimensions:
+    """With one more dimension, of size 1, whose stride bounds an index and what it adds."""
+    reaches = [
+        max(*array.shape, (array.byte_span[1] - array.byte_span[0]) // array.dtype.size)
+        if operand.is_indexed and isinstance(array := operand.argument, View)
+        else 0
+        for operand in operands
+    ]
+    strides = zip(space.strides, reaches, strict=True)
+    return Dimensions((*space.extents, 1), tuple((*each, reach) for each, reach in strides))
+
+
+def _strided_dimensions(space: Dimensions) -> str:
+    """For each operand, a bit for each dimension along which it moves."""
+    masks = [sum(bool(n) << d for d, n in enumerate(strides)) for strides in space.strides]
+    return f"Vec<u32, {len(masks)}>{{{{{', '.join(map(str, masks))}}}}}"
+
+
 def _launch(
     program: Program,
     operands: Sequence[Operand],
@@ -153,7 +171,7 @@ def _launch(
     else:
         tiles = [1, 1]
         blocks = ceil_div(count, walk.threads * walk.vector * walk.unroll)
-    bits = index_bits(space)
+    bits = index_bits(_with_subscripts(space, operands) if walk.by_lane else space)
     members = config(
         operands,
         walk.accesses,
@@ -164,10 +182,12 @@ def _launch(
         VEC=walk.vector,
         UNROLL=walk.unroll,
         RAGGED=walk.ragged,
+        BY_LANE=walk.by_lane,
         HAS_TAIL=walk.has_tail,
         WIDTH=walk.tile[0],
         HEIGHT=walk.tile[1],
         DOWN_FIRST=walk.down_first,
+        **({"ALONG": _strided_dimensions(space)} if walk.by_lane else {}),
     )
     return walk.variant, Launch(
         program._replace(config=members + program.config),

@@ -9,11 +9,19 @@ from operator import mul
 from typing import NamedTuple
 
 from kernloom.runtime.device import SHARED_BYTES, VECTOR_BYTES, Device
-from kernloom.runtime.layout import Dimensions, View, ceil_div, power_of_two_above
+from kernloom.runtime.layout import (
+    Dimensions,
+    View,
+    ceil_div,
+    power_of_two_above,
+    power_of_two_below,
+)
 from kernloom.runtime.patterns.operands import Operand, access
 
 _THREADS = 512  # an H100 starts smaller blocks too slowly to keep its memory busy
 _THREAD_BYTES = 24  # for the same reason; two or four times as many are up to 2% slower
+_FEW_THREADS = 128
+_EVEN_BLOCKS = 4  # with so many for each multiprocessor, one more hardly matters
 _SHORT_ROW_VECTORS = 16
 _LINE_PADDING_BYTES = 4
 _NARROWEST_TILE = 16  # below it, a warp's stores span several rows anyway
@@ -32,6 +40,7 @@ class Walk(NamedTuple):
     has_tail: bool = False
     tile: tuple[int, int] = (0, 0)  # width and height
     down_first: bool = False
+    by_lane: bool = False
 
     @property
     def variant(self) -> str:
@@ -67,6 +76,13 @@ class _Line(NamedTuple):
         counts = not operand.is_plain and any(operand.strides) and not self.is_flat(slot)
         return counts or operand.is_indexed or operand.packing > 1 or self.is_paired(slot)
 
+    def rules_out_lanes(self, slot: int) -> bool:
+        """An index that comes from memory is waited for, so arithmetic is not what it costs."""
+        operand = self.operands[slot]
+        is_empty = isinstance(operand.argument, View) and not operand.argument.size
+        waits = any(self.operands[each].size for each in operand.depends)
+        return is_empty or waits or operand.is_drawn or operand.packing > 1 or self.is_paired(slot)
+
     def accesses(self, vector: int) -> list[str]:
         operands, strides, device = self.operands, self.space.strides, self.device
         found = [access(operands, slot, strides, vector, device) for slot in range(len(operands))]
@@ -88,6 +104,8 @@ def linear(operands: Sequence[Operand], inputs: int, space: Dimensions, device: 
     least = max(operand.packing for operand in operands)
     needs_whole_rows = any(map(line.needs_whole_rows, slots))
     if device.is_fast_cpu:
+        if needs_whole_rows and (walk := _by_lane(line, inputs, 64, 8)):
+            return walk._replace(threads=1, unroll=1)
         vector = gcd(64, space.extents[0]) if needs_whole_rows else 64
         ragged = line.is_ragged(vector)
         return Walk(space, line.accesses(vector), 1, vector, 1, ragged, not needs_whole_rows)
@@ -102,6 +120,8 @@ def linear(operands: Sequence[Operand], inputs: int, space: Dimensions, device: 
     # Where most warps would have a vector that straddles rows, several operands make that dear.
     has_short_rows = len(space.extents) > 1 and space.extents[0] < _SHORT_ROW_VECTORS * vector
     straddlers = sum(bool(operands[slot].size) and not line.is_flat(slot) for slot in slots)
+    if needs_whole_rows and (walk := _by_lane(line, inputs, vector, vector // 2)):
+        return walk
     if needs_whole_rows or (has_short_rows and straddlers > 2):
         vector = gcd(vector, space.extents[0])
     # The cache gathers a warp's scattered loads, but not its stores.
@@ -120,11 +140,42 @@ def linear(operands: Sequence[Operand], inputs: int, space: Dimensions, device: 
     return Walk(space, accesses, threads, vector, unroll, ragged, not needs_whole_rows)
 
 
+def _by_lane(line: _Line, inputs: int, widest: int, enough: int) -> Walk | None:
+    """For coordinates, and subscripts that are computed from them, if the results are flat.
+
+    Vectors stay wide, and run on into the next row. None if those that stay within a row
+    would have `enough` elements, and move whole.
+    """
+    operands, space, device = line
+    slots, width = range(len(operands)), space.extents[0]
+    lookups = [slot for slot in range(inputs) if operands[slot].is_indexed]
+    if any(map(line.rules_out_lanes, slots)):
+        return None
+    vector = min(widest, power_of_two_below(width + 1))  # so that it touches two rows at most
+    accesses, ragged = line.accesses(vector), line.is_ragged(vector)
+    if any(accesses[slot] != "flat" for slot in slots[inputs:] if operands[slot].size):
+        return None
+    within_rows = gcd(widest, width)
+    is_scattered = any(line.accesses(within_rows)[slot] == "strided" for slot in lookups)
+    if not is_scattered and (not ragged or within_rows >= enough):
+        return None
+
+    for slot in range(inputs):
+        has_lanes = accesses[slot] == "strided" or (ragged and accesses[slot] == "broadcast")
+        if has_lanes and not space.strides[slot][0] and (ragged or slot in lookups):
+            accesses[slot] = "per_row"
+    threads, unroll = _linear_shape(operands, [line.lane_bytes(slot) for slot in slots], vector)
+    # Arithmetic takes longer than the memory does unless every multiprocessor has its share.
+    if space.size < _THREADS * vector * unroll * device.multiprocessors * _EVEN_BLOCKS:
+        threads, unroll = _FEW_THREADS, 1
+    return Walk(space, accesses, threads, vector, unroll, ragged, has_tail=True, by_lane=True)
+
+
 def _linear_shape(
     operands: Sequence[Operand], sizes: Sequence[int], vector: int
 ) -> tuple[int, int]:
     """Threads, and the vectors that each takes."""
-    if any(operand.source.startswith("Drawn") for operand in operands):
+    if any(operand.is_drawn for operand in operands):
         # A thread's elements share the work on the generator's keys.
         elements = 32 if sum(map(bool, sizes)) == 1 and vector >= 4 else 16
         return _THREADS // 2, max(min(elements // vector, 8), 1)

@@ -40,6 +40,10 @@ class Operand(NamedTuple):
         return self.source.startswith("Indexed")
 
     @property
+    def is_drawn(self) -> bool:
+        return self.source.startswith("Drawn")
+
+    @property
     def constant_access(self) -> str | None:
         """Its access if it is the same everywhere."""
         if not self.is_plain:

@@ -70,6 +70,11 @@ class Call:
     def index_dtype(self) -> DType:
         return self._request.conventions.index_dtype
 
+    @property
+    def has_dear_launches(self) -> bool:
+        """Whether it is worth some work for each element to save a launch."""
+        return not self._request.device.is_fast_cpu
+
     def offered(self, name: str, dtype: Any) -> DType:
         """The dtype that an argument names or has, if the kernel has it."""
         return signature.offered(self._record, name, signature.named_dtype(name, dtype))

@@ -1,13 +1,13 @@
-"""Padding. The body pads the last dimension, and runs on windows pad the others."""
+"""Padding. A run of the body pads up to three dimensions, wherever they lie."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from itertools import product
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from math import gcd
+from typing import Literal
 
 from kernloom.runtime.checks import check_choice, integers
+from kernloom.runtime.dtypes import SIGNED, UNSIGNED
 from kernloom.runtime.errors import ArgumentValueError
 from kernloom.runtime.rules import default, rule
 from kernloom.runtime.rules.composition import Call
@@ -15,19 +15,18 @@ from kernloom.runtime.rules.windows import Given, Window
 
 _MODES = ("constant", "reflect", "replicate", "circular")
 
+# The body's names for what is added before a dimension, its last position, and its stride.
+_NAMES = (
+    ("left", "last_column", "column_step"),
+    ("top", "last_row", "row_step"),
+    ("front", "last_plane", "plane_step"),
+)
+_NARROW_LIMIT = 2**30  # the body adds two such numbers
+
 Sides = dict[int, tuple[int, ...]]  # for a dimension, what is added before it and after it
 
 
-class _Stretch(NamedTuple):
-    """A part of a padded dimension, and where in the input it comes from."""
-
-    start: int
-    length: int
-    source: int = 0
-    step: int = 1
-
-
-@rule("before last")
+@rule(" ".join(("origin padded whole word", *(name for names in _NAMES for name in names))))
 def pad(
     call: Call,
     x: Window,
@@ -40,33 +39,69 @@ def pad(
         raise ArgumentValueError(
             f"value must be a number or a 0-d array, but has shape {value.shape}"
         )
-    shape = tuple(n + sum(sides.get(d, ())) for d, n in enumerate(x.shape))
-    result = call.result(call.offered("x", x.dtype), shape)
-    fill = partial(call.run_helper, "moved", x=value, T=x.dtype)
-    if 0 in x.shape:
-        fill(result)
+    result = call.result(call.offered("x", x.dtype), _padded_shape(x, sides))
+    x, sides = _cropped(x, sides, mode)
+    if 0 in x.shape or 0 in result.shape:
+        call.run_helper("moved", result, x=value, T=x.dtype)
+        return
+    if not sides:
+        call.run_helper("moved", result, x=x)
         return
 
-    if mode != "constant":
-        x, sides = _cropped(x, sides)
+    border = value if mode == "constant" else False
+    if isinstance(border, Window) and border.dtype is not x.dtype:
+        border = call.temporary(x.dtype, ())  # or the body could not move bits
+        call.run_helper("moved", border, x=value, T=x.dtype)
+    while sides:
+        some = {d: sides.pop(d) for d in sorted(sides)[: len(_NAMES)]}
+        target = call.temporary(x.dtype, _padded_shape(x, some)) if sides else result
+        _run(call, x, target, some, border)
+        x = target
 
-    # Launches for the ends of rows would fetch the middle's sectors of DRAM again.
-    move = partial(call.run_helper, "moved")
-    before, after = sides.pop(x.rank - 1, (0, 0))
-    if before or after:
-        # A value in memory lets the body move bits. The other modes never use theirs.
-        border = x._replace(shape=(), strides=())
-        if mode == "constant":
-            fill(border := call.temporary(x.dtype, ()))
-        move = partial(call.run, value=border, before=before, last=x.shape[-1] - 1, dim=-1)
-    parts = (
-        _inner(x, result, sides, fill) if mode == "constant" else _repeats(x, result, sides, mode)
+
+def _run(call: Call, x: Window, result: Window, sides: Sides, border: Given | bool) -> None:
+    """The padded dimensions go last. A subscript has one index, so in x they become one."""
+    order = [*(d for d in range(x.rank) if d not in sides), *sides]
+    missing, others = len(_NAMES) - len(sides), x.rank - len(sides)
+    x, result = (each.permute(order).insert(others, *[1] * missing) for each in (x, result))
+    lasts = [n - 1 for n in x.shape[others:]]
+    strides = [stride * (last > 0) for stride, last in zip(x.strides[others:], lasts, strict=True)]
+    pitch = gcd(*strides) or 1
+    steps = [stride // pitch for stride in strides]
+    reaches = [last * step for last, step in zip(lasts, steps, strict=True)]
+    origin, length = -sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + 1
+    line = x._replace(
+        shape=(*x.shape[:others], 1, 1, length),
+        strides=(*x.strides[:others], 0, 0, pitch),
+        offset=x.offset - origin * pitch,
     )
-    for source, target in parts:
-        move(target, x=source)
+    befores = [0] * missing + [before for before, _ in sides.values()]
+    numbers = {
+        name: number
+        for names, *each in zip(reversed(_NAMES), befores, lasts, steps, strict=True)
+        for name, number in zip(names, each, strict=True)
+    }
+    is_narrow = max(length, *map(abs, numbers.values()), *result.shape[others:]) < _NARROW_LIMIT
+    call.run(
+        result,
+        x=line,
+        value=border,
+        T=x.dtype,
+        dim=-1,
+        origin=origin,
+        padded=len(sides),
+        whole=SIGNED[4 if is_narrow else 8],
+        word=UNSIGNED[4 if is_narrow else 8],
+        **numbers,
+    )
+
+
+def _padded_shape(x: Window, sides: Sides) -> tuple[int, ...]:
+    return tuple(n + sum(sides.get(d, ())) for d, n in enumerate(x.shape))
 
 
 def _checked_sides(x: Window, pad: Sequence[int], mode: str) -> Sides:
+    """As in PyTorch, only `circular` repeats nothing that is cropped."""
     amounts = integers("pad", pad)
     if len(amounts) % 2 or len(amounts) > 2 * x.rank:
         raise ArgumentValueError(
@@ -76,8 +111,8 @@ def _checked_sides(x: Window, pad: Sequence[int], mode: str) -> Sides:
     sides = {x.rank - 1 - n // 2: amounts[n : n + 2] for n in range(0, len(amounts), 2)}
     for d, (before, after) in sides.items():
         size = x.shape[d]
-        kept = size + min(before, 0) + min(after, 0)
-        if (size + before + after if mode == "constant" else kept) < 0:
+        kept = size + min(before, 0) + min(after, 0) if mode == "circular" else size
+        if min(size + before + after, kept) < 0:
             raise ArgumentValueError(f"pad {pad} crops more than the shape {x.shape} has")
         most = {"reflect": kept - 1, "circular": kept}.get(mode, max(before, after) if kept else 0)
         if mode != "constant" and max(before, after) > max(most, 0):
@@ -88,43 +123,13 @@ def _checked_sides(x: Window, pad: Sequence[int], mode: str) -> Sides:
     return sides
 
 
-def _cropped(x: Window, sides: Sides) -> tuple[Window, Sides]:
-    """What negative amounts leave of x, which is all that a border may repeat."""
+def _cropped(x: Window, sides: Sides, mode: str) -> tuple[Window, Sides]:
+    """Crops x where no border needs what is lost, and gives the sides that are still to pad."""
+    rest: Sides = {}
     for d, (before, after) in sides.items():
-        x = x.narrow(d, max(-before, 0), x.shape[d] + min(before, 0) + min(after, 0))
-    return x, {d: tuple(max(n, 0) for n in amounts) for d, amounts in sides.items()}
-
-
-def _inner(
-    x: Window, result: Window, sides: Sides, fill: Callable[[Window], None]
-) -> Iterator[tuple[Window, Window]]:
-    """Fills the borders, and gives what lies between them."""
-    for d, (before, _) in sorted(sides.items()):
-        size = result.shape[d]
-        start = min(max(before, 0), size)
-        end = min(max(before + x.shape[d], start), size)
-        fill(result.narrow(d, 0, start))
-        fill(result.narrow(d, end, size - end))
-        x, result = x.narrow(d, start - before, end - start), result.narrow(d, start, end - start)
-    yield x, result
-
-
-def _repeats(x: Window, result: Window, sides: Sides, mode: str) -> Iterator[tuple[Window, Window]]:
-    for chosen in product(*(_stretches(mode, x.shape[d], *each) for d, each in sides.items())):
-        source, target = x, result
-        for d, (start, length, first, step) in zip(sides, chosen, strict=True):
-            source, target = source.narrow(d, first, length, step), target.narrow(d, start, length)
-        yield source, target
-
-
-def _stretches(mode: str, size: int, before: int, after: int) -> Iterator[_Stretch]:
-    first, last, step = {
-        "reflect": (before, size - 2, -1),
-        "replicate": (0, size - 1, 0),
-        "circular": (size - before, 0, 1),
-    }[mode]
-    yield _Stretch(before, size)
-    if before:
-        yield _Stretch(0, before, first, step)
-    if after:
-        yield _Stretch(before + size, after, last, step)
+        if mode == "circular" or max(before, after) <= 0:
+            x = x.narrow(d, max(-before, 0), x.shape[d] + min(before, 0) + min(after, 0))
+            before, after = max(before, 0), max(after, 0)
+        if before or after:
+            rest[d] = before, after
+    return x, rest

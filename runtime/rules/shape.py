@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import accumulate
+from math import gcd
 
 from kernloom.runtime.checks import integer, integers
-from kernloom.runtime.dtypes import promote
+from kernloom.runtime.device import VECTOR_BYTES
+from kernloom.runtime.dtypes import DType, promote
 from kernloom.runtime.errors import ArgumentValueError
 from kernloom.runtime.layout import ceil_div
 from kernloom.runtime.rules import rule
 from kernloom.runtime.rules.composition import Call
 from kernloom.runtime.rules.windows import Bundle, Window, dimension, expect_rank
+
+_JOINED = ("a", "b", "c", "d")  # the arrays that the helper `joined` takes
+# Each element of a shared launch chooses among all its arrays. Beyond so many choices, that may
+# take longer than the launches which it saves.
+_MOST_CHOICES = 16 << 20
 
 
 def _materialise(call: Call, x: Window) -> None:
@@ -109,6 +117,45 @@ def concat(call: Call, arrays: Bundle, dim: int = 0) -> None:
     before, after = around(first)
     length = sum(array.shape[dim] for array in arrays.arrays)
     result, start = call.result(dtype, (*before, length, *after)), 0
-    for array in arrays.arrays:
-        call.run(result.narrow(dim, start, array.shape[dim]), x=array, T=dtype)
-        start += array.shape[dim]
+    for group in _groups(call, [each for each in arrays.arrays if each.view.size], dtype):
+        part = result.narrow(dim, start, sum(array.shape[dim] for array in group))
+        if len(group) == 1:
+            call.run(part, x=group[0], T=dtype)
+        else:
+            _join(call, group, part, dim)
+        start += part.shape[dim]
+
+
+def _groups(call: Call, arrays: Sequence[Window], dtype: DType) -> Iterator[list[Window]]:
+    """The neighbours that share a launch."""
+
+    def is_plain(array: Window) -> bool:
+        """A transposed array gains more from tiles."""
+        steps = [abs(stride) for n, stride in array.view.dimensions if n > 1 and stride]
+        return array.dtype is dtype and steps[-1:] == sorted(steps)[:1]
+
+    def may_share(group: Sequence[Window]) -> bool:
+        choices = len(group) * sum(array.view.size for array in group)
+        return len(group) <= most and choices <= _MOST_CHOICES and all(map(is_plain, group))
+
+    most = len(_JOINED) if call.has_dear_launches and call.arguments["variant"] != "tiled" else 1
+    group: list[Window] = []
+    for array in arrays:
+        if group and not may_share([*group, array]):
+            yield group
+            group = []
+        group.append(array)
+    if group:
+        yield group
+
+
+def _join(call: Call, arrays: Sequence[Window], result: Window, dim: int) -> None:
+    # Along the innermost dimension, a run that lies in one array is chosen once, and moves whole.
+    lengths, vector = [array.shape[dim] for array in arrays], VECTOR_BYTES // result.dtype.size
+    run = gcd(vector, *lengths)
+    if 2 * run < vector or any(n > 1 for n in result.shape[dim + 1 :]):
+        run = 1
+    result, *parts = (each.split(dim, each.shape[dim] // run, run) for each in (result, *arrays))
+    ends = accumulate(n // run for n in (*lengths, 0, 0))
+    starts = {f"{name}_start": end for name, end in zip(_JOINED[1:], ends, strict=False)}
+    call.run_helper("joined", result, dim=dim, **dict(zip(_JOINED, parts, strict=False)), **starts)

@@ -47,6 +47,22 @@ def test_a_branch_that_is_not_taken_raises_nothing(backend, load):
     kl.synchronize()
 
 
+def test_a_computed_index_on_odd_rows(backend, load):
+    """Vectors run on into the next row, where every operand starts afresh."""
+    f = load("x[index(-1) + shift] * rows + columns + index(-2)", "[x, rows, columns, shift: i64]")
+    x, rows, columns = small_integers((7, 15)), small_integers((7, 1), seed=1), small_integers(13)
+    rest = columns + np.arange(7, dtype=np.float32)[:, None]
+    arrays = [backend.put(each) for each in (x, rows, columns)]
+    out = backend.put(np.empty((7, 13), np.float32))
+    assert_same(backend.get(f(*arrays, 2, out=out)), x[:, 2:] * rows + rest)
+
+    zeros = np.zeros_like(x)
+    for shift, read in ((3, np.c_[x, zeros][:, 3:16]), (-1, np.c_[zeros, x][:, 14:27]), (2**32, 0)):
+        with pytest.raises(IndexError, match="an index into x is out of range"):
+            backend.call(lambda n: (f(*arrays, n, out=out), kl.synchronize()), shift)
+        assert_same(backend.get(out), read * rows + rest)
+
+
 def test_an_input_that_is_assigned_into_must_be_an_array(load):
     f = load("assert True, 'always'\nx[0] = x + v\nx", "[x, v]")
     assert_same(f(np.float32([1]), 2.0), np.float32([3]))

@@ -7,6 +7,9 @@ import pytest
 import torch
 
 import kernloom as kl
+from kernloom.runtime.binding import plan_call
+from kernloom.runtime.device import H100
+from kernloom.runtime.inspection import described
 from tests.backends import assert_refused
 from tests.numerics import (
     NUMPY,
@@ -21,6 +24,7 @@ from tests.sampling import gpu_and, sampled
 
 WIDTHS = ["u8", "bf16", "f32", "f64"]
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+DEEP_CROPS = [(-6, 7, 4, -3), (-10, 4, 1, 1), (5, -11, -4, 2)]
 
 
 def check(backend, kernel, expected, x, *args, **kwargs):
@@ -42,7 +46,7 @@ def cropped(x, pairs):
 def padded(x, pad, mode="constant", value=0):
     pairs = [(0, 0)] * (x.ndim - len(pad) // 2) + list(zip(pad[-2::-2], pad[::-2], strict=True))
     extra = {"constant_values": value} if mode == "constant" else {}
-    if mode != "constant":  # a border repeats only what is left
+    if mode == "circular":  # its border repeats only what is left
         x, pairs = cropped(x, pairs), np.maximum(pairs, 0)
     return cropped(np.pad(x, np.maximum(pairs, 0), PAD_MODES[mode], **extra), pairs)
 
@@ -193,9 +197,73 @@ def test_pad_modes(backend, mode):
 def test_the_reference_pads_as_pytorch_does():
     x = small_integers((3, 5, 9))
     cases = [*product(PAD_MODES, [(1, 8, 3, 2), (-2, 3, 2, -1)]), ("constant", (-2, 3, 1, -4))]
-    for mode, pad in cases:
+    for mode, pad in [*cases, *product(["reflect", "replicate"], DEEP_CROPS)]:
         expected = torch.nn.functional.pad(torch.from_numpy(x), pad, mode).numpy()
         assert_same(padded(x, pad, mode), expected)
+
+
+@sampled("mode", ["reflect", "replicate"])
+def test_a_border_may_repeat_what_is_cropped(backend, mode):
+    x = any_bits((3, 5, 9))
+    for pad in DEEP_CROPS:
+        check(backend, kl.pad, padded(x, pad, mode), x, pad, mode)
+
+
+@sampled("mode, dtype", zip(PAD_MODES, ["bf16", "u8", "f32", "bf16"], strict=True))
+def test_pad_with_vectors_that_run_into_the_next_row(backend, mode, dtype):
+    """They start at every place in a row, cross planes, and leave a tail."""
+    for width in (15, 17, 21, 131):
+        x = any_bits((5, 3, width), dtype)
+        check(backend, kl.pad, padded(x, (1, 1, 2, 2), mode), x, (1, 1, 2, 2), mode)
+
+
+@sampled(
+    "shape, pad",
+    [
+        ((3, 5, 1), (1, 1, 1, 1)),  # rows that are shorter than a vector
+        ((2, 5, 6, 16), (0, 0, 1, 2, 2, 1)),  # whole vectors of channels
+        ((2, 3, 4, 5, 6), (1, 0, 2, 1, 0, 1, 1, 1, -1, 1)),  # more than one run pads
+        ((3, 4, 2, 7), (0, 0, 1, 1, 0, 0, 2, 0)),
+    ],
+)
+def test_pad_of_any_dimensions(backend, shape, pad):
+    x = any_bits(shape, "bf16")
+    check(backend, kl.pad, padded(x, pad, value=-1.5), x, pad, value=-1.5)
+
+
+@gpu_and("emulator")
+def test_the_padding_value_may_be_an_array(backend):
+    x = any_bits((5, 3, 15), "bf16")
+    for value in (np.array(0.3, bf16), np.array(0.3, np.float32)):
+        expected = padded(x, (1, 1, 2, 2), value=value.astype(bf16))
+        check(backend, kl.pad, expected, x, (1, 1, 2, 2), value=value)
+
+
+@gpu_and("emulator")
+def test_pad_by_amounts_beyond_32_bits(backend):
+    x = any_bits((3, 9))
+    expected = x[:, -1:].repeat(11, 1)
+    check(backend, kl.pad, expected, x, (-(2**32), 2**32 + 2), "replicate")
+    check(backend, kl.pad, np.zeros_like(expected), x, (-(2**32), 2**32 + 2))
+
+
+def launches_on_an_h100(kernel, *args, **kwargs):
+    record, (request, _, _), _ = described(kernel, args, kwargs)
+    return plan_call(record, request._replace(device=H100)).launches
+
+
+@pytest.mark.parametrize("mode", PAD_MODES)
+def test_pad_is_one_launch_of_whole_vectors(mode):
+    x = np.empty((2, 6, 7, 19), bf16)
+    (launch,) = launches_on_an_h100(kl.pad, x, (1, 1, 2, 0, 1, 3), mode, 0.5)
+    assert ("static constexpr auto VEC", "8") in launch.program.config
+
+
+@pytest.mark.parametrize(
+    ("rows", "count", "launches"), [(8, 2, 1), (8, 4, 1), (8, 9, 3), (1 << 17, 2, 2)]
+)
+def test_only_small_arrays_share_a_launch(rows, count, launches):
+    assert len(launches_on_an_h100(kl.concat, [np.empty((rows, 64), bf16)] * count, 1)) == launches
 
 
 @gpu_and("emulator")
@@ -233,6 +301,20 @@ def test_concat(backend, dtype, dim):
             for seed, n in enumerate(sizes)
         ]
         assert_same_bits(concat(backend, arrays, dim), np.concatenate(arrays, dim))
+
+
+@gpu_and("emulator")
+@pytest.mark.parametrize("widths", [(7, 1, 12, 3), (4, 12, 8), (8, 16, 8, 24, 5, 3), (1, 2)])
+def test_concat_of_short_rows(backend, widths):
+    arrays = [any_bits((37, n), "bf16", seed) for seed, n in enumerate(widths)]
+    assert_same_bits(concat(backend, arrays, 1), np.concatenate(arrays, 1))
+
+
+@gpu_and("emulator")
+def test_concat_keeps_the_order_of_arrays_that_cannot_share_a_launch(backend):
+    a, b, c, d = (small_integers((6, 8), np.float32, seed) for seed in range(4))
+    arrays = [a, b.astype(np.float16), c, d, np.asfortranarray(a), b]
+    assert_same(concat(backend, arrays), np.concatenate(arrays))
 
 
 def test_concat_of_many_arrays(backend):
@@ -286,8 +368,9 @@ X = np.zeros((2, 3, 4, 6), np.float32)
         ("pad", (X, (-4, -3)), {}, ValueError, "pad"),
         ("pad", (X, (1, 1), "reflekt"), {}, ValueError, "reflect"),
         ("pad", (X, (6, 0), "reflect"), {}, ValueError, "pad"),
-        ("pad", (X, (-3, 3), "reflect"), {}, ValueError, "cropped to 3"),
-        ("pad", (X, (-7, 2), "replicate"), {}, ValueError, "crops"),
+        ("pad", (X, (-3, 4), "circular"), {}, ValueError, "cropped to 3"),
+        ("pad", (X, (-9, 2), "replicate"), {}, ValueError, "crops"),
+        ("pad", (X, (-7, 2), "circular"), {}, ValueError, "crops"),
         ("pad", (X, (0, 7), "circular"), {}, ValueError, "pad"),
         ("pad", (X[..., :0], (1, 1), "replicate"), {}, ValueError, ""),
         ("pad", (X.astype(np.uint8), (1, 1)), {"value": 256}, ValueError, "value"),
