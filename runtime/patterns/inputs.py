@@ -77,7 +77,8 @@ def indexed(
     pitch = array.strides[own] if extent > 1 else 0
     alarm = Alarm(BadIndexError, record.name, f"an index into {name} is out of range")
     extras = (Constant(pitch), Constant(extent), Mailbox(), alarm)
-    return Operand(dtype, array, strides, slot, "Indexed<{}>", extras, derived.depends, pitch)
+    source = "Indexed<{}>"
+    return Operand(dtype, array, strides, slot, source, extras, derived.depends, pitch, extent)
 
 
 def asserted(record: Record, message: str, shape: Shape) -> Operand:

@@ -120,12 +120,7 @@ def _in_place(record: Record) -> frozenset[tuple[int, int]]:
 
 def _with_subscripts(space: Dimensions, operands: Sequence[Operand]) -> Dimensions:
     """With one more dimension, of size 1, whose stride bounds an index and what it adds."""
-    reaches = [
-        max(*array.shape, (array.byte_span[1] - array.byte_span[0]) // array.dtype.size)
-        if operand.is_indexed and isinstance(array := operand.argument, View)
-        else 0
-        for operand in operands
-    ]
+    reaches = [operand.length * max(abs(operand.pitch), 1) for operand in operands]
     strides = zip(space.strides, reaches, strict=True)
     return Dimensions((*space.extents, 1), tuple((*each, reach) for each, reach in strides))
 

@@ -30,6 +30,7 @@ class Operand(NamedTuple):
     extras: tuple[Slot, ...] = ()
     depends: tuple[int, ...] = ()  # the operands that its index is computed from
     pitch: int = 0  # the stride that the index is multiplied by
+    length: int = 0  # what the index must stay below
 
     @property
     def is_plain(self) -> bool:

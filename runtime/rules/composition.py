@@ -9,6 +9,7 @@ from typing import Any, cast
 from kernloom.runtime import rules, signature
 from kernloom.runtime.arrays import INSPECTORS
 from kernloom.runtime.checks import check_flag, checked_shape, checked_size
+from kernloom.runtime.device import Device
 from kernloom.runtime.dtypes import DType
 from kernloom.runtime.errors import ArgumentTypeError
 from kernloom.runtime.intake import names_of
@@ -71,9 +72,8 @@ class Call:
         return self._request.conventions.index_dtype
 
     @property
-    def has_dear_launches(self) -> bool:
-        """Whether it is worth some work for each element to save a launch."""
-        return not self._request.device.is_fast_cpu
+    def device(self) -> Device:
+        return self._request.device
 
     def offered(self, name: str, dtype: Any) -> DType:
         """The dtype that an argument names or has, if the kernel has it."""

@@ -17,9 +17,9 @@ from kernloom.runtime.rules.composition import Call
 from kernloom.runtime.rules.windows import Bundle, Window, dimension, expect_rank
 
 _JOINED = ("a", "b", "c", "d")  # the arrays that the helper `joined` takes
-# Each element of a shared launch chooses among all its arrays. Beyond so many choices, that may
-# take longer than the launches which it saves.
-_MOST_CHOICES = 16 << 20
+# Each element of a shared launch chooses among all its arrays. Beyond so many choices for each
+# multiprocessor, that may take longer than the launches which it saves.
+_MOST_CHOICES = 128 << 10
 
 
 def _materialise(call: Call, x: Window) -> None:
@@ -136,9 +136,10 @@ def _groups(call: Call, arrays: Sequence[Window], dtype: DType) -> Iterator[list
 
     def may_share(group: Sequence[Window]) -> bool:
         choices = len(group) * sum(array.view.size for array in group)
-        return len(group) <= most and choices <= _MOST_CHOICES and all(map(is_plain, group))
+        return len(group) <= most and choices <= budget and all(map(is_plain, group))
 
-    most = len(_JOINED) if call.has_dear_launches and call.arguments["variant"] != "tiled" else 1
+    most = 1 if call.device.is_fast_cpu or call.arguments["variant"] == "tiled" else len(_JOINED)
+    budget = _MOST_CHOICES * call.device.multiprocessors
     group: list[Window] = []
     for array in arrays:
         if group and not may_share([*group, array]):
