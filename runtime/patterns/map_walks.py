@@ -20,8 +20,7 @@ from kernloom.runtime.patterns.operands import Operand, access
 
 _THREADS = 512  # an H100 starts smaller blocks too slowly to keep its memory busy
 _THREAD_BYTES = 24  # for the same reason; two or four times as many are up to 2% slower
-_FEW_THREADS = 128
-_EVEN_BLOCKS = 4  # with so many for each multiprocessor, one more hardly matters
+_LANE_THREADS = 128  # where index arithmetic bounds a map, small blocks even it out best
 _SHORT_ROW_VECTORS = 16
 _LINE_PADDING_BYTES = 4
 _NARROWEST_TILE = 16  # below it, a warp's stores span several rows anyway
@@ -164,11 +163,7 @@ def _by_lane(line: _Line, inputs: int, widest: int, enough: int) -> Walk | None:
         has_lanes = accesses[slot] == "strided" or (ragged and accesses[slot] == "broadcast")
         if has_lanes and not space.strides[slot][0] and (ragged or slot in lookups):
             accesses[slot] = "per_row"
-    threads, unroll = _linear_shape(operands, [line.lane_bytes(slot) for slot in slots], vector)
-    # Arithmetic takes longer than the memory does unless every multiprocessor has its share.
-    if space.size < _THREADS * vector * unroll * device.multiprocessors * _EVEN_BLOCKS:
-        threads, unroll = _FEW_THREADS, 1
-    return Walk(space, accesses, threads, vector, unroll, ragged, has_tail=True, by_lane=True)
+    return Walk(space, accesses, _LANE_THREADS, vector, 1, ragged, has_tail=True, by_lane=True)
 
 
 def _linear_shape(

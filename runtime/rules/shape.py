@@ -18,7 +18,7 @@ from kernloom.runtime.rules.windows import Bundle, Window, dimension, expect_ran
 
 _JOINED = ("a", "b", "c", "d")  # the arrays that the helper `joined` takes
 # Each element of a shared launch chooses among all its arrays. Beyond so many choices for each
-# multiprocessor, that may take longer than the launches which it saves.
+# multiprocessor, that may take longer than the launches which it saves. Between two, it never does.
 _MOST_CHOICES = 128 << 10
 
 
@@ -136,7 +136,8 @@ def _groups(call: Call, arrays: Sequence[Window], dtype: DType) -> Iterator[list
 
     def may_share(group: Sequence[Window]) -> bool:
         choices = len(group) * sum(array.view.size for array in group)
-        return len(group) <= most and choices <= budget and all(map(is_plain, group))
+        is_cheap = len(group) == 2 or choices <= budget
+        return len(group) <= most and is_cheap and all(map(is_plain, group))
 
     most = 1 if call.device.is_fast_cpu or call.arguments["variant"] == "tiled" else len(_JOINED)
     budget = _MOST_CHOICES * call.device.multiprocessors

@@ -26,6 +26,7 @@ class Load(NamedTuple):
     tiles: Any  # one after another
     steps: Any  # in all those
     stage_bytes: Any  # that a step of all its blocks loads
+    stages: Any  # that may be on their way at once
     memory_bytes: Any  # its share of the call's
     resident: Any  # blocks
     waits_for_queries: Any  # as their only stage is free only when a tile ends
@@ -68,6 +69,7 @@ def load_of(blueprint: Blueprint) -> Load:
         tiles,
         max(tiles * mean, longest),
         resident * tiling.keys * columns * size,
+        blueprint.sides[1].stages,
         (all_rows + key_rows) * columns * size / units,
         resident,
         blueprint.sides[0].stages == 1 and waves > 1 and not blueprint.holds_queries,
@@ -100,13 +102,15 @@ def microseconds(load: Load, costs: Costs = FITTED) -> Any:
     tile = (tile + load.waits_for_queries * own("queries_latency")) / load.resident ** own("hiding")
     compute = load.steps * step + load.tiles * tile
     merge = (load.merged_bytes > 0) * costs.merge + load.merged_bytes * costs.merge_byte
+    crowding = 1 + load.stages * load.stage_bytes * own("crowding")
+    memory = load.memory_bytes * own("memory_byte") * crowding
     return (
         costs.launch
         + (1 - load.leaves_room) * costs.setup
         + load.warps * own("warp")
         + load.draws_tiles * costs.reset
         + own("first_loads") * loading
-        + _longest(own("memory_overlap"), compute, load.memory_bytes * own("memory_byte"))
+        + _longest(own("memory_overlap"), compute, memory)
         + merge
     )
 

@@ -109,6 +109,7 @@ def contenders(
             refusals[variant] = str(error)
     recipes = {each: record.recipes.get(each) for each in variants if each not in refusals}
     ringed = {each.instruction for each in recipes.values() if each and each.pipeline in _RINGED}
+    ringed.discard("f64_mma")  # which is slow enough to hide loads that spare it a copy
     return [
         variant
         for variant, recipe in recipes.items()

@@ -33,11 +33,11 @@ class Costs(NamedTuple):
     promoted_wgmma: float = 8.76e-08
     mma: float = 6.6e-08
     wide_mma: float = 3.37e-07
-    f64_mma: float = 7e-07
+    f64_mma: float = 7.69e-07
     registers: float = 8.14e-07
     wgmma_byte: float = 3e-06
     mma_byte: float = 4.14e-06
-    f64_mma_byte: float = 1e-05
+    f64_mma_byte: float = 2.85e-06
     registers_byte: float = 2.53e-05
     # What reaches a stage.
     memory_byte: float = 3.66e-05
@@ -58,7 +58,7 @@ class Costs(NamedTuple):
     # Shares that are added.
     own_loads: float = 0.397  # to arithmetic, if the same warps load
     lone_mma: float = 0.0984  # if a warp has no other to hide its waits behind
-    lone_f64_mma: float = 0.15
+    lone_f64_mma: float = 0.0883
     lone_registers: float = 0.244
     lone_promotion: float = 0.533
     one_partial: float = 0.4  # if registers hold only one set of fp8's partial sums
