@@ -65,7 +65,7 @@ class Kernel:
         self, inputs: tuple[Any, ...], settings: tuple[Any, ...], outs: tuple[Any, ...]
     ) -> Any:
         try:
-            keys: list[object] = [settings]
+            keys: list[object] = [settings, len(outs)]  # a list's last array is not an out
             if len(settings) > 1:  # more than `variant`, and dim=False would equal dim=0
                 keys += map(type, settings)
             values = []

@@ -324,6 +324,18 @@ def test_concat_of_many_arrays(backend):
 
 
 @gpu_and("cpu")
+@pytest.mark.parametrize("is_out_first", [True, False])
+def test_concat_tells_out_from_one_more_array(backend, is_out_first):
+    size = 16 << is_out_first  # so that neither order finds the other's stored calls
+    parts = [any_bits(n, seed=seed) for seed, n in enumerate((size, size, 2 * size))]
+    for has_out in (is_out_first, not is_out_first):
+        a, b, last = map(backend.put, [part.copy() for part in parts])
+        result = kl.concat([a, b], out=last) if has_out else kl.concat([a, b, last])
+        assert_same_bits(backend.get(result), np.concatenate(parts[: 2 if has_out else 3]))
+        assert (result is last) == has_out
+
+
+@gpu_and("cpu")
 def test_concat_of_mixed_layouts(backend):
     arrays = [laid_out(any_bits((40, 36), seed=i), name) for i, name in enumerate(LAYOUTS[:4])]
     result = concat(backend, arrays, dim=1)
