@@ -25,6 +25,7 @@ LAYERS = [
     ("runtime/arrays/cupy.py", (*RUNTIME, "cupy"), ()),
     ("runtime/arrays/jax.py", (*RUNTIME, "jax"), ()),
     ("runtime/arrays/torch.py", (*RUNTIME, "torch"), ()),
+    ("runtime/arrays/torch_guards.py", (*RUNTIME, "torch"), ()),
     ("runtime/backends", (*RUNTIME, "cuda", "platformdirs"), ("kernloom.runtime.patterns",)),
     ("runtime/patterns", RUNTIME, IMPURE),
     ("runtime/rules", RUNTIME, IMPURE),

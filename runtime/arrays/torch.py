@@ -11,6 +11,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
+from kernloom.runtime.arrays import torch_guards
 from kernloom.runtime.arrays.kind import (
     ALIGNMENT_MASK,
     Allocator,
@@ -22,9 +23,7 @@ from kernloom.runtime.arrays.kind import (
 from kernloom.runtime.dtypes import as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import View
-from kernloom.runtime.script import Script, listed
-
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+from kernloom.runtime.script import Script
 
 _gradients_are_on = torch.is_grad_enabled
 _is_jit_tracing = torch._C._is_tracing
@@ -60,48 +59,12 @@ class Torch(Kind):
         return key, address
 
     def require_like(self, script: Script, arrays: Mapping[int, Any]) -> bool:
-        # Dynamo's guard compares dtypes, devices, shapes, strides, `requires_grad` and dispatch
-        # keys, which show a lazy negation and torch.jit.trace too. It takes each tensor once.
-        places: dict[int, int] = {}
-        for position, array in arrays.items():
-            if type(array) not in _PLAIN or not array.data_ptr():
-                return False
-            if (first := places.setdefault(id(array), position)) != position:
-                script.require(f"x{position} is x{first}")
-                script.add(f"v{position} = v{first}")
-                continue
-            # The guard would abort the process on a nested tensor, or one without an address.
-            script.require(
-                f"type(x{position}) is $cls and not x{position}.is_nested", cls=type(array)
-            )
-            script.add(f"v{position} = x{position}.data_ptr()")
-            script.require(
-                f"v{position} and v{position} & $mask == $misalignment",
-                mask=ALIGNMENT_MASK,
-                misalignment=array.data_ptr() & ALIGNMENT_MASK,
-            )
-        try:
-            guard = torch._C._dynamo.guards.TensorGuards(
-                *(arrays[position] for position in places.values()),
-                dynamic_dims_sizes=None,
-                dynamic_dims_strides=None,
-            )
-        except (AttributeError, TypeError):  # it is private
-            return False
-        script.require(f"$check{listed(f'x{n}' for n in places.values())}", check=guard.check)
-        script.require(
-            "$forward_ad._current_level < 0 and not $dispatch._is_in_torch_dispatch_mode",
-            forward_ad=forward_ad,
-            dispatch=_python_dispatch,
-        )
-        if any(array.requires_grad for array in arrays.values()):
-            script.require("not $gradients_are_on()", gradients_are_on=_gradients_are_on)
-        return True
+        return torch_guards.require_like(script, arrays)
 
     def hint(self, operands: Sequence[Any]) -> int:
         mixed: Any = 0
         for each in operands:
-            if type(each) in _PLAIN:
+            if type(each) in torch_guards.PLAIN:
                 mixed += mixed + each.numel()
         return mixed if type(mixed) is int else 0  # a tracer's sizes are not
 

@@ -1,5 +1,7 @@
 """A frequent call goes without its key. Whatever the key would have noticed is still noticed."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -101,6 +103,28 @@ def test_a_change_to_the_emulator_is_noticed(warm, monkeypatch):
     monkeypatch.setenv("KERNLOOM_EMULATE", "1")
     assert_equal(kl.neg(x), -x)
     assert [device.arch for device in devices] == ["emulator"]
+
+
+def test_a_negation_is_noticed_inside_a_subclass_s_dispatch(monkeypatch, x):
+    monkeypatch.setattr(shortcuts, "MISSES_PER_SHORTCUT", 1)
+    kernel.forget_all_calls()
+    negated = x._neg_view()
+
+    class Wrapper(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+            return [kl.neg(each) for each in (x, x, x, negated)][-1]
+
+    assert_equal(torch.Tensor._make_wrapper_subclass(Wrapper, x.shape).sin(), x)
+
+
+@pytest.mark.parametrize("guard", [None, SimpleNamespace(), SimpleNamespace(check=lambda *_: True)])
+def test_a_guard_that_has_gone_or_become_lax_is_not_used(monkeypatch, x, guard):
+    monkeypatch.setattr(shortcuts, "MISSES_PER_SHORTCUT", 1)
+    monkeypatch.setattr(torch._C._dynamo.guards, "TensorGuards", guard and (lambda *_, **__: guard))
+    kernel.forget_all_calls()
+    for each in (x, x, x, x.view(4, 16), x.double()):
+        assert_equal(kl.neg(each), -each)
 
 
 def freed(x):
