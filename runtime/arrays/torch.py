@@ -25,6 +25,12 @@ from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import View
 from kernloom.runtime.script import Script
 
+_OLDEST = (2, 5)  # that has all that is called here
+if tuple(map(int, torch.__version__.split(".")[:2])) < _OLDEST:
+    raise ArgumentTypeError(
+        f"tensors need PyTorch {_OLDEST[0]}.{_OLDEST[1]} or later, but this is {torch.__version__}"
+    )
+
 _gradients_are_on = torch.is_grad_enabled
 _is_jit_tracing = torch._C._is_tracing
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor

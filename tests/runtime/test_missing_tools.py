@@ -1,7 +1,11 @@
 """A missing driver or compiler says what to install."""
 
+import runpy
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
+import torch
 
 import kernloom as kl
 from kernloom.runtime.backends import cuda, driver, nvrtc
@@ -40,6 +44,12 @@ def test_no_cuda_python():
     assert "pip install 'cuda-bindings" in error_of(
         "sys.modules['cuda'] = None", "driver.library()"
     )
+
+
+def test_a_pytorch_that_is_too_old(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.4.1+cu121")
+    with pytest.raises(kl.KernloomError, match=r"PyTorch 2\.5 or later, but this is 2\.4\.1"):
+        runpy.run_path(find_spec("kernloom.runtime.arrays.torch").origin)
 
 
 def test_no_nvrtc():
