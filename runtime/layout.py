@@ -147,6 +147,10 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def round_up(n: int, unit: int) -> int:
+    return ceil_div(n, unit) * unit
+
+
 def power_of_two_below(n: int) -> int:
     """The largest power of two that is at most n, and at least 1."""
     return 1 << max(n, 1).bit_length() - 1

@@ -55,6 +55,9 @@ class Request(NamedTuple):
     on_result: Callable[[View], None] | None = None  # is told of each new result, in order
 
 
+Members = tuple[tuple[str, str], ...]  # of a C++ struct: each one's declaration and value
+
+
 class Program(NamedTuple):
     """One instantiation of an entry point: all that selects compiled code, and no size."""
 
@@ -62,7 +65,7 @@ class Program(NamedTuple):
     family: Family | None  # None for a pattern's own helper
     kernel: str
     template_arguments: str
-    config: tuple[tuple[str, str], ...]  # the members of the schedule's Config: declaration, value
+    config: Members  # of the schedule's Config
     definitions: str = ""  # what the template arguments and the Config name beyond the family
 
     @property
@@ -121,6 +124,9 @@ class Traversal(NamedTuple):
     lower: Shape  # the first position
     upper: Shape  # the last, from the dimension's own last
     strides: Shape
+
+
+MAP_STRIDE_LIMIT, MAP_COORDINATE_LIMIT = 1 << 40, 1 << 31  # which a tensor map stays below
 
 
 class TensorMap(NamedTuple):

@@ -11,7 +11,7 @@ from kernloom.runtime.device import H100
 from kernloom.runtime.dtypes import DTYPES, F32, UNSIGNED
 from kernloom.runtime.functions import function_of
 from kernloom.runtime.inspection import record_of
-from kernloom.runtime.layout import View, ceil_div, dense_view
+from kernloom.runtime.layout import View, ceil_div, dense_view, round_up
 from kernloom.runtime.plan import Argument, Packed, Request
 from kernloom.runtime.quantized import PACKING
 from kernloom.runtime.records import Record
@@ -71,7 +71,7 @@ def seeded(seed: int) -> list[Shape]:
     rng = random.Random(seed)
 
     def size(low: float, high: float, step: int = 1) -> int:
-        return ceil_div(round(2 ** rng.uniform(low, high)), step) * step
+        return round_up(round(2 ** rng.uniform(low, high)), step)
 
     def layer(low: int, high: int) -> Shape:
         return Shape(2 ** rng.randint(low, high), rng.choice(_WIDTHS), rng.choice(_WIDTHS))

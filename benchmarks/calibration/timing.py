@@ -17,7 +17,7 @@ from benchmarks.calibration import Case, Heads, Layer, Shape
 from benchmarks.gpu_timing import Graph, replay
 from kernloom.runtime.backends import cuda
 from kernloom.runtime.dtypes import F32
-from kernloom.runtime.layout import View, ceil_div
+from kernloom.runtime.layout import View, round_up
 from kernloom.runtime.plan import Plan
 
 _ARENA_BYTES = 2 << 30
@@ -34,7 +34,7 @@ class _Arena:
 
     def take(self, count: int) -> Any:
         start = self._next if self._next + count <= len(self._values) else 0
-        self._next = start + ceil_div(count, 1024) * 1024
+        self._next = start + round_up(count, 1024)
         return self._values[start : start + count]
 
 

@@ -11,7 +11,7 @@ from kernloom.runtime.device import VECTOR_BYTES, Device
 from kernloom.runtime.dtypes import DType
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, suggest
 from kernloom.runtime.layout import Dimensions, Shape, View, dense_view
-from kernloom.runtime.plan import Argument, Number, Request, Slot
+from kernloom.runtime.plan import Argument, Members, Number, Request, Slot
 from kernloom.runtime.records import Record
 
 # Leaves room for the indices that a block forms past the end before it checks them.
@@ -165,7 +165,7 @@ def config(
     inputs: int,
     bits: int,
     **others: int | str,
-) -> tuple[tuple[str, str], ...]:
+) -> Members:
     """The members of a schedule's Config."""
     types, slots = [], len(operands)
     for slot, (operand, access) in enumerate(zip(operands, accesses, strict=True)):
@@ -183,7 +183,7 @@ def config(
     )
 
 
-def constants(**values: int | str) -> tuple[tuple[str, str], ...]:
+def constants(**values: int | str) -> Members:
     return tuple(
         (
             f"static constexpr auto {name}",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kernloom.runtime.device import H100, Device
 from kernloom.runtime.errors import TilingError
-from kernloom.runtime.layout import ceil_div
+from kernloom.runtime.layout import round_up
 from kernloom.runtime.tile.space import Axis, Partitioning, Walk
 
 _MAX_THREADS = 1024
@@ -39,7 +39,7 @@ class Launcher:
         self.items = partitioning.takers("cubes")  # pieces of work, each for one cluster
 
         # Each quarter of a multiprocessor has a quarter of the registers, and takes whole warps.
-        register_share = REGISTER_FILE // (ceil_div(planes, 4) * 4 * device.warp)
+        register_share = REGISTER_FILE // (round_up(planes, 4) * device.warp)
         for needed, limit, what in (
             (partitioning.takers("units"), device.warp, "units in a plane"),
             (self.threads, _MAX_THREADS, "threads in a block"),
@@ -72,5 +72,5 @@ def resident_blocks(device: Device, threads: int, shared_bytes: int, registers: 
     return min(
         device.threads_per_multiprocessor // threads,
         (device.shared_bytes + _RESERVED_SHARED_BYTES) // (shared_bytes + _RESERVED_SHARED_BYTES),
-        REGISTER_FILE // (ceil_div(threads, 128) * 128 * max(ceil_div(registers, 8) * 8, 8)),
+        REGISTER_FILE // (round_up(threads, 128) * max(round_up(registers, 8), 8)),
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import gcd
 
 from kernloom.runtime.errors import TilingError
-from kernloom.runtime.layout import ceil_div
+from kernloom.runtime.layout import round_up
 
 LINE_BYTES = 16  # what a thread moves at once
 WIDEST_SWIZZLE = 128
@@ -42,7 +42,7 @@ class Storage:
     def swizzled(cls, slices: int, length: int, run: int = WIDEST_SWIZZLE) -> Storage:
         """As the copy engine writes it and wgmma reads it. No box crosses a `run` of bytes."""
         width = gcd(length, run, WIDEST_SWIZZLE)
-        size = _aligned(slices * length, 8 * width)
+        size = round_up(slices * length, 8 * width)
         return cls(slices, length, f"Swizzled<{slices}, {length}, {width}>", size, size, width)
 
     @classmethod
@@ -81,12 +81,8 @@ class Stages:
         self.offsets: list[int] = []
         end = 0
         for storage, depth in rings:
-            self.offsets.append(_aligned(end, _ALIGNMENT))
+            self.offsets.append(round_up(end, _ALIGNMENT))
             end = self.offsets[-1] + storage.bytes * depth
-        self.scratch = _aligned(end, _ALIGNMENT)
+        self.scratch = round_up(end, _ALIGNMENT)
         self.barriers = self.scratch + scratch_bytes
         self.bytes = self.barriers + barriers * _BARRIER_BYTES
-
-
-def _aligned(size: int, alignment: int) -> int:
-    return ceil_div(size, alignment) * alignment

@@ -12,11 +12,11 @@ import numpy as np
 
 from kernloom.runtime.dtypes import as_dtype
 from kernloom.runtime.errors import KernloomError
+from kernloom.runtime.functions import BUILT_IN
 from kernloom.runtime.layout import View, dense_view
 from kernloom.runtime.plan import Argument, Request
 from kernloom.runtime.records import Record
 
-_BUILT_IN = "kernloom.generated."
 _DIGEST_DIGITS = 12
 
 
@@ -44,7 +44,7 @@ def key_of(call: Mapping[str, Any]) -> str:
 
 def _kernel(record: Record) -> str:
     """Users' kernels may share a name, so theirs also says what they compute."""
-    if record.family._module.name.startswith(_BUILT_IN):
+    if record.family._module.name.startswith(f"{BUILT_IN}."):
         return record.name
     code = record.family.source(record.name, record.pattern) + repr(record.contraction)
     return f"{record.name}@{hashlib.sha256(code.encode()).hexdigest()[:_DIGEST_DIGITS]}"

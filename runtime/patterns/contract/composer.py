@@ -6,7 +6,7 @@ from math import prod
 
 from kernloom.runtime.dtypes import BF16, F16
 from kernloom.runtime.errors import TilingError
-from kernloom.runtime.layout import ceil_div
+from kernloom.runtime.layout import ceil_div, round_up
 from kernloom.runtime.patterns.contract import groups, sides, staged
 from kernloom.runtime.patterns.contract.blueprint import (
     BATCH,
@@ -66,9 +66,7 @@ def _blocked(problem: Problem, recipe: Recipe, tiling: Tiling, depth: int, steps
     for side in (LEFT, RIGHT):
         element = sides.element_of(problem, recipe, side)
         span = problem.codes.packing.span(depth, problem.depth) if problem.codes else 1
-        storage = Storage.strided(
-            tiling.size[side], ceil_div(depth * element.size, LINE_BYTES) * LINE_BYTES, 0
-        )
+        storage = Storage.strided(tiling.size[side], round_up(depth * element.size, LINE_BYTES), 0)
         found.append(Side(element, storage, span, problem.slice_strides(side)[0] == 1))
     stages = Stages(
         [(side.storage, 1) for side in found], prod(tiling.size[:2]) * problem.state.size

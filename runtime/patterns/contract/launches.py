@@ -7,23 +7,22 @@ from math import prod
 from typing import NamedTuple
 
 from kernloom.runtime.dtypes import F16
-from kernloom.runtime.layout import ceil_div
+from kernloom.runtime.layout import round_up
 from kernloom.runtime.patterns.contract import sides, sliding, unfolding
 from kernloom.runtime.patterns.contract.blueprint import COLUMN, ROW, Blueprint, leaf, partitioning
 from kernloom.runtime.patterns.contract.pieces import MAX_RESIDENT, PIPELINES
 from kernloom.runtime.patterns.contract.problem import Dimension, Problem
 from kernloom.runtime.patterns.map import plan_copy
 from kernloom.runtime.patterns.operands import Geometry, config, constants, slots_of
-from kernloom.runtime.plan import Launch, Program, Slot, structure
+from kernloom.runtime.plan import Launch, Members, Program, Slot, structure
 from kernloom.runtime.records import Tiling
 from kernloom.runtime.tile.algebra import Semiring
 from kernloom.runtime.tile.launcher import Launcher
 from kernloom.runtime.tile.space import Level
+from kernloom.runtime.tile.stages import LINE_BYTES
 
 _BAND_ROWS = 2048  # tiles go down so many rows before they go across
 _MERGE_LANES, _MERGE_WARPS, _MERGE_VECTOR, _SPLITS_IN_FLIGHT = 32, 4, 4, 8
-
-Members = tuple[tuple[str, str], ...]
 
 
 def of(
@@ -41,7 +40,7 @@ def of(
             else plan_copy(source, target, slots, problem.device)
         )
         launches.append(copy._replace(is_plain_copy=False))
-        workspaces.append(ceil_div(target.byte_span[1], 16) * 16)
+        workspaces.append(round_up(target.byte_span[1], LINE_BYTES))
         operands[slot] = operands[slot]._replace(slot=slots[1])
     problem = problem._replace(operands=tuple(operands))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kernloom.runtime.device import VECTOR_BYTES, Device
 from kernloom.runtime.dtypes import DType, common
-from kernloom.runtime.layout import Shape, View, ceil_div
+from kernloom.runtime.layout import Shape, View, round_up
 from kernloom.runtime.patterns.contract.projections import Position
 from kernloom.runtime.patterns.operands import Operand
 from kernloom.runtime.records import Folds
@@ -199,7 +199,7 @@ class Problem(NamedTuple):
         for d in (order := [*inner, *rest, *varied]):
             if d == rest[0]:
                 line = (CACHE_LINE if step >= 4 * CACHE_LINE else VECTOR_BYTES) // dtype.size
-                step = ceil_div(step, line) * line
+                step = round_up(step, line)
             steps[d], step = step, step * extents[d]
 
         order.reverse()

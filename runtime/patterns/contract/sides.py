@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from kernloom.runtime.dtypes import F32, UNSIGNED, DType
 from kernloom.runtime.errors import TilingError
-from kernloom.runtime.layout import ceil_div
+from kernloom.runtime.layout import ceil_div, round_up
 from kernloom.runtime.patterns.contract import groups, unfolding
 from kernloom.runtime.patterns.contract.pieces import GROUPED, LOADERS, WINDOWS, Loader
 from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
-from kernloom.runtime.plan import TensorMap
+from kernloom.runtime.plan import MAP_COORDINATE_LIMIT, MAP_STRIDE_LIMIT, TensorMap
 from kernloom.runtime.records import Recipe, Tiling
 from kernloom.runtime.tile.instructions import Instruction
 from kernloom.runtime.tile.stages import LINE_BYTES, WIDEST_SWIZZLE, Storage
@@ -20,8 +20,6 @@ from kernloom.runtime.tile.stages import LINE_BYTES, WIDEST_SWIZZLE, Storage
 NAMES = ("Left", "Right")
 
 _MAX_BOX = 256  # slices to one copy
-_MAX_MAP_STRIDE = 1 << 40
-_MAX_COORDINATE = 1 << 31
 
 
 class Side(NamedTuple):
@@ -138,12 +136,12 @@ def tensor_map(
     last = sum((each.extent - 1) * each.strides[slot] for each in problem.batches)
     count = 1 + last // (pitch or 1)
     if sizes[1] == 1:
-        across = ceil_div(sizes[0] * dtype.size, LINE_BYTES) * LINE_BYTES // dtype.size
+        across = round_up(sizes[0] * dtype.size, LINE_BYTES) // dtype.size
     if (
         min(strides) < 0
         or across <= 0
-        or count >= _MAX_COORDINATE
-        or max(across, pitch) * dtype.size >= _MAX_MAP_STRIDE
+        or count >= MAP_COORDINATE_LIMIT
+        or max(across, pitch) * dtype.size >= MAP_STRIDE_LIMIT
     ):
         return None
     return TensorMap(

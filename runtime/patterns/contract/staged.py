@@ -6,7 +6,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from kernloom.runtime.errors import TilingError
-from kernloom.runtime.layout import ceil_div
+from kernloom.runtime.layout import round_up
 from kernloom.runtime.patterns.contract import sides
 from kernloom.runtime.patterns.contract.blueprint import (
     COLUMN,
@@ -170,7 +170,7 @@ def _loading_registers(problem: Problem, fetched: int, corners: int) -> int:
         if fetched or corners
         else _CORNER_REGISTERS * bool(problem.unfolding)
     )
-    return _TMA_REGISTERS + ceil_div(held, 8) * 8
+    return _TMA_REGISTERS + round_up(held, 8)
 
 
 def _divide_registers(

@@ -11,7 +11,7 @@ from math import gcd, prod
 
 from kernloom.runtime.dtypes import UNSIGNED, DType
 from kernloom.runtime.errors import TilingError
-from kernloom.runtime.layout import Shape, View, ceil_div, dense_view, power_of_two_above
+from kernloom.runtime.layout import Shape, View, dense_view, power_of_two_above, round_up
 from kernloom.runtime.patterns.contract.problem import (
     Dimension,
     Problem,
@@ -21,16 +21,12 @@ from kernloom.runtime.patterns.contract.problem import (
     with_stride,
 )
 from kernloom.runtime.patterns.contract.projections import Position
-from kernloom.runtime.plan import TensorMap, Traversal
+from kernloom.runtime.plan import MAP_COORDINATE_LIMIT, MAP_STRIDE_LIMIT, TensorMap, Traversal
 from kernloom.runtime.tile.stages import LINE_BYTES
 
 # The bytes of a window that the copy engine may take at once, and what a byte then costs.
 _BOX_COSTS = {128: 1.0, 64: 1.15, 32: 2.0}
-_MAX_STRIDE, _MAX_PITCH, _MAX_COORDINATE = 8, 1 << 40, 1 << 31
-
-
-def _rounded(n: int, unit: int) -> int:
-    return ceil_div(n, unit) * unit
+_MAX_STRIDE = 8
 
 
 def fitted(problem: Problem, dtype: DType, other: DType, delivery: str) -> Problem:
@@ -45,10 +41,10 @@ def fitted(problem: Problem, dtype: DType, other: DType, delivery: str) -> Probl
         # A window's row becomes one tap, so that a box or a line takes several pixels at once.
         problem = _joined(_copied(problem, dtype, channels, pads_first=True))
         joined = channels * first.taps
-        span = _span(joined, dtype) if delivery == "tma" else _rounded(joined, line)
+        span = _span(joined, dtype) if delivery == "tma" else round_up(joined, line)
         depths = (channels, span // channels, *taps[1:])
     else:
-        padded = _rounded(found.channels, line)
+        padded = round_up(found.channels, line)
         span = _span(found.channels, dtype) if delivery == "tma" else padded
         if not _is_loadable(problem, dtype, delivery, span):
             problem = _copied(problem, dtype, padded)
@@ -76,8 +72,8 @@ def fitted(problem: Problem, dtype: DType, other: DType, delivery: str) -> Probl
 def _span(channels: int, dtype: DType) -> int:
     """Wider boxes are quicker, but the zeros that fill them are multiplied too."""
     size = channels * dtype.size
-    width = min(_BOX_COSTS, key=lambda width: _rounded(size, width) * _BOX_COSTS[width])
-    return _rounded(size, width) // dtype.size
+    width = min(_BOX_COSTS, key=lambda width: round_up(size, width) * _BOX_COSTS[width])
+    return round_up(size, width) // dtype.size
 
 
 def _is_loadable(problem: Problem, dtype: DType, delivery: str, span: int) -> bool:
@@ -102,9 +98,9 @@ def _is_loadable(problem: Problem, dtype: DType, delivery: str, span: int) -> bo
     # The engine gives zeros only past the last group's channels.
     has_groups = any(stride % _image_pitch(problem) for stride in batches)
     return (
-        all(0 <= pitch * dtype.size < _MAX_PITCH for pitch in pitches)
+        all(0 <= pitch * dtype.size < MAP_STRIDE_LIMIT for pitch in pitches)
         and all(pitch for size, pitch in moving if size > 1)
-        and max(_reach(problem)) < _MAX_COORDINATE // 2
+        and max(_reach(problem)) < MAP_COORDINATE_LIMIT // 2
         and not (has_groups and span != found.channels)
     )
 
@@ -150,7 +146,7 @@ def _copied(problem: Problem, dtype: DType, channels: int, pads_first: bool = Fa
         first, line = sweeps[0], LINE_BYTES // dtype.size
         positions.append(Position(slot, _steps(rank, (1, 1)), first.start, first.size, first.pitch))
         length = (first.outputs - 1) * first.stride + first.taps
-        extents[1], strides[1] = _rounded(length, line // gcd(line, channels)), 0
+        extents[1], strides[1] = round_up(length, line // gcd(line, channels)), 0
         sweeps[0] = first._replace(start=0)
 
     source = _batched(problem, extents, strides)
@@ -195,7 +191,7 @@ def materialised(problem: Problem) -> Problem:
         steps = [[step * each.pitch for step in each.steps] for each in positions]
         source = source._replace(strides=tuple(map(sum, zip(source.strides, *steps, strict=True))))
         positions = ()
-    pitch = _rounded(problem.depth, LINE_BYTES // source.dtype.size)
+    pitch = round_up(problem.depth, LINE_BYTES // source.dtype.size)
     dense = dense_view(source.dtype, source.shape, range(rank)).strides
     strides = (*dense[: 1 + count], *(n // problem.depth * pitch for n in dense[1 + count :]))
     repack = Repack(slot, source, View(source.dtype, source.shape, strides), positions)
@@ -255,7 +251,7 @@ def _reach(problem: Problem) -> tuple[int, int]:
 
 def beyond(problem: Problem) -> int:
     """A channel from which on a tensor map gives only zeros."""
-    return min(_rounded(_reach(problem)[0], LINE_BYTES), _MAX_COORDINATE - 1)
+    return min(round_up(_reach(problem)[0], LINE_BYTES), MAP_COORDINATE_LIMIT - 1)
 
 
 def traversal(problem: Problem) -> Traversal:
