@@ -20,6 +20,8 @@ from kernloom.runtime.tile.stages import LINE_BYTES, WIDEST_SWIZZLE, Storage
 NAMES = ("Left", "Right")
 
 _MAX_BOX = 256  # slices to one copy
+# With sizes that are powers of two, their line(thread, job) is line(thread, 0) | line(0, job).
+_REGULAR_SHARES = ("line", "tiles", "tile slice", "slice", "segment")
 
 
 class Side(NamedTuple):
@@ -222,7 +224,7 @@ def in_stage(
         )
 
     sizes = (storage.length, threads, 1 if storage.swizzle else storage.slices)
-    is_regular = loader.share != "cooperative" and all(n.bit_count() == 1 for n in sizes)
+    is_regular = loader.share in _REGULAR_SHARES and all(n.bit_count() == 1 for n in sizes)
     tile, elements = _tile(problem, side, element), tiling.size[side] * depth
     corners = 0
     if problem.unfolding and problem.is_unfolded(side):  # each line keeps its window's
