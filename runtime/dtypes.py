@@ -110,6 +110,12 @@ SPELLINGS = {
 # What a value becomes when nothing but its category is known.
 DEFAULTS = {Category.BOOL: BOOL, Category.INTEGER: I64, Category.FLOAT: F32}
 
+# NumPy before 2.3 would pick a width for these.
+_ABSTRACT_TYPES = (
+    *(np.number, np.inexact, np.floating),
+    *(np.integer, np.signedinteger, np.unsignedinteger),
+)
+
 
 def as_dtype(value: Any) -> DType:
     """The dtype that a name, or a NumPy, PyTorch, CuPy or JAX dtype, stands for."""
@@ -119,10 +125,12 @@ def as_dtype(value: Any) -> DType:
         name = value.lower()
     elif type(value).__module__ == "torch":
         name = str(value).removeprefix("torch.")
+    elif isinstance(value, type) and value in _ABSTRACT_TYPES:
+        name = value.__name__
     elif isinstance(value, type | np.dtype):
         try:
             name = np.dtype(value).name
-        except TypeError:  # an abstract type, such as np.floating
+        except TypeError:
             name = getattr(value, "__name__", "")
     else:
         raise ArgumentTypeError(f"expected a dtype such as 'f32', got {value!r}")
