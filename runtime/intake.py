@@ -16,7 +16,7 @@ from kernloom.runtime.device import CPU_VARIANT, EMULATOR, FAST_CPU, Device
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, KernloomError
 from kernloom.runtime.layout import View
 from kernloom.runtime.plan import Argument, Request
-from kernloom.runtime.records import Record
+from kernloom.runtime.records import Record, count_results
 
 # The names of the bundles that are not lists: a Quantized, and either that or one array.
 QUANTIZED, WEIGHTS = "q", "weight"
@@ -70,7 +70,7 @@ def as_outs(record: Record, out: Any) -> tuple[Any, ...]:
     if out is None:
         return ()
     outs = tuple(out) if isinstance(out, _SEQUENCES) else _parts_of(out)
-    count = record.result_count
+    count = count_results(record)
     if len(outs) != count and not (record.scoring and len(outs) == count + 1):
         raise ArgumentTypeError(
             f"out must be {'an array' if count == 1 else f'a tuple of {count} arrays'}"

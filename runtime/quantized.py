@@ -42,27 +42,21 @@ class Layout(NamedTuple):
     @property
     def block_shape(self) -> Shape:
         """For the last dimensions."""
-        if self.block is None:
-            return ()
-        return tuple(self.block) if isinstance(self.block, tuple | list) else (self.block,)
+        return _block_shape(self.block)
 
     @property
     def values_shape(self) -> Shape:
-        *rows, length = self.shape or (1,)
-        return (*rows, ceil_div(length, PACKING[self.format]))
+        return _values_shape(self)
 
     @property
     def scales_shape(self) -> Shape:
-        if self.block is None:
-            return ()
-        blocked = len(self.block_shape)
-        counts = map(ceil_div, self.shape[-blocked:], self.block_shape)
-        return (*self.shape[:-blocked], *counts)
+        return _scales_shape(self)
 
     def check_arrays(self, values: Any, scales: Any) -> None:
+        """It is traced, and PyTorch 2.10's Dynamo cannot follow a NamedTuple's property."""
         expected: dict[str, tuple[Any, Shape, list[DType]]] = {
-            "values": (values, self.values_shape, [UNSIGNED[1]]),
-            "scales": (scales, self.scales_shape, list(SCALE_DTYPES.values())),
+            "values": (values, _values_shape(self), [UNSIGNED[1]]),
+            "scales": (scales, _scales_shape(self), list(SCALE_DTYPES.values())),
         }
         for name, (array, shape, dtypes) in expected.items():
             if not (hasattr(array, "shape") and hasattr(array, "dtype")):
@@ -76,6 +70,23 @@ class Layout(NamedTuple):
                     f"{name} must have shape {shape} for format '{self.format}', "
                     f"block {self.block} and shape {self.shape}, but has {tuple(array.shape)}"
                 )
+
+
+def _block_shape(block: int | Shape | None) -> Shape:
+    if block is None:
+        return ()
+    return tuple(block) if isinstance(block, tuple | list) else (block,)
+
+
+def _values_shape(layout: Layout) -> Shape:
+    *rows, length = layout.shape or (1,)
+    return (*rows, ceil_div(length, PACKING[layout.format]))
+
+
+def _scales_shape(layout: Layout) -> Shape:
+    if not (block := _block_shape(layout.block)):
+        return ()
+    return (*layout.shape[: -len(block)], *map(ceil_div, layout.shape[-len(block) :], block))
 
 
 class _Arrays(tuple[Any, Any]):

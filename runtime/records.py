@@ -214,4 +214,9 @@ class Record(NamedTuple):
     @property
     def result_count(self) -> int:
         """An attention kernel gives one more with `return_lse`."""
-        return self.ruled.results if self.ruled else len(self.results) + (self.pattern == "top")
+        return count_results(self)
+
+
+def count_results(record: Record) -> int:
+    """For traced code: PyTorch 2.10's Dynamo cannot follow a NamedTuple's property."""
+    return record.ruled.results if record.ruled else len(record.results) + (record.pattern == "top")

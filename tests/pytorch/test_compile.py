@@ -163,6 +163,7 @@ def test_a_flag_may_compare_sizes():
     torch.testing.assert_close(compiled(X[:3]), X[:3].sum(1))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="its Dynamo needs `mine` to be a global")
 def test_kernels_in_an_autograd_function(mine):
     class Shifted(torch.autograd.Function):
         @staticmethod
