@@ -11,7 +11,7 @@ _MAX_THREADS = 1024
 MAX_ITEMS = 2**31 - 2**16  # leaves room for a worker's step past the end
 REGISTER_FILE = 1 << 16
 _MAX_REGISTERS = 255
-_RESERVED_SHARED_BYTES = 1024  # for each block, by the driver
+RESERVED_SHARED_BYTES = 1024  # for each block, by the driver
 
 
 class Launcher:
@@ -71,6 +71,6 @@ def resident_blocks(device: Device, threads: int, shared_bytes: int, registers: 
     """How many blocks a multiprocessor holds at once."""
     return min(
         device.threads_per_multiprocessor // threads,
-        (device.shared_bytes + _RESERVED_SHARED_BYTES) // (shared_bytes + _RESERVED_SHARED_BYTES),
+        (device.shared_bytes + RESERVED_SHARED_BYTES) // (shared_bytes + RESERVED_SHARED_BYTES),
         REGISTER_FILE // (round_up(threads, 128) * max(round_up(registers, 8), 8)),
     )

@@ -88,7 +88,9 @@ struct F64Mma {
     return shared + Side::OFFSET + Side::Storage::offset({slice, 4 * column});
   }
 
-  KL_FN Address passed(int n, u32 thread) const { return shared + Config::SCRATCH + 8 * (n * Config::THREADS + thread); }
+  KL_FN Address passed(int n, u32 thread) const {
+    return shared + Config::SCRATCH + 8 * (n * Config::THREADS + thread);
+  }
 
   // 16 slices by 8 columns: for each four columns, the lane's element of the upper and the lower eight slices.
   template <class Side>

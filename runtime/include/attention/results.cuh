@@ -52,7 +52,8 @@ struct Results {
       const auto vectors = bit_cast<Vec<Vec<Element, VEC>, RUN / VEC>>(own);
       KL_UNROLL for (int e = 0; e < RUN; e += VEC) {
         const u32 lane = u32(thread_index()) % 4, pairs = RUN / 2;
-        const i32 column = first_column() + (VEC > 2 ? 4 * n + lane % pairs * 8 + lane / pairs * VEC : Sums::column(n + e));
+        const i32 column =
+            first_column() + (VEC > 2 ? 4 * n + lane % pairs * 8 + lane / pairs * VEC : Sums::column(n + e));
         const bool is_there = Config::VALUE_SIZE == Config::VALUES || column < Config::VALUE_SIZE;
         store_if(row.is_real && is_there, first + column * step, vectors.at[e / VEC]);
       }

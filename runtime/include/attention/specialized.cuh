@@ -42,7 +42,8 @@ struct Specialized {
     if (warp == 1 && elect_lane())
       KL_UNROLL for (const TensorMap& map : a.maps) map.prefetch();
     sync_block();  // the barriers are open
-    if constexpr (!Arguments<Config>::HAS_LENGTHS && !Config::IS_SPLIT)  // lengths may not be written yet; splits lose by it
+    // Lengths may not have been written yet, and splits were measured to lose by it.
+    if constexpr (!Arguments<Config>::HAS_LENGTHS && !Config::IS_SPLIT)
       if (warp == 1 && elect_lane()) prefetch(a, a.work(i32(block_index())));
     await_previous_kernel();
 
@@ -110,7 +111,8 @@ struct Specialized {
   // Tiles differ in length, in ways that only the device may know, so they are drawn. Without a counter there are at
   // most two for each block, and the one with the longest takes the shortest.
   static KL_FN i32 next_item(const Arguments<Config>& a, i32 item) {
-    if (u32* const counter = a.slots[a.COUNTER].template as_pointer<u32>()) return a.workers + take_global_ticket(counter);
+    u32* const counter = a.slots[a.COUNTER].template as_pointer<u32>();
+    if (counter) return a.workers + take_global_ticket(counter);
     return item < a.workers ? 2 * a.workers - 1 - item : a.items;
   }
 
@@ -136,7 +138,7 @@ struct Specialized {
     u32 top;  // of its group
     Masking<Config, Body, 1> masking;
     Softmax<Config, 1> softmax;
-    Factors<Element, 1, Config::DEPTH> queries;
+    Factors<Element, 1, Config::DEPTH> queries;  // only if it HOLDS_QUERIES
     Factors<Element, 1, KEYS> weights;
     Fragments<1, Config::VALUES> sums;
 
@@ -146,9 +148,10 @@ struct Specialized {
     // Into registers, which frees their stage for the next tile's.
     KL_FN void take_queries() {
       const u32 lane = u32(thread_index()) % WARP;
-      KL_UNROLL for (u32 column = 0; column < Config::DEPTH; column += 16)
-        queries.at[0][column / 16] = load_matrices<false>(
-            rings.template stage<Queries>() + Queries::Storage::offset({masking.first_row + lane % 16, 2 * column + lane / 16 * 16}));
+      KL_UNROLL for (u32 byte = 0; byte < 2 * Config::DEPTH; byte += 32) {
+        const u32 offset = Queries::Storage::offset({masking.first_row + lane % 16, byte + lane / 16 * 16});
+        queries.at[0][byte / 32] = load_matrices<false>(rings.template stage<Queries>() + offset);
+      }
       publish_shared(), hand_back(rings.tiles);
     }
 
@@ -182,12 +185,13 @@ struct Specialized {
       const Descriptor left = Descriptor::of<Left::WIDTH, 0>(rings.template stage<Queries>() + top * Left::WIDTH);
       const Descriptor right = Descriptor::of<Right::WIDTH, 0>(rings.template stage<Keys>());
       begin_products();
-      KL_UNROLL for (u32 byte = 0; byte < 2 * Config::DEPTH; byte += 32)
-        if constexpr (Config::HOLDS_QUERIES)
-          multiply_held<Element, false>(scores.slab[0], queries.at[0][byte / 32], right + Right::plain_offset({0, byte}), byte);
+      KL_UNROLL for (u32 byte = 0; byte < 2 * Config::DEPTH; byte += 32) {
+        const Descriptor rows = left + Left::plain_offset({0, byte}), keys = right + Right::plain_offset({0, byte});
+        if constexpr (!Config::HOLDS_QUERIES)
+          multiply_matrices<Element, Element, false, false>(scores.slab[0], rows, keys, byte);
         else
-          multiply_matrices<Element, Element, false, false>(scores.slab[0], left + Left::plain_offset({0, byte}),
-                                                            right + Right::plain_offset({0, byte}), byte);
+          multiply_held<Element, false>(scores.slab[0], queries.at[0][byte / 32], keys, byte);
+      }
       commit_products();
     }
 

@@ -5,19 +5,18 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from kernloom.runtime.errors import TilingError
-from kernloom.runtime.layout import ceil_div, power_of_two_above
+from kernloom.runtime.layout import ceil_div, power_of_two_above, round_up
 from kernloom.runtime.patterns.attention.problem import Problem
 from kernloom.runtime.patterns.attention.variants import GROUP_ROWS, SLAB, Tiling
 from kernloom.runtime.tile.instructions import Instruction
-from kernloom.runtime.tile.launcher import MAX_ITEMS, resident_blocks
+from kernloom.runtime.tile.launcher import MAX_ITEMS, RESERVED_SHARED_BYTES, resident_blocks
 from kernloom.runtime.tile.stages import WIDEST_SWIZZLE, Stages, Storage
 
 _WORK_BYTES = 32  # of attention.cuh's Work
 # A lone group is bound by memory, which is up to 4% slower with more stages on their way.
 _MOST_STAGES, _MOST_STAGES_OF_ONE_GROUP = 8, 4
-_RESERVED_BYTES = 1024  # for each block, by the driver
-_SPARE_BESIDE_QUERIES = 40
 _SPARE_REGISTERS = 64  # beside scores and sums
+_LEAST_SPARE_REGISTERS = 40  # with which `specialized` does not spill
 
 
 class Side(NamedTuple):
@@ -51,11 +50,8 @@ class Blueprint(NamedTuple):
     def name(self) -> str:
         rows, keys, stages = self.tiling.rows, self.tiling.keys, self.sides[1].stages
         notes = {"warps": self.tiling.warps, "stages": stages, "heads": self.pack}
-        notes |= {
-            "splits": self.splits,
-            "resident": self.tiling.resident,
-            "parts": self.tiling.parts,
-        }
+        notes |= {"splits": self.splits, "resident": self.tiling.resident}
+        notes |= {"parts": self.tiling.parts}
         return ", ".join([f"{rows}x{keys}", *(f"{n} {what}" for what, n in notes.items() if n > 1)])
 
     @property
@@ -103,7 +99,9 @@ class Blueprint(NamedTuple):
     def holds_queries(self) -> bool:
         """In registers, if they have only one stage. With two, that gains nothing."""
         held = self.sides[0].padded // 4 + self.sides[2].padded // 2 + 3 * self.tiling.keys // 4
-        return self.sides[0].stages == 1 and held + _SPARE_BESIDE_QUERIES <= self.register_limits[1]
+        return (
+            self.sides[0].stages == 1 and held + _LEAST_SPARE_REGISTERS <= self.register_limits[1]
+        )
 
     @property
     def threads(self) -> int:
@@ -117,9 +115,8 @@ class Blueprint(NamedTuple):
         if tiling.pipeline != "simple":
             return tiling.resident
         held = tiling.slabs * (self.sides[2].padded + 2 * tiling.keys) // 2
-        held = (
-            self.sides[2].padded // tiling.parts + 3 * tiling.keys // 2 if tiling.widens else held
-        )
+        if tiling.widens:
+            held = self.sides[2].padded // tiling.parts + 3 * tiling.keys // 2
         registers = min(held + _SPARE_REGISTERS, 255)
         # Registers are counted for whole groups of four warps, of which a small block takes a part.
         share = max(4 // (tiling.warps * tiling.parts), 1)
@@ -160,9 +157,7 @@ def _shapes(problem: Problem, tiling: Tiling, rows: int) -> list[tuple[int, int,
     """The size, padded size and slices of each side."""
     sizes = (problem.head_size, problem.head_size, problem.value_size)
     slices = (rows, tiling.keys, tiling.keys)
-    return [
-        (n, max(ceil_div(n, 16), 1) * 16, count) for n, count in zip(sizes, slices, strict=True)
-    ]
+    return [(n, round_up(max(n, 1), 16), count) for n, count in zip(sizes, slices, strict=True)]
 
 
 def _single_stages(problem: Problem, tiling: Tiling, _: int) -> tuple[tuple[Side, ...], Stages]:
@@ -179,13 +174,15 @@ def _single_stages(problem: Problem, tiling: Tiling, _: int) -> tuple[tuple[Side
 def _rings(problem: Problem, tiling: Tiling, pack: int) -> tuple[tuple[Side, ...], Stages]:
     def boxed(size: int, padded: int, slices: int) -> Side:
         width = min(power_of_two_above(2 * padded), WIDEST_SWIZZLE)
-        storage = Storage.swizzled(ceil_div(slices, 8) * 8, ceil_div(2 * padded, width) * width)
+        storage = Storage.swizzled(round_up(slices, 8), round_up(2 * padded, width))
         return Side(size, padded, slices, storage)
 
     # A box has whole packs, and leaves no row of the tile with what an earlier one held.
-    plain = [boxed(*each) for each in _shapes(problem, tiling, ceil_div(tiling.rows, pack) * pack)]
+    plain = [boxed(*each) for each in _shapes(problem, tiling, round_up(tiling.rows, pack))]
     device = problem.device
-    budget = (device.shared_bytes + _RESERVED_BYTES) // tiling.resident - _RESERVED_BYTES
+    budget = (
+        device.shared_bytes + RESERVED_SHARED_BYTES
+    ) // tiling.resident - RESERVED_SHARED_BYTES
     most = _MOST_STAGES if tiling.warps > 4 else _MOST_STAGES_OF_ONE_GROUP
     # A second stage of queries lets the next tile start at once, but a third of keys matters more.
     deep = [(queries, depth) for queries in (2, 1) for depth in range(most, 2, -1)]

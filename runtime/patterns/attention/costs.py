@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 
 class Costs(NamedTuple):
-    # Once for a call; and the launches that reset the tickets, and that merge splits.
+    # Once for a call; what it cannot do beside its predecessor; and the launches that reset the
+    # tickets, and that merge splits.
     launch: float = 1.89
     setup: float = 0.0207
     reset: float = 0.606
@@ -23,7 +24,8 @@ class Costs(NamedTuple):
     load_overlap: float = 0.118
 
     # The rest are each instruction's own.
-    # A warp's step: a product's term, an element that it reads, a score's softmax, and the rest.
+    # A warp's step: a product's term, an element or a column that it reads, a score's softmax,
+    # and the rest.
     wgmma_term: float = 1.6e-07
     mma_term: float = 3.44e-07
     registers_term: float = 4.06e-06
@@ -74,6 +76,7 @@ class Costs(NamedTuple):
     mma_extra_steps: float = 0.451
     registers_extra_steps: float = 0.0217
     f64_mma_extra_steps: float = 0.0361
+    # Its wait for a lone stage of queries, how well a second block hides it, and a warp's start.
     wgmma_queries_latency: float = 0.821
     wgmma_hiding: float = 0.604
     wgmma_warp: float = 0.0546

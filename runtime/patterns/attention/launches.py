@@ -7,7 +7,7 @@ from math import e, log2, prod
 
 from kernloom.runtime.dtypes import F16, UNSIGNED
 from kernloom.runtime.errors import BadIndexError
-from kernloom.runtime.layout import Shape, View, ceil_div, dense_view
+from kernloom.runtime.layout import Shape, View, ceil_div, dense_view, round_up
 from kernloom.runtime.patterns.attention.blueprint import Blueprint, Part
 from kernloom.runtime.patterns.attention.problem import Problem
 from kernloom.runtime.patterns.attention.variants import GROUP_ROWS
@@ -15,10 +15,12 @@ from kernloom.runtime.patterns.attention_names import OWN_INPUTS
 from kernloom.runtime.patterns.map import plan_copy
 from kernloom.runtime.patterns.operands import Geometry, Operand, constants, slots_of, stored
 from kernloom.runtime.plan import (
+    MAP_STRIDE_LIMIT,
     Alarm,
     Constant,
     Launch,
     Mailbox,
+    Members,
     Program,
     Slot,
     TensorMap,
@@ -27,11 +29,8 @@ from kernloom.runtime.plan import (
 from kernloom.runtime.records import Derived, Record
 from kernloom.runtime.tile.stages import LINE_BYTES
 
-Members = tuple[tuple[str, str], ...]
-
 _SIDES = ("Queries", "Keys", "Values")
 _SLACK = 8  # see softmax.cuh
-_MAX_MAP_STRIDE = 1 << 40
 _MERGE_THREADS = 128
 _UNUSED = Constant(0)
 
@@ -51,7 +50,7 @@ def of(record: Record, blueprint: Blueprint) -> tuple[tuple[Launch, ...], tuple[
         slot = position
         if not _is_loadable(blueprint, position):
             source, array = _repacking(problem, position)
-            slot = workspace(ceil_div(array.byte_span[1], LINE_BYTES) * LINE_BYTES)
+            slot = workspace(round_up(array.byte_span[1], LINE_BYTES))
             copy = plan_copy(source, array, (position, slot), problem.device)
             launches.append(copy._replace(is_plain_copy=False))
         arrays.append(stored(problem.dtype, array, array.shape, slot))
@@ -108,7 +107,7 @@ def _is_loadable(blueprint: Blueprint, position: int) -> bool:
     ):
         return False
     return pipeline != "specialized" or all(
-        (not position or d == 2) <= stride < _MAX_MAP_STRIDE for d, stride in strides.items()
+        (not position or d == 2) <= stride < MAP_STRIDE_LIMIT for d, stride in strides.items()
     )
 
 
@@ -119,7 +118,7 @@ def _repacking(problem: Problem, position: int) -> tuple[View, View]:
         1 if position and d < 2 and not stride else n
         for d, (n, stride) in enumerate(array.dimensions)
     )
-    padded = dense_view(problem.dtype, (*shape[:3], ceil_div(shape[3], line) * line))
+    padded = dense_view(problem.dtype, (*shape[:3], round_up(shape[3], line)))
     return array._replace(shape=shape), padded._replace(shape=shape)
 
 
