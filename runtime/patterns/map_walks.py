@@ -145,7 +145,7 @@ def _by_lane(line: _Line, inputs: int, widest: int, enough: int) -> Walk | None:
     Vectors stay wide, and run on into the next row. None if those that stay within a row
     would have `enough` elements, and move whole.
     """
-    operands, space, device = line
+    operands, space, _ = line
     slots, width = range(len(operands)), space.extents[0]
     lookups = [slot for slot in range(inputs) if operands[slot].is_indexed]
     if any(map(line.rules_out_lanes, slots)):
