@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from kernloom.generator import documents, features, sources, tables
-from kernloom.generator.body.calls import Library
+from kernloom.generator.body.calls import Callee, Library
 from kernloom.generator.documents import Document, KeyPath
 from kernloom.generator.kernels import Kernel, check_kernel
 from kernloom.generator.models import FamilySpec, GateSpec, KernelSpec
@@ -21,6 +21,7 @@ from kernloom.runtime.errors import SpecError, SpecProblem, suggest
 class Family:
     spec: FamilySpec
     kernels: Sequence[Kernel]
+    document: Document
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,11 @@ def _checked(found: Sequence[Source], problems: list[SpecProblem]) -> Catalog:
         if source.family:
             _check_flags(source, source.family, implications)
             _check_rules(source, source.family)
-            families.append(Family(source.family, [kernel for kernel in checked if kernel]))
+            families.append(Family(source.family, [*filter(None, checked)], source.document))
         problems += source.document.problems
     if problems:
         raise SpecError(problems)
-    families = [Family(family.spec, _with_helpers(family.kernels)) for family in families]
+    families = [replace(family, kernels=_with_helpers(family.kernels)) for family in families]
     families.sort(key=lambda family: family.spec.family)
     return Catalog(families, implications, tuple(source.document.text for source in found))
 
@@ -79,10 +80,10 @@ def _check_rules(source: Source, family: FamilySpec) -> None:
         if not kernel or not (kernel.rule or kernel.helpers):
             continue
         path = ("kernels", name, "rule" if kernel.rule else "helpers")
-        if not (tables.BUILT_IN / f"{family.family}.yaml").exists():
-            source.document.report(
-                path, "only built-in kernels have rules and helpers", "remove it"
-            )
+        original_file = tables.BUILT_IN / f"{family.family}.yaml"
+        if Path(source.document.file) != original_file:
+            original = _built_in_library().own(name) if original_file.exists() else None
+            _check_copy(source, name, original, path)
         elif not rules.find(kernel.rule):
             source.document.report(path, f"there is no rule {kernel.rule!r}", "see runtime/rules")
         elif missing := [each for each in kernel.helpers if each not in source.kernels]:
@@ -90,6 +91,29 @@ def _check_rules(source: Source, family: FamilySpec) -> None:
             source.document.report(
                 ("kernels", name, "helpers"), f"unknown kernel '{missing[0]}'", hint
             )
+
+
+def _check_copy(source: Source, name: str, original: Callee | None, path: KeyPath) -> None:
+    """Of a built-in kernel. Its rule is written for its arguments and results, and its helpers'."""
+    if not original or not original.kernel.rule:
+        source.document.report(path, "only built-in kernels have rules and helpers", "remove it")
+        return
+    for each in (name, *original.kernel.helpers):
+        if each not in source.kernels:
+            source.document.report(path, f"the rule needs the kernel '{each}'", "copy that too")
+        elif (copy := source.kernels[each]) and (built_in := original.library.own(each)):
+            given, wanted = _interface(copy), _interface(built_in.kernel)
+            for key in (key for key in wanted if given[key] != wanted[key]):
+                message = f"the rule of `{name}` needs the built-in kernel's `{key}`"
+                source.document.report(("kernels", each, key), message, "change it back")
+
+
+def _interface(kernel: KernelSpec) -> dict[str, object]:
+    """In order, which comparing mappings would ignore."""
+    free = {"doc", "body", "dtypes", "precision", "variants", "aliases", "when", "cases"}
+    fields = {key: value for key, value in kernel if key not in free}
+    fields["params"] = [(name, p.dtype, p.default is None) for name, p in kernel.params.items()]
+    return {key: [*v.items()] if isinstance(v, dict) else v for key, v in fields.items()}
 
 
 @cache

@@ -15,7 +15,7 @@ from kernloom.generator.parameters import parameters
 from kernloom.generator.selection import SelectedFamily, SelectedKernel
 from kernloom.runtime import rules
 from kernloom.runtime.dtypes import DTYPES, F32, F64, I64
-from kernloom.runtime.records import Case, Derived, Folds, Input, Option, Recipe, Ruled
+from kernloom.runtime.records import Case, Demand, Derived, Folds, Input, Option, Recipe, Ruled
 
 _WORD_BYTES = 8
 _KINDS = {op: op.name.lower() for op in (Op.COORDINATE, Op.SIZE, Op.PHASE, Op.SCORE, Op.DRAW)}
@@ -66,6 +66,7 @@ def record(selected: SelectedKernel) -> dict[str, Any]:
             if node.op is Op.SCATTER
         },
         "assertions": list(body.assertions.values()),
+        "demands": _demands(body),
         "ruled": spec.rule
         and Ruled(spec.rule, tuple(public_operands(kernel)), result_count(kernel)),
         "helpers": [Code(f"_{each.name}_record") for each in kernel.helpers],
@@ -146,6 +147,19 @@ def _derived(body: Body, node: Node) -> Derived:
         return Derived(_KINDS[node.op], node.value)
     depends = tuple(body.slots_under(node.args[node.op is Op.SCATTER :]))
     return Derived("indexed", list(body.inputs).index(node.value), depends)
+
+
+def _demands(body: Body) -> list[Demand]:
+    """The builder has checked these for the kernel's own dtypes, but a call can choose others."""
+    found = []
+    for node in body.nodes:
+        if isinstance(node.op, Primitive) and node.op.refuses_floats:
+            found.append(Demand(node.type, node.op.name))
+        elif node.op is Op.CONVERT and node.value[0] == "from_bits":
+            found.append(Demand(node.args[0].type, "from_bits"))
+        elif node.op is Op.LITERAL and not (body.is_float(node.type) or 0 <= node.value < 128):
+            found.append(Demand(node.type, node.value))
+    return [each for each in dict.fromkeys(found) if any(b[0] in "A?" for b in each.type.bases)]
 
 
 def _is_per_element(node: Node) -> bool:

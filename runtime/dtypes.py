@@ -166,14 +166,18 @@ class TypeTerm(NamedTuple):
 
     It is the promotion of `bases`, lifted to the category `at_least`. A base is a dtype's name or a
     variable: `T` (the promoted inputs), `A` (the accumulator), `I` (indices), or an option's name
-    after `?`.
+    after `?`. Parts that were `lifted` before they met the rest count too: for integers, `x / 2` is
+    f32 even beside an f16.
     """
 
     bases: tuple[str, ...]
     at_least: int = Category.BOOL
+    lifted: tuple[TypeTerm, ...] = ()
 
     def resolve(self, variables: dict[str, DType]) -> DType:
         dtype = reduce(common, (variables.get(base) or DTYPES[base] for base in self.bases), BOOL)
+        for part in self.lifted:
+            dtype = common(dtype, part.resolve(variables))
         return dtype if dtype.category >= self.at_least else DEFAULTS[Category(self.at_least)]
 
 

@@ -12,7 +12,7 @@ from kernloom.runtime.arrays import INSPECTORS
 from kernloom.runtime.binding import plan_around_overlap, plan_call
 from kernloom.runtime.device import Device
 from kernloom.runtime.dtypes import DTYPES, F32, Category, DType
-from kernloom.runtime.errors import ArgumentTypeError
+from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.functions import function_of
 from kernloom.runtime.intake import QUANTIZED, WEIGHTS, Intake
 from kernloom.runtime.layout import Shape, View, dense_view
@@ -165,6 +165,7 @@ def request_of(
         else parameter.default
         for name, parameter in parameters.items()
     }
+    defaults |= {name[1:]: None for name in record.arguments if name[0] == "*"}  # their layouts
     creates = record.ruled and not record.contraction and "u32" not in record.results[0].bases
     if creates and defaults.get("dtype", "") is None:
         defaults["dtype"] = dtype.name
@@ -214,10 +215,11 @@ def _example(
 ) -> Sequence[Argument]:
     """What stands for an argument in a case. A Quantized's layout goes into the settings."""
     shape = case.shapes.get(name.removeprefix("*"))
+    if shape is None and name[0] == "*":
+        raise ArgumentValueError(f"the case needs a shape for {name[1:]}")
     if shape is None:
         return [None if settings[name] is None else Number(Category.BOOL)]  # fits every dtype
     if name[1:] == WEIGHTS and "format" not in settings:
-        settings[WEIGHTS] = None
         return [dense_view(dtype, shape)]
     if name in (f"*{QUANTIZED}", f"*{WEIGHTS}"):
         layout = settings[name[1:]] = Layout(

@@ -83,6 +83,13 @@ class Option(NamedTuple):
     choices: tuple[str | int | bool, ...] | None  # None is a choice of dtype
 
 
+class Demand(NamedTuple):
+    """What a body needs of a type that the call has a say in, by its accumulator or an option."""
+
+    type: TypeTerm
+    of: str | int  # an operation that takes no floats, or a literal that it must hold
+
+
 class Precision(NamedTuple):
     """How a reduction treats one input dtype."""
 
@@ -182,6 +189,7 @@ class Record(NamedTuple):
     derived: tuple[Derived, ...] = ()  # they follow the inputs
     scatters: Mapping[int, Derived] = _NOTHING  # by the result's number
     assertions: tuple[str, ...] = ()
+    demands: tuple[Demand, ...] = ()
     ruled: Ruled | None = None
     helpers: tuple[Record, ...] = ()  # further kernels that the rule runs
     only_moves: bool = False  # it computes nothing in T, so the bits of its inputs would do

@@ -29,7 +29,7 @@ from kernloom.runtime.dtypes import (
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import View
 from kernloom.runtime.plan import Argument, Fitter, Number, Request
-from kernloom.runtime.records import Input, Option, Record
+from kernloom.runtime.records import Demand, Input, Option, Record
 
 _F32_OVERFLOW = 2.0**128 - 2.0**103  # the first number that rounds to infinity
 
@@ -108,6 +108,8 @@ def resolve(
         "I": I64,
         **dtype_options(record, request.settings),
     }
+    for demand in record.demands:
+        _check_demand(demand, variables)
     if results is None:
         results = tuple(term.resolve(variables) for term in record.results)
     if record.may_widen and _needs_i64(record, request.inputs, dtype):
@@ -177,6 +179,17 @@ def dtype_options(record: Record, settings: Mapping[str, Any]) -> dict[str, DTyp
                 raise ArgumentTypeError(f"{option.name}: {dtype} was left out; {remedy}")
             variables[f"?{option.name}"] = dtype
     return variables
+
+
+def _check_demand(demand: Demand, variables: dict[str, DType]) -> None:
+    dtype = demand.type.resolve(variables)
+    chosen = [base for base in demand.type.bases if base == "A" or base.startswith("?")]
+    subject = ", ".join("the accumulator" if base == "A" else base[1:] for base in chosen)
+    if isinstance(demand.of, int):
+        if not (dtype.is_float or dtype.holds(demand.of)):
+            raise ArgumentValueError(f"{subject}: the body's {demand.of} does not fit in {dtype}")
+    elif dtype.is_float:
+        raise ArgumentTypeError(f"{subject}: the body's `{demand.of}` needs integers, not {dtype}")
 
 
 def _static_arguments(

@@ -17,6 +17,7 @@ from kernloom.runtime.kernel import Kernel
 from kernloom.runtime.records import (
     Case,
     Contraction,
+    Demand,
     Derived,
     Family,
     Folds,
@@ -39,6 +40,7 @@ __all__ = [
     "Causal",
     "Contraction",
     "DTypeLike",
+    "Demand",
     "Derived",
     "Dim",
     "Family",

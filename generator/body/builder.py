@@ -46,6 +46,12 @@ def category_of(number: float) -> Category:
     return {bool: Category.BOOL, int: Category.INTEGER, float: Category.FLOAT}[type(number)]
 
 
+def _may_outweigh(part: TypeTerm, bases: Iterable[str]) -> bool:
+    """Whether the f32 or i64 that `part` can be lifted to is wider than some base that it meets."""
+    own = {*part.bases, "T", "A"} if {"T", "A"} & {*part.bases} else {*part.bases}
+    return bool(own) and not {*bases} <= {*own, "I", "i64", "f32", "f64"}
+
+
 class Builder:
     def __init__(self, accumulators: Mapping[str, str], takes_acc: bool = True) -> None:
         """`accumulators` has an entry for each of the kernel's dtypes."""
@@ -123,7 +129,9 @@ class Builder:
         return self.node(WHERE, term, condition, self.promote(yes, term), self.promote(no, term))
 
     def cast(self, node: Node, base: str) -> Node:
-        is_rounded = node.op in (Op.INPUT, Op.CAST) or base == "bool"
+        # A number that stands for an input of 16 or 8 bits keeps f32's precision.
+        is_narrow = base in DTYPES and DTYPES[base].is_minifloat
+        is_rounded = node.op is Op.CAST or (node.op is Op.INPUT and not is_narrow) or base == "bool"
         if node.type == TypeTerm((base,)) and is_rounded and base != "T":
             return node
         return self.node(Op.CAST, TypeTerm((base,)), self._exact(node))
@@ -186,8 +194,10 @@ class Builder:
     def join(self, terms: Iterable[TypeTerm], at_least: int = Category.BOOL) -> TypeTerm:
         """The simplest term for the promotion of `terms`."""
         bases: set[str] = set()
+        parts: set[TypeTerm] = set()
         for term in terms:
             bases.update(term.bases)
+            parts.update(term.lifted, [TypeTerm(term.bases, term.at_least)])
             at_least = max(at_least, term.at_least)
         fixed = reduce(common, (DTYPES[base] for base in bases if base in DTYPES), BOOL)
         variables = {base for base in bases if base not in DTYPES}
@@ -199,7 +209,10 @@ class Builder:
             variables.discard("I")
             fixed = fixed if fixed.is_float else BOOL
         joined = (*sorted(variables), *([fixed.name] if fixed is not BOOL or not variables else []))
-        return TypeTerm(joined, int(at_least) if self._floor(joined) < at_least else 0)
+        floor = self._floor(joined)
+        lifted = (part for part in parts if part.at_least >= max(floor, at_least, Category.INTEGER))
+        kept = tuple(sorted(part for part in lifted if _may_outweigh(part, joined)))
+        return TypeTerm(joined, int(at_least) if floor < at_least else 0, kept)
 
     def is_float(self, term: TypeTerm) -> bool:
         return max(self._floor(term.bases), term.at_least) == Category.FLOAT

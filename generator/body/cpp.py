@@ -290,6 +290,8 @@ class _Printer:
             **{name: dtype.compute.name for name, dtype in DTYPES.items()},
         }
         parts = [plain.get(base) or f"Compute<{self._stored(base)}>" for base in term.bases]
+        # A lifted float changes nothing here, since all that are narrower compute in f32.
+        parts += [self._type(part) for part in term.lifted if part.at_least == Category.INTEGER]
         text = parts[0] if len(parts) == 1 else f"Common<{', '.join(parts)}>"
         if term.at_least == Category.FLOAT:
             text = f"fold::Floating<{text}>" if "A" in term.bases else f"Real<{text}>"

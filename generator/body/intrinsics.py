@@ -127,7 +127,9 @@ class Intrinsics:
             raise BodyError(
                 "only a map kernel's required inputs can be assigned into", "return a new value"
             )
-        if value.type != array.type:
+        if array.type.at_least:  # any float, beside inputs that may be integers
+            value = self.build.promote(value, array.type)
+        elif value.type != array.type:
             value = self.build.cast(value, array.type.bases[0])
         return self.build.node(Op.SCATTER, array.type, value, index, value=array.value, varies=True)
 

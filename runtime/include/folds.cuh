@@ -265,7 +265,8 @@ struct SimplexShift {
     state.sum += total<N>([&](int j) KL_LAMBDA { return if_above(j, T(values.at[j])); });
     state.count += total<N>([&](int j) KL_LAMBDA { return if_above(j, 1); });
   }
-  static KL_FN T result(State state, i64) { return (state.sum - 1) / state.count; }
+  // Where the 1 is lost in rounding, t reaches the largest element, and leaves none above it.
+  static KL_FN T result(State state, i64) { return where(state.count == 0, state.floor, (state.sum - 1) / state.count); }
 
   static KL_FN bool is_settled(State state) { return !(result(state, 0) > state.floor); }
   static KL_FN State resume(State state) { return {is_settled(state) ? state.floor : result(state, 0), 0, 0}; }

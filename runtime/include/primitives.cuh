@@ -37,13 +37,17 @@ KL_FN Unsigned<sizeof(D)> to_bits(T value) { return bit_cast<Unsigned<sizeof(D)>
 template <class D, class T>
 KL_FN Compute<D> from_bits(T bits) { return widen(bit_cast<D>(Unsigned<sizeof(D)>(bits))); }
 
-// The float of D that follows `value`, once that is rounded to D.
+// The value of D that follows `value`, once that is rounded to D. An option may make D an integer.
 template <class D, class T>
 KL_FN Compute<D> next_up(T value) {
   const auto bits = to_bits<D>(value);
   const Compute<D> x = from_bits<D>(bits);
-  const auto following = where<decltype(bits + 1)>(x == 0, 1, bits + where(x > 0, 1, -1));
-  return where(x < infinity<Compute<D>>(), from_bits<D>(following), x);
+  if constexpr (IS_FLOAT<Compute<D>>) {
+    const auto following = where<decltype(bits + 1)>(x == 0, 1, bits + where(x > 0, 1, -1));
+    return where(x < infinity<Compute<D>>(), from_bits<D>(following), x);
+  } else {
+    return Compute<D>(x + (x < largest<D>()));
+  }
 }
 
 // Signed overflow is undefined in C++, and narrow types are promoted to signed int.

@@ -120,10 +120,10 @@ def generate(specs: Path | None, features: str | None, out: Path | None, check: 
 @main.command()
 @click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path))
 def check(paths: tuple[Path, ...]) -> None:
-    """Validate spec files or folders, as one set. Exits with 1 if there is a problem."""
-    from kernloom.generator import catalog
+    """Validate spec files or folders as one set, and plan their cases. A problem exits with 1."""
+    from kernloom import _check
 
-    families = catalog.load(paths).families
+    families = _check.check(paths).families
     kernels = sum(len(family.kernels) for family in families)
     click.echo(f"ok: {_count(kernels, 'kernel')} in {_count(len(families), 'file')}")
 

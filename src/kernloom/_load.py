@@ -116,6 +116,10 @@ def load(
     return _Kernels(Path(path).stem or "kernels", f"The kernels of {path}.", specs, flags)
 
 
+def module_of(specs: catalog.Catalog) -> ModuleType:
+    return _Kernels("kernels", "", specs, ())
+
+
 @lru_cache(maxsize=32)
 def unpickle(name: str, texts: tuple[str, ...], features: str | tuple[str, ...]) -> ModuleType:
     """Stored pickles name this function, and hold its arguments: neither may change."""

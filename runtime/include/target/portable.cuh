@@ -60,7 +60,9 @@ template <class To, class From>
 struct Saturation {
   static KL_FN To of(From value) {
     const bool above = value >= From(HIGHEST<To>), below = value <= From(LOWEST<To>);
-    const To inside = To(above | below | (value != value) ? From(0) : value);
+    // Fractions are kept out as NaN is: GCC makes trunc of a round trip, and -0.5 would come back as -0.
+    const bool reaches_one = (value >= 1) | (value <= -1);
+    const To inside = To(above | below | !reaches_one ? From(0) : value);
     return above ? HIGHEST<To> : below ? LOWEST<To> : inside;
   }
 };
