@@ -65,8 +65,8 @@ struct avg_pool2d_body {
     const i64 t_2 = floor_divide(subtract(subtract(padded_1, i64(1)), multiply(position_j, stride_1)), dilation_1);
     const i64 columns = minimum(size_s, add(t_2, i64(1)));
     const Compute<A> sum = fold::folded<0, 1>(row);
-    const i64 t_3 = multiply(where(bool(ceil_mode), rows, size_r), where(bool(ceil_mode), columns, size_s));
-    return where(!bool(count_include_pad), mean, sum / Compute<A>(t_3));
+    const i64 t_3 = multiply(where(bool{ceil_mode}, rows, size_r), where(bool{ceil_mode}, columns, size_s));
+    return where(!bool{count_include_pad}, mean, sum / Compute<A>(t_3));
   }
 };
 

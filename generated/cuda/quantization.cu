@@ -75,7 +75,7 @@ struct quantize_body {
     const f32 size = minimum(absolute(t_3), most);
     const f32 rounded = minimum(minimum(fma(size, f32(2), f32(8388608)), size + f32(8388610)), fma(size, f32(0.5), f32(8388612)));
     const u32 t_5 = bit_or(bit_and(to_bits<f32>(rounded), u32(7)), bit_and(shift_right(to_bits<f32>(t_3), u32(28)), u32(8)));
-    const f32 x_5 = maximum(t_3, t_4 - f32(bool(full_range)));
+    const f32 x_5 = maximum(t_3, t_4 - f32(bool{full_range}));
     const f32 x_6 = minimum(x_5, most);
     const u8 t_6 = where(format == 3 /* fp4 */, cast<u8>(t_5), cast<u8>(cast<i32>(round_even(x_6))));
     return where(format == 4 /* f8e4m3 */, to_bits<f8e4m3>(t_3), where(format == 5 /* f8e5m2 */, to_bits<f8e5m2>(x_4), t_6));
@@ -109,7 +109,7 @@ struct dequantize_body {
     const f32 t_8 = cast<f32>(shift_right(cast<i32>(shift_left(bits, spare)), cast<i32>(spare)));
     const f32 value = where(bit_or(format == 4 /* f8e4m3 */, format == 5 /* f8e5m2 */), t_5, where(format == 3 /* fp4 */, from_bits<f16>(t_6) * f32(16384), t_8));
     const T1 y = T1(value) * t_4;
-    const bool t_9 = bit_and(bit_and(bool(saturates), absolute(t_4) < infinity<T1>()), bit_or(!(format == 5 /* f8e5m2 */), absolute(value) < infinity<f32>()));
+    const bool t_9 = bit_and(bit_and(bool{saturates}, absolute(t_4) < infinity<T1>()), bit_or(!(format == 5 /* f8e5m2 */), absolute(value) < infinity<f32>()));
     const T1 x = maximum(y, T1(lowest<D>()));
     const T1 x_2 = minimum(x, T1(largest<D>()));
     return where(t_9, x_2, y);
@@ -159,7 +159,7 @@ struct unpack_nibbles_body {
   static KL_FN auto apply(T x) {
     const T low = shift_right(shift_left(x, T(4)), T(4));
     const T high = shift_right(x, T(4));
-    return tuple(where(bool(high_first), high, low), where(bool(high_first), low, high));
+    return tuple(where(bool{high_first}, high, low), where(bool{high_first}, low, high));
   }
 };
 

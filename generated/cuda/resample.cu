@@ -47,7 +47,7 @@ struct interpolate_body {
     const Compute<A> t_6 = where(d_2 <= Compute<A>(1), t_4 * ((Compute<A>(1.25) * d_2 - Compute<A>(1)) * d_2 - Compute<A>(1)), Compute<A>(-0.75) * t_4 * (t_5 * t_5));
     const Compute<A> weight = t_3 * t_6;
     const Compute<A> weight_2 = (Compute<A>(1) - absolute(Compute<A>(position_r) - down)) * (Compute<A>(1) - absolute(Compute<A>(position_s) - across));
-    return x * where(bool(is_cubic), weight, weight_2);
+    return x * where(bool{is_cubic}, weight, weight_2);
   }
   static KL_FN auto finish(const Row& row, Compute<A>, i64, i64, i64, i64, i64, i64) {
     const Compute<A> y = fold::folded<0, 0>(row);

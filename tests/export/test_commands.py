@@ -51,6 +51,12 @@ def test_there_is_a_file_for_each_dtype_family_and_gpu(write_spec, tmp_path):
         assert launch["symbol"].encode() in files[launch["cubin"]]
 
 
+def test_a_list_of_arrays_is_no_setting(tmp_path):
+    export(tmp_path, "--features", "kernel-shape dtype-f16", cases=["concat 8x64 8x64"])
+    assert manifest_of(tmp_path)["functions"][0]["settings"] == {"dim": 0}
+    assert "// concat in f16, dim=0.\n" in (tmp_path / "kernloom.h").read_text()
+
+
 def test_exported_code_is_the_code_that_the_runtime_compiles(tmp_path):
     """Among other programs, and with a function as an argument."""
 

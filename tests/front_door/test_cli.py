@@ -37,6 +37,16 @@ def test_check_takes_its_paths_as_one_set(write_spec, tmp_path):
     assert "unknown function 'g'" in command("check", caller, exit_code=1)
 
 
+def test_check_plans_the_cases(write_spec, tmp_path):
+    cases = "[{shapes: {x: [4, 8]}}, {shapes: {x: [4, 8]}, settings: {k: 9}}]"
+    path = write_spec(kernel("x", pattern="top", cases=cases))
+    (line,) = command("check", path, exit_code=1).splitlines()
+    assert line.startswith(f"{path}:10: kernels.f.cases.1: k ")
+    text = (tables.BUILT_IN / "shape.yaml").read_text()
+    path.write_text(text.replace("shapes: {arrays:", "shapes: {x:"))
+    assert "needs a shape for arrays" in command("check", path, exit_code=1)
+
+
 def test_check_prints_a_line_for_every_problem(write_spec, tmp_path):
     path, empty = write_spec(kernel("xx", parms="{}")), tmp_path / "empty"
     empty.mkdir()

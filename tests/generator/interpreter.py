@@ -57,7 +57,8 @@ class Array:
 
     @cached_property
     def bounds(self):
-        return self._work_out()
+        with np.errstate(all="ignore"):
+            return self._work_out()
 
 
 class Absent(Array):
@@ -83,6 +84,11 @@ def category(value):
     if type(value) not in (bool, int, float):
         raise IllFormed("not a number")
     return (bool, int, float).index(type(value))
+
+
+def chosen(dtype):
+    """Marked as an option's, or as depending on one."""
+    return np.dtype(dtype, metadata={"is_chosen": True})
 
 
 def promoted(a, b):
@@ -120,10 +126,11 @@ class Interpreter:
     def common(self, values, at_least=TRUTHS):
         """What meets nothing of its category takes T, or else that category's default."""
         wanted = max(at_least, *map(category, values))
-        dtype = reduce(promoted, (each.dtype for each in values if isinstance(each, Array)), BOOL)
-        if category(dtype) >= wanted:
-            return dtype
-        return self.dtype if category(self.dtype) >= wanted else (BOOL, I64, F32)[wanted]
+        dtypes = [each.dtype for each in values if isinstance(each, Array)]
+        dtype, default = reduce(promoted, dtypes, BOOL), (BOOL, I64, F32)[wanted]
+        if any(each.metadata for each in dtypes):
+            return chosen(dtype if category(dtype) >= wanted else default)
+        return next(each for each in (dtype, self.dtype, default) if category(each) >= wanted)
 
     def typed(self, value, dtype=None):
         dtype = self.common([value]) if dtype is None else dtype
@@ -136,7 +143,9 @@ class Interpreter:
     def exactly(self, value):
         if isinstance(value, Array):
             return value
-        return self.typed(value, F64 if category(value) == FLOATS else U64 if value >> 63 > 0 else I64)
+        return self.typed(
+            value, F64 if category(value) == FLOATS else U64 if value >> 63 > 0 else I64
+        )
 
     def cast(self, value, dtype):
         if not isinstance(dtype, np.dtype):
@@ -365,6 +374,10 @@ class Interpreter:
         return self.call(node.func.id, each(*node.args), keywords)
 
     def compare(self, symbol, a, b):
-        if symbol in ("==", "!=") and isinstance(a, str | np.dtype) and isinstance(b, str | np.dtype):
+        if (
+            symbol in ("==", "!=")
+            and isinstance(a, str | np.dtype)
+            and isinstance(b, str | np.dtype)
+        ):
             return array_of((a == b) == (symbol == "=="), BOOL)
         return self.apply(symbol, a, b)

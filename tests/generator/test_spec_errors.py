@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernloom as kl
+from kernloom.generator.tables import BUILT_IN
 from tests.generator.support import kernel, only_problem, problems_of
 
 REDUCTION = {"pattern": "reduce", "body": "sum(x)"}
@@ -148,6 +149,22 @@ def test_two_files_cannot_share_a_family(write_spec, tmp_path):
     write_spec(kernel("x", name="g"))
     (problem,) = problems_of(tmp_path)
     assert "first.yaml has the same family" in problem.message
+
+
+@pytest.mark.parametrize(
+    ("family", "old", "new", "key"),
+    [
+        ("embedding", "inputs: [", "inputs: [extra, ", "embedding.inputs"),
+        ("embedding", "  embedding:", "  lookup:", "lookup.rule"),
+        ("normalization", "helpers: [", "helpers: [rms_norm, ", "group_norm.helpers"),
+    ],
+)
+def test_a_copy_of_a_built_in_kernel_must_suit_its_rule(tmp_path, family, old, new, key):
+    path, text = tmp_path / "copy.yaml", (BUILT_IN / f"{family}.yaml").read_text()
+    path.write_text(text.replace("eps: 1e-5", "eps: 1e-3"))
+    assert kl.load(path).__all__
+    path.write_text(text.replace(old, new))
+    assert f"kernels.{key}" in [problem.key for problem in problems_of(path)]
 
 
 EVERY_KEY = yaml.safe_load("""

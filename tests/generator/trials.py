@@ -15,7 +15,9 @@ from tests.generator.interpreter import (
     IllFormed,
     Interpreter,
     Optional,
+    accumulator,
     array_of,
+    chosen,
     statements_of,
 )
 from tests.numerics import FLOATS, INTEGERS, NUMPY, is_float, random_values, special_values
@@ -33,7 +35,9 @@ def some_values(rng, dtype, shape):
     tame = draw.integers(0 if dtype.kind in "ub" else -12, 13, shape)
     tame = (tame / 4 if is_float(dtype) else tame % 2 if dtype == BOOL else tame).astype(dtype)
     if shape[0] > 3:
-        tame[-3] = (draw.standard_normal(shape[1]) * 3 if is_float(dtype) else tame[0]).astype(dtype)
+        tame[-3] = (draw.standard_normal(shape[1]) * 3 if is_float(dtype) else tame[0]).astype(
+            dtype
+        )
         tame[-2] = draw.choice(special_values(dtype), shape[1])
         tame[-1] = random_values(dtype, shape[1], rng.getrandbits(32))
     return tame
@@ -42,13 +46,17 @@ def some_values(rng, dtype, shape):
 class Trial:
     """The spec has every kind of argument, and the body uses those that it happens to."""
 
+    ROWS = 8
+
     def __init__(self, rng, pattern):
         self.rng, self.pattern = rng, pattern
         group = list(rng.choice([FLOATS, FLOATS, INTEGERS, NUMPY, ["f32", "f64"], ["bool", "f16"]]))
         self.dtypes = rng.sample(group, rng.choice([1, 2]))
         self.own = {name: rng.choice(list(NUMPY)) for name in ("w", "q", "to", "b")}
-        self.shape = (8, rng.choice([5, 16, 37, 67]))
+        self.shape = (self.ROWS, rng.choice([5, 16, 37, 67]))
         self.arguments = self._arguments()
+        self.given = self.arguments  # as the interpreter sees them
+        self._lay_out()
         self.statements, self.results, self.near_misses = [], [], []
         self.helper = {"inputs": {"a": None, "b": self.own["b"]}, "params": {"by": 2}}
         self._write_helper()
@@ -77,6 +85,10 @@ class Trial:
             "to": self.own["to"],
         }
 
+    def _lay_out(self):
+        if self.pattern == "reduce":
+            self.arguments = self.given | {"dim": -1, "keepdim": True}
+
     def _write_helper(self):
         grammar = Grammar(self.rng, ["a", "a", "b", "by"])
         while True:
@@ -102,13 +114,16 @@ class Trial:
         self.results += ["s0"] * folds
         while len(self.results) < RESULTS:
             self._add(self.results, outer.line, rng.choice(list(outer.forms)))
+        if rng.random() < 0.15:  # which brings in the cheap maths
+            self.results = [f"cast({each}, {rng.choice(['f16', 'bf16'])})" for each in self.results]
 
     def _add(self, parts, write, form):
         for attempt in range(100):
             parts.append(write(form if attempt < 5 or parts is self.statements else "{}"))
             if self.is_well_formed(self.body):
                 return
-            self.near_misses.append(self.body)
+            if not self.is_well_formed(self.body, options=[F64]):
+                self.near_misses.append(self.body)
             parts.pop()
         raise AssertionError(f"found no way to write {form}")
 
@@ -117,39 +132,83 @@ class Trial:
         results = self.results or ["sum(x)" if self.pattern != "map" else "x"]
         return "\n".join([*self.statements, f"return {', '.join(results)}"])
 
-    def is_well_formed(self, body):
-        """In each of the kernel's dtypes. An option's dtype may be a float in another call."""
+    def is_well_formed(self, body, options=()):
+        """In each of the kernel's dtypes, with the call's dtype option and with a float for it."""
         try:
             for dtype in self.dtypes:
-                for to in (F64, NUMPY[self.own["to"]]):
+                for to in options or (F64, NUMPY[self.own["to"]]):
                     self._interpret(body, NUMPY[dtype], to)
         except IllFormed:
             return False
         return True
 
     def _interpret(self, body, dtype, to, is_cheap=False):
-        given, real = self.arguments, dtype if is_float(dtype) else F32
+        given, real = self.given, dtype if is_float(dtype) else F32
         whole = I64 if dtype == BOOL else dtype
-        dtypes = {"x": dtype, "y": dtype, "g": real, "p": real, "k": whole, "flag": BOOL}
+        read = accumulator(dtype) if self.pattern == "contract" else dtype
+        dtypes = {"x": read, "y": read, "g": real, "p": real, "k": whole, "flag": BOOL}
         dtypes |= {"j": I64, "n": I64, "w": NUMPY[self.own["w"]], "q": NUMPY[self.own["q"]]}
         scope = {name: array_of(given[name], each) for name, each in dtypes.items()}
-        absent = Absent(dtype, lambda: intervals.point(0))
-        scope["o"] = Optional(absent if given["o"] is None else array_of(given["o"], dtype))
-        scope |= {"T": dtype, "to": to, "mode": given["mode"]}
+        absent = Absent(read, lambda: intervals.point(0))
+        scope["o"] = Optional(absent if given["o"] is None else array_of(given["o"], read))
+        scope |= {"T": dtype, "to": chosen(to), "mode": given["mode"]}
         interpreter = Interpreter(dtype, self.shape, {"helper": self.helper}, is_cheap)
         return list(map(interpreter.typed, interpreter.block(statements_of(body), scope)))
 
     def expected(self, is_cheap):
         return self._interpret(self.body, NUMPY[self.dtypes[0]], NUMPY[self.own["to"]], is_cheap)
 
+    def _form(self):
+        dtypes = {"x": None, "y": None, "w": self.own["w"], "g": "floats", "j": "integers"}
+        inputs = {name: {"dtype": dtype} for name, dtype in dtypes.items()}
+        return {"pattern": self.pattern, "inputs": inputs | {"o": {"optional": True}}}
+
     def spec(self, body=None):
-        inputs = {"w": self.own["w"], "g": "floats", "j": "integers", "o": "optional"}
-        kernel = {
-            "pattern": self.pattern,
-            "inputs": {"x": None, "y": None, **inputs},
+        kernel = self._form() | {
             "params": {"p": 0.5, "k": 1, "q": {"default": 1, "dtype": self.own["q"]}},
             "options": {"n": [2, -3], "flag": True, "mode": ["a", "b"], "to": "dtype"},
             "body": body or self.body,
         }
         kernels = {"f": kernel, "helper": {"pattern": "map", "private": True, **self.helper}}
         return json.dumps({"version": 1, "family": "f", "dtypes": self.dtypes, "kernels": kernels})
+
+
+class Contraction(Trial):
+    """Its outputs, r by c, are the interpreter's rows. Most have one fold, and so run in tiles."""
+
+    ROWS, OUTPUTS = 24, (6, 4)
+
+    def _lay_out(self):
+        rng, whole = self.rng, (*self.OUTPUTS, self.shape[1])
+        self.axes = {name: rng.choice(["r", "c", "rc", "cd", "d", ""]) for name in "wgjo"}
+        self.axes |= {"x": rng.choice(["rd", "dr"]), "y": rng.choice(["cd", "dc"])}
+        self.arguments = dict(self.given)
+        for name, axes in self.axes.items():
+            if self.given[name] is not None:
+                values = np.broadcast_to(self.given[name], self.shape)[::-1]
+                shape = [n if axis in axes else 1 for axis, n in zip("rcd", whole, strict=True)]
+                values = np.resize(values[rng.choice([1, 3]) :], shape)
+                self.given[name] = np.broadcast_to(values, whole).reshape(self.shape)
+                kept = sorted(axes, key="rcd".index)
+                values = values.reshape([whole["rcd".index(axis)] for axis in kept])
+                self.arguments[name] = values.transpose([*map(kept.index, axes)]).copy()
+
+    def _write_body(self):
+        rng, numbers = self.rng, ["p", "k", "q", "n", "flag", "mode == 'b'"]
+        per_output = [name for name in "wgj" if "d" not in self.axes[name]]
+        inner = Grammar(rng, [*"xy" * 8, *numbers, *rng.choice(["", "", "wgj"])], CALLS | READS)
+        outer = Grammar(rng, [*["s0"] * 8, *per_output * 2, *numbers, "count()"], CALLS)
+        terms = ["x * y", "x + y", "x * w", "(x {arithmetic} {}) {arithmetic} y", "{}"]
+        term = rng.choice(terms)
+        folds = [f"{name}({term})" for name in ("mean", "max", "min", "{extreme}", "{statistic}")]
+        folds += [f"sum(cast({term}, {{dtype}}))", f"prod(p * ({term}))", "sum(x * y)"]
+        self._add(self.statements, inner.line, f"s0 = {rng.choice(folds)}")
+        self._add(self.results, outer.line, "s0 {arithmetic} {}")
+        for _ in range(rng.choice([0, 0, 2])):
+            self._add(self.results, outer.line, "{}")
+
+    def _form(self):
+        form = super()._form()
+        for name, axes in self.axes.items():
+            form["inputs"][name]["axes"] = list(axes)
+        return form | {"output": ["r", "c"]}
