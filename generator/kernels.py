@@ -23,6 +23,7 @@ from kernloom.runtime.patterns.inputs import folded_dimensions
 from kernloom.runtime.records import Precision
 
 MAX_FOLDS = 8  # their states must fit in registers and shared memory
+_OF_REDUCTIONS = ("dim", "keepdim", "acc")
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,10 @@ def _check_arguments(
             if name in owners:
                 report((section, name), f"'{name}' is already {owners[name]}", "rename it")
             owners[name] = f"in `{section}`"
+    for section in ("options", "functions") if spec.pattern == "contract" else ():
+        for name in (name for name in getattr(spec, section) if name in _OF_REDUCTIONS):
+            message = f"'{name}' is a setting of the reduction that a contraction may run as"
+            report((section, name), message, "rename it")
 
     optional = [each.optional for each in spec.inputs.values()]
     if not spec.rule and (optional != sorted(optional) or optional[:1] == [True]):

@@ -131,12 +131,18 @@ class Body:
     @property
     def ignores_integer_width(self) -> bool:
         """Whether an integer T is only compared, selected or converted, so a wider one would do."""
+        if any(node.op is Op.SAME_DTYPE and "T" in node.value for node in self.nodes):
+            return False
+        own = [
+            node for node in self.nodes if "T" in node.type.bases and not self.is_float(node.type)
+        ]
         return all(
             node.op in (Op.INPUT, Op.LITERAL, Op.PROMOTE, WHERE)
-            or self.is_float(node.type)
-            or "T" not in node.type.bases
-            for node in self.nodes
-        ) and all(self.is_float(node.type) or "T" not in node.type.bases for node in self.results)
+            and node not in self.results
+            # Beside i64, a u64 would turn signed.
+            and not any(base == "u64" or base.startswith("?") for base in node.type.bases)
+            for node in own
+        )
 
     def only_compares(self, name: str) -> bool:
         users = [node for node in self.nodes if self.inputs[name] in node.args]

@@ -148,8 +148,9 @@ class Intrinsics:
 
     def _draw(self, site: Hashable) -> Node:
         """Each place that draws has a stream of its own, so draws are independent."""
+        kernel = self._kernel
         for name in RANDOM_PARAMS:
-            if name in (*self._kernel.inputs, *self._kernel.params, *self._kernel.options):
+            if name in (*kernel.inputs, *kernel.params, *kernel.options, *kernel.functions):
                 raise BodyError(f"random numbers need the name '{name}'", "rename that argument")
             self._inputs[name] = self.build.node(Op.INPUT, TypeTerm(("u64",)), value=name)
         stream = self._streams.setdefault(site, len(self._streams))

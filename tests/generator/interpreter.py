@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from tests.generator import intervals
-from tests.numerics import NUMPY, is_float
+from tests.numerics import NUMPY, exact, is_float
 
 BOOL, I64, U64, F32, F64 = (NUMPY[name] for name in ("bool", "i64", "u64", "f32", "f64"))
 TRUTHS, INTEGERS, FLOATS = range(3)
@@ -72,8 +72,7 @@ class Optional:
 
 def array_of(values, dtype):
     values = np.asarray(values)
-    wide = values.astype(np.float64) if is_float(values.dtype) else values
-    return Array(dtype, lambda: computed_as(intervals.point(wide), values.dtype, dtype))
+    return Array(dtype, lambda: computed_as(intervals.point(exact(values)), values.dtype, dtype))
 
 
 def category(value):

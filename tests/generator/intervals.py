@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from tests.numerics import EXACT, computing, is_float, round_to
+from tests.numerics import EXACT, computing, exact, is_float, round_to
 
 
 class Bounds(NamedTuple):
@@ -251,7 +251,7 @@ def bits_of(bounds, dtype):
 def from_bits(bounds, dtype):
     bits = as_integers(bounds) % 256**dtype.itemsize
     stored = bits.astype(f"u{dtype.itemsize}").view(dtype)
-    return point(stored.astype(np.float64) if is_float(dtype) else stored, bounds.known)
+    return point(exact(stored), bounds.known)
 
 
 def _along_rows(function, bounds):
@@ -318,6 +318,5 @@ def _statistic(name, terms, dtype):
 
 def misses(result, bounds):
     """Where a result is certainly wrong. The bounds are on its dtype's grid."""
-    got = (result.astype(np.float64) if is_float(result.dtype) else result).astype(EXACT)
-    low, high, known = bounds
+    got, (low, high, known) = exact(result), bounds
     return known & ~np.where(np.isnan(low), np.isnan(got), (low <= got) & (got <= high))

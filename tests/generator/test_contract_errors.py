@@ -56,6 +56,7 @@ def test_a_missing_output(write_spec):
         ({"pattern": "reduce", "output": None, "inputs": "{a: [k], b: }"}, "inputs.a", "contract"),
         ({"params": "{tf32: 1}"}, "params.tf32", "tf32"),
         ({"functions": "[g]", "params": "{g: 1}"}, "functions", "'g'"),
+        ({"options": "{keepdim: true}"}, "options.keepdim", "a setting of the reduction"),
         ({"functions": "[out]"}, "functions", "reserved"),
         ({"variants": "[multi_stag]"}, "variants.multi_stag", "did you mean 'multi_stage'?"),
         (own_variant(pipeline="multistage"), "variants.mine.pipeline", "'multi_stage'?"),

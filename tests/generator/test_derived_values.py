@@ -157,6 +157,7 @@ def test_an_input_for_each_row_must_lack_the_row(load):
         ({"body": "sum(x) + index()", "pattern": "reduce"}, "body", "`index()` outside a fold"),
         ({"body": "assert x > 0, 'no'\nsum(x)", "pattern": "row"}, "body", "only a map kernel can"),
         ({"body": "x + uniform()", "params": "{seed: 1}"}, "body", "need the name 'seed'"),
+        ({"body": "x + uniform()", "functions": "[offset]"}, "body", "need the name 'offset'"),
         ({"body": "x[0] = 1\nx + 1"}, "body", "can only be returned"),
         ({"body": "x, x", "pattern": "top"}, "body", "gives one value"),
         ({"body": "x", "inputs": "[x, y: per_row]"}, "inputs.y", "has no rows"),

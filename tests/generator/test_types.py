@@ -72,6 +72,15 @@ def test_the_accumulator_must_suit_the_body(load, body, keys, error, words):
         f(x, **keys)
 
 
+@pytest.mark.parametrize("body", ["(x < y) & (T == u8)", "y < w"])
+def test_a_number_is_not_used_whole_where_the_width_shows(load, body):
+    f = load(body, "[x, y, w: u64]", dtypes="[u8]")
+    x, w = np.uint8([1]), np.uint64([2**63])
+    assert_same(f(x, 255, w), np.array([True]))
+    with pytest.raises(ValueError, match="y: the number does not fit in u8"):
+        f(x, 257, w)
+
+
 def test_next_up_in_an_integer_dtype_adds_one(load):
     f = load("next_up(x, to)", options="{to: dtype}")
     assert_same(f(np.float32([-3, 0, 5, 127]), "i8"), np.int8([-2, 1, 6, 127]))
