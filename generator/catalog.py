@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from kernloom.generator import documents, features, sources, tables
-from kernloom.generator.body.calls import Callee, Library
+from kernloom.generator import documents, features, ruled, sources, tables
+from kernloom.generator.body.calls import Library
 from kernloom.generator.documents import Document, KeyPath
 from kernloom.generator.kernels import Kernel, check_kernel
 from kernloom.generator.models import FamilySpec, GateSpec, KernelSpec
 from kernloom.generator.sources import Source
-from kernloom.runtime import rules
 from kernloom.runtime.errors import SpecError, SpecProblem, suggest
 
 
@@ -56,8 +55,9 @@ def _checked(found: Sequence[Source], problems: list[SpecProblem]) -> Catalog:
         ]
         if source.family:
             _check_flags(source, source.family, implications)
-            _check_rules(source, source.family)
-            families.append(Family(source.family, [*filter(None, checked)], source.document))
+            sound = [kernel for kernel in checked if kernel]
+            ruled.check(source.family.family, sound, source.document, _built_in_library)
+            families.append(Family(source.family, sound, source.document))
         problems += source.document.problems
     if problems:
         raise SpecError(problems)
@@ -72,48 +72,6 @@ def _with_helpers(kernels: Sequence[Kernel]) -> list[Kernel]:
         replace(kernel, helpers=[by_name[name] for name in kernel.spec.helpers])
         for kernel in kernels
     ]
-
-
-def _check_rules(source: Source, family: FamilySpec) -> None:
-    """Rules are private, so that they can change with the specs that name them."""
-    for name, kernel in source.kernels.items():
-        if not kernel or not (kernel.rule or kernel.helpers):
-            continue
-        path = ("kernels", name, "rule" if kernel.rule else "helpers")
-        original_file = tables.BUILT_IN / f"{family.family}.yaml"
-        if Path(source.document.file) != original_file:
-            original = _built_in_library().own(name) if original_file.exists() else None
-            _check_copy(source, name, original, path)
-        elif not rules.find(kernel.rule):
-            source.document.report(path, f"there is no rule {kernel.rule!r}", "see runtime/rules")
-        elif missing := [each for each in kernel.helpers if each not in source.kernels]:
-            hint = suggest(missing[0], source.kernels)
-            source.document.report(
-                ("kernels", name, "helpers"), f"unknown kernel '{missing[0]}'", hint
-            )
-
-
-def _check_copy(source: Source, name: str, original: Callee | None, path: KeyPath) -> None:
-    """Of a built-in kernel. Its rule is written for its arguments and results, and its helpers'."""
-    if not original or not original.kernel.rule:
-        source.document.report(path, "only built-in kernels have rules and helpers", "remove it")
-        return
-    for each in (name, *original.kernel.helpers):
-        if each not in source.kernels:
-            source.document.report(path, f"the rule needs the kernel '{each}'", "copy that too")
-        elif (copy := source.kernels[each]) and (built_in := original.library.own(each)):
-            given, wanted = _interface(copy), _interface(built_in.kernel)
-            for key in (key for key in wanted if given[key] != wanted[key]):
-                message = f"the rule of `{name}` needs the built-in kernel's `{key}`"
-                source.document.report(("kernels", each, key), message, "change it back")
-
-
-def _interface(kernel: KernelSpec) -> dict[str, object]:
-    """In order, which comparing mappings would ignore."""
-    free = {"doc", "body", "dtypes", "precision", "variants", "aliases", "when", "cases"}
-    fields = {key: value for key, value in kernel if key not in free}
-    fields["params"] = [(name, p.dtype, p.default is None) for name, p in kernel.params.items()]
-    return {key: [*v.items()] if isinstance(v, dict) else v for key, v in fields.items()}
 
 
 @cache

@@ -166,7 +166,7 @@ def _check_length(record: Record, folds: Folds, length: int, results: Sequence[D
     if folds.needs_elements and length == 0:
         raise DimensionError("dim has size 0, so there is no element to pick")
     for term, dtype in zip(record.results, results, strict=True):
-        if folds.gives_indices and "I" in term.bases and not dtype.holds(length - 1):
+        if folds.gives_indices and term.bases == ("I",) and not dtype.holds(length - 1):
             raise ArgumentValueError(f"dtype {dtype} cannot hold an index below {length}")
 
 

@@ -155,6 +155,7 @@ def test_two_files_cannot_share_a_family(write_spec, tmp_path):
     ("family", "old", "new", "key"),
     [
         ("embedding", "inputs: [", "inputs: [extra, ", "embedding.inputs"),
+        ("shape", "body: x", "body: 'x, x'", "contiguous.body"),
         ("embedding", "  embedding:", "  lookup:", "lookup.rule"),
         ("normalization", "helpers: [", "helpers: [rms_norm, ", "group_norm.helpers"),
     ],

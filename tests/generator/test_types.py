@@ -86,6 +86,12 @@ def test_next_up_in_an_integer_dtype_adds_one(load):
     assert_same(f(np.float32([-3, 0, 5, 127]), "i8"), np.int8([-2, 1, 6, 127]))
 
 
+def test_a_float_that_is_made_from_an_index_need_not_hold_every_index(load):
+    x = np.zeros(4096, np.float16)
+    x[3] = 2
+    assert_same(load("sum(x) * argmax(x)", pattern="reduce")(x), np.float16(6))
+
+
 def test_simplex_shift_where_the_one_is_lost_in_rounding(load):
     x = np.float32([[2**30, 0, 5], [0.5, 0, 1]])
     assert_same(load("simplex_shift(x)", pattern="reduce")(x, 1), np.float32([2**30, 0.25]))
