@@ -56,7 +56,7 @@ def _checked(found: Sequence[Source], problems: list[SpecProblem]) -> Catalog:
         if source.family:
             _check_flags(source, source.family, implications)
             sound = [kernel for kernel in checked if kernel]
-            ruled.check(source.family.family, sound, source.document, _built_in_library)
+            ruled.check(source.family.family, sound, source, _built_in_library)
             families.append(Family(source.family, sound, source.document))
         problems += source.document.problems
     if problems:

@@ -11,6 +11,7 @@ from kernloom.generator.body.calls import Callee, Library
 from kernloom.generator.documents import Document
 from kernloom.generator.kernels import Kernel
 from kernloom.generator.models import KernelSpec
+from kernloom.generator.sources import Source
 from kernloom.runtime import rules
 from kernloom.runtime.errors import suggest
 
@@ -19,10 +20,10 @@ _FREE = ("doc", "body", "dtypes", "precision", "variants", "aliases", "when", "c
 
 
 def check(
-    family: str, kernels: Sequence[Kernel], document: Document, built_ins: Callable[[], Library]
+    family: str, kernels: Sequence[Kernel], source: Source, built_ins: Callable[[], Library]
 ) -> None:
     """`kernels` are those without other problems."""
-    original_file, written = tables.BUILT_IN / f"{family}.yaml", document.root.value["kernels"]
+    original_file, document = tables.BUILT_IN / f"{family}.yaml", source.document
     sound = {kernel.name: kernel for kernel in kernels}
     for name, spec in ((each.name, each.spec) for each in kernels):
         if not (spec.rule or spec.helpers):
@@ -38,8 +39,8 @@ def check(
                     _check_copy(sound[part], built_in, document)
         elif not rules.find(spec.rule):
             document.report(path, f"there is no rule {spec.rule!r}", "see runtime/rules")
-        if missing := [each for each in spec.helpers if each not in written]:
-            hint = suggest(missing[0], written)
+        if missing := [each for each in spec.helpers if each not in source.kernels]:
+            hint = suggest(missing[0], source.kernels)
             document.report(("kernels", name, "helpers"), f"unknown kernel '{missing[0]}'", hint)
 
 

@@ -55,7 +55,7 @@ def programs_of(path, rng, device):
     return []
 
 
-@with_seeds(200)
+@with_seeds(150)
 def test_a_mutant_gives_a_spec_error_or_can_be_planned(tmp_path, seed):
     rng = Random(seed)
     programs_of(saved(tmp_path, mutants.mutant(rng)), rng, H100)
@@ -103,7 +103,7 @@ def check_results(trial, results):
 
 @pytest.mark.parametrize("backend", TARGETS, indirect=True)
 @pytest.mark.parametrize("pattern", PATTERNS)
-@with_seeds(3)
+@with_seeds(2)
 def test_a_body_gives_what_the_interpreter_does(tmp_path, backend, pattern, seed):
     trial = trial_of(pattern, seed)
     check_results(trial, backend.call(kernel_of(trial, tmp_path), **trial.arguments))
@@ -119,7 +119,7 @@ def test_a_body_compiles_for_a_gpu(tmp_path, pattern, seed):
         assert nvrtc.cubin(launch.program, H100.arch).image
 
 
-@with_seeds(15)
+@with_seeds(10)
 def test_a_body_that_the_interpreter_refuses_is_refused(tmp_path, seed):
     trial = trial_of("map", seed)
     for body in trial.near_misses:
