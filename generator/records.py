@@ -102,7 +102,8 @@ def _own_inputs(kernel: Kernel) -> list[Input]:
 
 def shared_recipes(family: SelectedFamily) -> dict[str, Recipe]:
     """Those of the table that the family's kernels use. Its module states them once."""
-    kernels = [each for each in family.kernels if each.kernel.spec.pattern == "contract"]
+    every = (*family.helpers, *family.kernels)
+    kernels = [each for each in every if each.kernel.spec.pattern == "contract"]
     names = {name for selected in kernels for name in selected.variants}
     return {
         name: variants.recipe(each) for name, each in tables.variants().items() if name in names

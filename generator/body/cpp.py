@@ -241,7 +241,7 @@ class _Printer:
                 return _Text(f"{self._identifiers[node.value]}::template of<M>({args[0].code})")
             case Op.SAME_DTYPE:
                 return _Text(f"IS_SAME<{', '.join(map(self._stored, node.value))}>")
-            case Op.OPTION:  # GCC would take `(T(i64(n)) + x)` for a declaration of n
+            case Op.OPTION:  # GCC would take `(T(i64(n)) + x) + y` for a declaration of n
                 return _Text(f"{own_type}{{{self._identifiers[node.value]}}}")
             case Op.PRESENT:
                 return _Text(self._presence[node.value])

@@ -168,6 +168,13 @@ def test_a_copy_of_a_built_in_kernel_must_suit_its_rule(tmp_path, family, old, n
     assert f"kernels.{key}" in [problem.key for problem in problems_of(path)]
 
 
+def test_a_copy_may_have_fewer_variants_than_its_helper(tmp_path):
+    family = yaml.safe_load((BUILT_IN / "resample.yaml").read_text())
+    family["kernels"]["nearest_pixel"].pop("variants")
+    (tmp_path / "copy.yaml").write_text(json.dumps(family))
+    assert kl.variants(kl.load(tmp_path / "copy.yaml").interpolate) == ["direct"]
+
+
 EVERY_KEY = yaml.safe_load("""
 version: 1
 family: mine

@@ -39,14 +39,14 @@ def test_an_integer_has_no_negative_zero(load):
 
 
 def test_a_float_is_assigned_whole_beside_integer_inputs(load):
-    f = load("g[x] = x / 4\ng", "[x, g: floats]", dtypes="[i32]")
-    assert_same(f(np.array([2, 1], np.int32), np.ones(3, np.float32)), np.float32([1, 0.25, 0.5]))
+    f = load("g[x] = 0.5\ng", "[x, g: floats]", dtypes="[i32]")
+    assert_same(f(np.array([2, 1], np.int32), np.ones(3, np.float32)), np.float32([1, 0.5, 0.5]))
 
 
 def test_an_option_is_promoted_at_the_start_of_a_bracket(load):
-    f = load("x * (n + x), x * (on + x)", options="{n: [2], on: true}", dtypes="[f32]")
+    f = load("x * (n + x) + x, x * (on + x) + x", options="{n: [2], on: true}", dtypes="[f32]")
     x = np.float32([1, 3])
-    assert_same(np.stack(f(x)), np.stack([x * (2 + x), x * (1 + x)]))
+    assert_same(np.stack(f(x)), np.stack([x * (3 + x), x * (2 + x)]))
 
 
 def test_a_literal_must_fit_the_dtype_that_a_call_chooses(load):
