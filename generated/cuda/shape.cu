@@ -150,7 +150,7 @@ struct pad_body {
     const bool t_3 = !(mode == 0 /* constant */);
     const bool is_inside = bit_or(t_3, column <= cast<word>(last_column));
     const Compute<word> place_4 = add(cast<word>(origin), multiply(column, cast<word>(column_step)));
-    const bool t_4 = i64(padded) > i64(1);
+    const bool t_4 = i64{padded} > i64(1);
     const T1 place_5 = subtract(T1(cast<whole>(cast<i64>(position_back2))), T1(cast<whole>(top)));
     const Compute<whole> last_2 = cast<whole>(last_row);
     const T1 place_6 = subtract(T1(last_2), absolute(subtract(T1(last_2), absolute(place_5))));
@@ -165,7 +165,7 @@ struct pad_body {
     const bool is_inside_2 = bit_and(is_inside, has_row);
     const bool t_7 = where(t_4, is_inside_2, is_inside);
     const Compute<word> t_8 = where(t_4, place_8, place_4);
-    const bool t_9 = i64(padded) > i64(2);
+    const bool t_9 = i64{padded} > i64(2);
     const T1 place_9 = subtract(T1(cast<whole>(cast<i64>(position_back3))), T1(cast<whole>(front)));
     const Compute<whole> last_3 = cast<whole>(last_plane);
     const T1 place_10 = subtract(T1(last_3), absolute(subtract(T1(last_3), absolute(place_9))));
@@ -203,7 +203,7 @@ struct pad_body {
     const Compute<word> row_ = cast<word>(where(mode == 1 /* reflect */, place_5, t_5));
     const bool has_row = bit_or(t_3, row_ <= cast<word>(last_row));
     const bool is_inside_2 = bit_and(is_inside, has_row);
-    const bool t_6 = where(i64(padded) > i64(1), is_inside_2, is_inside);
+    const bool t_6 = where(i64{padded} > i64(1), is_inside_2, is_inside);
     const T1 place_7 = subtract(T1(cast<whole>(cast<i64>(position_back3))), T1(cast<whole>(front)));
     const Compute<whole> last_3 = cast<whole>(last_plane);
     const T1 place_8 = subtract(T1(last_3), absolute(subtract(T1(last_3), absolute(place_7))));
@@ -215,7 +215,7 @@ struct pad_body {
     const Compute<word> plane = cast<word>(where(mode == 1 /* reflect */, place_8, t_8));
     const bool has_plane = bit_or(t_3, plane <= cast<word>(last_plane));
     const bool is_inside_3 = bit_and(t_6, has_plane);
-    return where(where(i64(padded) > i64(2), is_inside_3, t_6), x_at, value);
+    return where(where(i64{padded} > i64(2), is_inside_3, t_6), x_at, value);
   }
 };
 
