@@ -52,6 +52,7 @@ class Request(NamedTuple):
     replaced: tuple[View, ...] | None = None  # outs that overlap an input, so cannot be written yet
     packed: Packed | None = None
     tiling: str | None = None  # one of an earlier plan's `tilings`, to be used with its variant
+    is_regular: bool = False  # for export, its numbers must follow the sizes by simple formulas
     on_result: Callable[[View], None] | None = None  # is told of each new result, in order
 
 

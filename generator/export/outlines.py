@@ -123,5 +123,5 @@ def lie_alike(one: View, other: View) -> bool:
 
 def planned(record: Record, request: Request) -> Plan:
     """Where a result may be an input, only a plan that was given `out` allows for it."""
-    plan = plan_untuned(record, request)
+    plan = plan_untuned(record, request := request._replace(is_regular=True))
     return plan_untuned(record, request._replace(outs=plan.results)) if plan.in_place else plan

@@ -46,14 +46,14 @@ struct Sight {
 struct Part {
   struct Place { i32 pack, query; };
 
-  i32 first_tile, first_pack;
+  i32 packs;
   i32 queries, end;  // it is the first queries' tile that is short, so it may start before them
   i32 is_longest_first;
   Divisor<i32> inner;
 
   KL_FN Place place_of(i32 tile) const {
-    const i32 slow = inner.divide(tile - first_tile), fast = tile - first_tile - slow * inner.value;
-    return {first_pack + (is_longest_first ? fast : slow), end - (1 + (is_longest_first ? slow : fast)) * queries};
+    const i32 slow = inner.divide(tile), fast = tile - slow * inner.value;
+    return {is_longest_first ? fast : slow, end - (1 + (is_longest_first ? slow : fast)) * queries};
   }
 };
 
@@ -72,18 +72,21 @@ struct Arguments : Config::Maps {
   i32 extent[4];
   i32 left, right, is_aligned_to_end;  // of the window
   i32 items, workers;
-  Part bulk, tail;
+  Part all, tail;  // the last packs of all are the tail's
   Divisor<i32> splits, packs, group;
 
   KL_FN Work work(i32 item) const {
-    const i32 tile = splits.divide(item);
-    const Part& own = tile < tail.first_tile ? bulk : tail;
-    const auto [pack, query] = own.place_of(tile);
+    const i32 tile = splits.divide(item), packs_before = all.packs - tail.packs;
+    const i32 tiles_before = packs_before * all.inner.value;
+    const bool is_tail = tile >= tiles_before;
+    const Part& own = is_tail ? tail : all;
+    const Part::Place place = own.place_of(tile - is_tail * tiles_before);
+    const i32 pack = place.pack + is_tail * packs_before;
 
     Work work;
     work.batch = packs.divide(pack);
     work.head = (pack - work.batch * packs.value) * Config::PACK;
-    work.query = query, work.queries = own.queries;
+    work.query = place.query, work.queries = own.queries;
     work.length = length_of(work.batch);
     work.split = item - tile * splits.value;
 

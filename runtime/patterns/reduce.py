@@ -44,7 +44,7 @@ def plan(record: Record, request: Request) -> Plan:
     found, device = draft(record, request, request.settings["keepdim"]), request.device
     if found.rows is None:
         return found.plan
-    rows = narrowed(found.rows)
+    rows = narrowed(found.rows, device)
     team = reduce_teams.for_brief_columns(rows.work, device)
     if not team or team.variant(device) not in found.variants:
         rows, team = found.rows, reduce_teams.choose(found.rows.work, found.variants, device)

@@ -15,7 +15,7 @@ from kernloom.runtime.records import Folds
 # Across rows, a thread holds a state for each element of its vector, and 256 threads post theirs
 # in 48 KiB of shared memory.
 _THREAD_STATE_BYTES = 192
-_SINGLY_LOADED = 2_500_000  # elements
+_SINGLY_LOADED = 19_000  # elements for each multiprocessor
 
 
 class Rows(NamedTuple):
@@ -150,9 +150,11 @@ def vectorised(rows: Rows, requested: int | None, device: Device) -> Rows:
     return rows._replace(vector=least)
 
 
-def narrowed(rows: Rows) -> Rows:
+def narrowed(rows: Rows, device: Device) -> Rows:
     """For many threads with little to do each. Pairs halve the loads, once those are many."""
-    vector = 1 if rows.kept.size * rows.folded.size <= _SINGLY_LOADED else 2
+    vector = (
+        1 if rows.kept.size * rows.folded.size <= _SINGLY_LOADED * device.multiprocessors else 2
+    )
     return rows._replace(vector=max(min(vector, rows.vector), rows.least_vector))
 
 

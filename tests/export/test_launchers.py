@@ -97,7 +97,7 @@ def built_in(tmp_path_factory):
 def runtime_plan(name, arguments, settings, choice=None):
     """For an H100. `choice` is a plan whose variant and tiling to keep, as tuning would."""
     record, found, _ = inspection.described(getattr(kl, name), arguments, settings)
-    request = found.request._replace(device=like_h100("sm_90a"))
+    request = found.request._replace(device=like_h100("sm_90a"), is_regular=True)
     if choice and choice.tiling:
         forced = {**request.settings, "variant": choice.variant}
         request = request._replace(settings=forced, tiling=choice.tiling)

@@ -260,9 +260,10 @@ def test_pad_is_one_launch_of_whole_vectors(mode):
 
 
 @pytest.mark.parametrize(
-    ("rows", "count", "launches"), [(8, 2, 1), (8, 4, 1), (8, 9, 3), (1 << 17, 2, 2)]
+    ("rows", "count", "launches"),
+    [(8, 2, 1), (8, 4, 1), (8, 9, 3), (1 << 17, 2, 1), (1 << 17, 3, 2)],
 )
-def test_only_small_arrays_share_a_launch(rows, count, launches):
+def test_large_arrays_share_a_launch_only_in_pairs(rows, count, launches):
     assert len(launches_on_an_h100(kl.concat, [np.empty((rows, 64), bf16)] * count, 1)) == launches
 
 

@@ -136,7 +136,8 @@ class Blueprint(NamedTuple):
     @property
     def draws_tiles(self) -> bool:
         """Two for each worker can be dealt beforehand, if their lengths are known."""
-        return self.items > self.workers * (1 if self.problem.has_lengths else 2)
+        may_deal = not (self.problem.has_lengths or self.problem.is_regular)
+        return self.items > self.workers * (1 + may_deal)
 
 
 def compose(problem: Problem, tiling: Tiling, pack: int) -> Blueprint:

@@ -315,10 +315,8 @@ def _geometry(blueprint: Blueprint, operands: tuple[Operand, ...]) -> bytes:
         blueprint.items,
         blueprint.workers,
     )
-    bulk = Part(blueprint.packs - tail.packs, blueprint.queries)
-    for first, (packs, queries, is_longest_first) in ((0, bulk), (bulk.packs, tail)):
-        end = _end(blueprint, queries)
-        words.indices(first * blueprint.tiles, first, queries, end, is_longest_first)
+    for packs, queries, is_longest_first in (Part(blueprint.packs, blueprint.queries), tail):
+        words.indices(packs, queries, _end(blueprint, queries), is_longest_first)
         words.divisors(packs if is_longest_first else blueprint.tiles_of(queries))
     words.divisors(blueprint.splits, problem.extents[1] // blueprint.pack, problem.group)
     return struct.pack(f"<{len(strides)}q", *strides) + words.pack()

@@ -16,7 +16,8 @@ _UNEVEN = 1.1  # the keys of the longest tile, over the average
 
 def with_tail(blueprint: Blueprint) -> Blueprint:
     problem, queries = blueprint.problem, blueprint.queries
-    if blueprint.tiles == 1 or blueprint.items <= problem.device.multiprocessors:
+    is_one_wave = blueprint.items <= problem.device.multiprocessors
+    if blueprint.tiles == 1 or (is_one_wave and not problem.is_regular):
         return blueprint
     is_uneven = problem.most_seen(queries) > _UNEVEN * problem.mean_seen(queries)
     return blueprint._replace(tail=_longest_first(blueprint) if is_uneven else _lower(blueprint))
@@ -34,7 +35,7 @@ def _longest_first(blueprint: Blueprint) -> Part:
 def _lower(blueprint: Blueprint) -> Part:
     """A last wave that would leave multiprocessors idle is spread over more tiles of fewer rows."""
     tiling, full = blueprint.tiling, blueprint.full_tiles
-    if tiling.pipeline != "specialized" or blueprint.splits > 1:
+    if tiling.pipeline != "specialized" or blueprint.splits > 1 or blueprint.problem.is_regular:
         return Part()
     packs = ceil_div(blueprint.packs * full % blueprint.at_once, full)
     for rows in range(GROUP_ROWS, tiling.rows, GROUP_ROWS):

@@ -46,6 +46,7 @@ class Problem(NamedTuple):
     window: Window
     scale: float
     keeps_products: bool  # nothing but the scale and a bool mask comes before the softmax
+    is_regular: bool  # as the Request has it
 
     @property
     def extents(self) -> Shape:
@@ -137,6 +138,7 @@ def problem_of(record: Record, request: Request) -> Problem:
         and absent.issuperset(idle_without)
         and mask.dtype is BOOL
         and _PLAIN_SCALES[0] <= scale <= _PLAIN_SCALES[1],
+        request.is_regular,
     )
 
 
