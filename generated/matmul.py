@@ -96,7 +96,6 @@ _recipes = {
         loaders=("strided", "strided"),
         instruction="f64_mma",
         tilings=(
-            _rt.Tiling((128, 64, 64), (4, 2, 1), stages=2),
             _rt.Tiling((64, 64, 64), (2, 2, 1), stages=2),
             _rt.Tiling((64, 64, 128), (4, 2, 1), stages=2),
         ),

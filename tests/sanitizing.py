@@ -33,25 +33,22 @@ def _one_case_for_each_variant(items):
     return list(chosen.values())
 
 
-def _note_launches(notes):
+def note_launches(notes):
     bind = kernel.bind
 
     def bind_noting(record, request, kind, gpu, backend):
-        call = bind(record, request, kind, gpu, backend)
-        if gpu is None:
-            return call
-        plan = plan_call(record, request)
+        bound, plan = bind(record, request, kind, gpu, backend), plan_call(record, request)
         work = sum(max(launch.traffic, launch.elements) for launch in plan.launches)
         is_own = any(launch.program.kernel == record.name for launch in plan.launches)
 
         def call_noting(*arguments):
-            result = call(*arguments)
+            result = bound.call(*arguments)
             notes["work"] += work + plan.flops // _FLOPS_PER_BYTE + _CALL_BYTES
-            if is_own:
+            if is_own and gpu is not None:
                 notes["launched"].add((record.pattern, plan.variant))
             return result
 
-        return call_noting
+        return bound._replace(call=call_noting)
 
     kernel.bind = bind_noting
 
@@ -75,7 +72,7 @@ def pytest_runtestloop(session):
         items = _one_case_for_each_variant(items)
 
     notes = {}
-    _note_launches(notes)
+    note_launches(notes)
     for position, item in enumerate(items):
         if position >= orders["required"] and time.time() > orders["deadline"]:
             break

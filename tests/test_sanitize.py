@@ -1,6 +1,11 @@
 """How scripts/sanitize.py orders its tests, and when it fails."""
 
+import numpy as np
+
+import kernloom as kl
+from kernloom.runtime import kernel
 from scripts import sanitize
+from tests import sanitizing
 
 LINEAR, TILED = ("map", "linear"), ("map", "tiled")
 
@@ -32,3 +37,13 @@ def test_every_pattern_is_required():
     pairs = sanitize.every_pair()
     assert {*dict(pairs)} == {"map", "reduce", "row", "top", "contract", "attention"}
     assert {TILED, ("contract", "im2col"), ("row", "per_cluster")} <= {*pairs}
+
+
+def test_calls_are_noted_but_count_as_launches_only_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(kernel, "bind", kernel.bind)  # to be put back
+    sanitizing.note_launches(notes := {"work": 0, "launched": set()})
+    x = np.arange(123_457, dtype=np.float32)
+    np.testing.assert_array_equal(kl.add(x, x), 2 * x)
+    vars(kl.add)["_kernel"].forget_calls()
+    assert notes["work"] >= 3 * x.nbytes
+    assert not notes["launched"]

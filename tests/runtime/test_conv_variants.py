@@ -226,7 +226,7 @@ def test_every_tiling(backend, only, number, layout):
 @pytest.mark.gpu
 @pytest.mark.parametrize("variant", ON_GPU)
 def test_the_same_bits_every_time(variant):
-    x, weight = map(Gpu().put, PLAIN.arrays("f16", arbitrary))
+    x, weight = map(Gpu().put, PLAIN.arrays(usual(variant, "f16"), arbitrary))
     assert count_changes(lambda: kl.conv2d(x, weight, padding=1, variant=variant)) == 0
 
 
