@@ -121,6 +121,8 @@ def cases() -> list[tuple[Attention, float]]:
         replace(causal, softcap=30),
         replace(causal, alibi=True),
         Attention(2, 16, 16, 2048, 2048, 64, dtype=F32),
+        Attention(2, 16, 16, 2048, 2048, 128, dtype=F32),
+        Attention(32, 16, 16, 256, 256, 128),
     )
     return [
         (PROMPT, _FLOOR),
