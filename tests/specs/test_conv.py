@@ -353,13 +353,13 @@ def selected(*flags):
     ("flags", "expected"),
     [
         (["loader-im2col"], {"im2col"}),
-        (["loader-async"], {"unit_multi_stage", "multi_stage", "grouped"}),
+        (["loader-async"], {"unit_multi_stage", "f64_multi_stage", "multi_stage", "grouped"}),
         (["pipeline-grouped", "loader-async"], {"grouped"}),
         (["pipeline-simple", "loader-tma"], {"tma"}),
         (["pipeline-simple", "loader-strided", "loader-im2col"], {"unit", "mma", "im2col"}),
         (
             ["pipeline-specialized", "loader-tma"],
-            {"unit_specialized", "specialized_mma", "specialized", "ping_pong"},
+            {"unit_specialized", "f64_specialized", "specialized_mma", "specialized", "ping_pong"},
         ),
     ],
 )
