@@ -104,7 +104,7 @@ def linear(operands: Sequence[Operand], inputs: int, space: Dimensions, device: 
     needs_whole_rows = any(map(line.needs_whole_rows, slots))
     if device.is_fast_cpu:
         if needs_whole_rows and (walk := _by_lane(line, inputs, 64, 8)):
-            return walk._replace(threads=1, unroll=1)
+            return walk._replace(threads=1)
         vector = gcd(64, space.extents[0]) if needs_whole_rows else 64
         ragged = line.is_ragged(vector)
         return Walk(space, line.accesses(vector), 1, vector, 1, ragged, not needs_whole_rows)

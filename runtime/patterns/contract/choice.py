@@ -111,7 +111,7 @@ def contenders(
     ringed = {each.instruction for each in recipes.values() if each and each.pipeline in _RINGED}
     # f64_mma is slow enough to hide one input's single loads, which spare it a copy, but not two.
     if (
-        ringed
+        "f64_mma" in ringed
         and isinstance(problem, Problem)
         and sum(map(problem.has_aligned_slices, (LEFT, RIGHT))) == 1
     ):

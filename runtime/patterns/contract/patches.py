@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernloom.runtime.errors import TilingError
-from kernloom.runtime.layout import Dimensions, Shape, ceil_div
+from kernloom.runtime.layout import Dimensions, Shape, ceil_div, round_up
 from kernloom.runtime.patterns.contract.problem import Sweep
 from kernloom.runtime.patterns.operands import Geometry
 from kernloom.runtime.tile.stages import LINE_BYTES
@@ -20,10 +20,6 @@ SLAB = 16  # the results that a warp multiplies at once
 _BANKS = 8  # of shared memory, in lines
 # What a result and a turn take, beside the copying of a pixel.
 _RESULT_WEIGHT, _TURN_WEIGHT = 2, 64
-
-
-def _parts(whole: Any, part: Any) -> Any:
-    return -(whole // -part)
 
 
 def _laid_out(sweep: Sweep, results: Any, pitch: Any, bank: Any) -> tuple[Any, Any, Any]:
@@ -100,23 +96,24 @@ def cut(
 
     So many `warps` of a block share a patch's results.
     """
-    boxes = np.ones((0, 1), np.int64)  # a column for each, as the other arrays have an element
-    count, pixels, reach = np.ones((3, 1), np.int64)
+    boxes: Any = np.ones((0, 1), np.int64)  # a column for each, as the others have an element
+    ones: Any = np.ones((3, 1), np.int64)
+    count, pixels, reach = ones
     pitch, bank = np.array([[pixel_lines], [_first_bank(sweeps[0], pixel_lines)]])
     for each in sweeps:
-        sizes = np.arange(1, min(each.outputs, stage_lines // pixel_lines) + 1)
-        even = sizes[sizes == _parts(each.outputs, _parts(each.outputs, sizes))]
+        sizes: Any = np.arange(1, min(each.outputs, stage_lines // pixel_lines) + 1)
+        even = sizes[sizes == ceil_div(each.outputs, ceil_div(each.outputs, sizes))]
         along, _, lines = _laid_out(each, even[:, None], pitch, bank)
         far = reach + (along - 1) * float(abs(each.pitch))  # a thread counts it in 32 bits
         new, old = np.nonzero((lines <= stage_lines) & (far < 2**31))
         if not len(new):
             raise TilingError("a window does not fit in a stage")
         boxes = np.vstack([boxes[:, old], even[new]])
-        count, pixels = count[old] * _parts(each.outputs, even[new]), pixels[old] * along[new, 0]
+        count, pixels = count[old] * ceil_div(each.outputs, even[new]), pixels[old] * along[new, 0]
         pitch, bank, reach = lines[new, old], bank[old] * even[new], far[new, old]
 
-    results = _parts(boxes.prod(0), SLAB * warps) * SLAB * warps
-    work = _parts(count, blocks) * (pixels + _RESULT_WEIGHT * results + _TURN_WEIGHT)
+    results = round_up(boxes.prod(0), SLAB * warps)
+    work = ceil_div(count, blocks) * (pixels + _RESULT_WEIGHT * results + _TURN_WEIGHT)
     return _patches(sweeps, boxes[:, work.argmin()].tolist(), pixel_lines, blocks)
 
 
