@@ -91,18 +91,6 @@ _recipes = {
         scheduler="persistent",
         store="staged",
     ),
-    "f64_double_buffering": _rt.Recipe(
-        pipeline="double_buffering",
-        loaders=("strided", "strided"),
-        instruction="f64_mma",
-        tilings=(
-            _rt.Tiling((64, 64, 64), (2, 2, 1), stages=2),
-            _rt.Tiling((64, 64, 128), (4, 2, 1), stages=2),
-        ),
-        orders=("row", "row"),
-        scheduler="grid",
-        store="direct",
-    ),
     "mma": _rt.Recipe(
         pipeline="simple",
         loaders=("strided", "strided"),
@@ -371,12 +359,12 @@ _matmul_kernel = _rt.Kernel(
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2", "i8", "i32", "i64", "u8"),
         variants=(
             "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage",
-            "f64_specialized", "f64_double_buffering", "mma", "multi_rows", "tma", "simple_cyclic",
-            "simple_strided", "simple_tilewise", "simple_barrier_cooperative",
-            "simple_barrier_cyclic", "simple_barrier_maximize_slice_length",
-            "simple_barrier_maximize_unit_count", "double_buffering_cyclic",
-            "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering",
-            "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming",
+            "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided",
+            "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic",
+            "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count",
+            "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid",
+            "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized",
+            "ping_pong", "streaming",
         ),
         operations=2,
         settings=("variant", "dtype", "tf32"),
@@ -403,7 +391,7 @@ def matmul(
     dtype: _rt.DTypeLike = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "f64_double_buffering", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
 ) -> _rt.Array:
     """a @ b, for vectors, matrices and batches of them. i8 gives i32.
 
@@ -427,12 +415,12 @@ _linear_kernel = _rt.Kernel(
         dtypes=("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2", "i8", "i32", "i64", "u8"),
         variants=(
             "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage",
-            "f64_specialized", "f64_double_buffering", "mma", "multi_rows", "tma", "simple_cyclic",
-            "simple_strided", "simple_tilewise", "simple_barrier_cooperative",
-            "simple_barrier_cyclic", "simple_barrier_maximize_slice_length",
-            "simple_barrier_maximize_unit_count", "double_buffering_cyclic",
-            "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering",
-            "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming",
+            "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided",
+            "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic",
+            "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count",
+            "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid",
+            "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized",
+            "ping_pong", "streaming",
         ),
         operations=2,
         settings=("variant", "weight", "activation", "dtype", "tf32"),
@@ -466,7 +454,7 @@ def linear(
     dtype: _rt.DTypeLike = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "f64_double_buffering", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
 ) -> _rt.Array:
     """activation(x @ weight.T + bias + residual), rounded once. `weight` may be a `kl.Quantized`.
 
@@ -495,12 +483,12 @@ _scaled_matmul_kernel = _rt.Kernel(
         dtypes=("f8e4m3", "f8e5m2", "i8"),
         variants=(
             "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage",
-            "f64_specialized", "f64_double_buffering", "mma", "multi_rows", "tma", "simple_cyclic",
-            "simple_strided", "simple_tilewise", "simple_barrier_cooperative",
-            "simple_barrier_cyclic", "simple_barrier_maximize_slice_length",
-            "simple_barrier_maximize_unit_count", "double_buffering_cyclic",
-            "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering",
-            "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming",
+            "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided",
+            "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic",
+            "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count",
+            "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid",
+            "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized",
+            "ping_pong", "streaming",
         ),
         operations=2,
         settings=("variant", "dtype"),
@@ -528,7 +516,7 @@ def scaled_matmul(
     *,
     dtype: _rt.DTypeLike,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "f64_double_buffering", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
 ) -> _rt.Array:
     """(a @ b) * a_scale * b_scale, with one scale for all, or one for each row of `a` and column of `b`.
 

@@ -21,7 +21,7 @@ from tests.specs.test_quantization import FORMATS, block_of_each, decode, encode
 
 VARIANTS = kl.variants(kl.matmul) if hasattr(kl, "matmul") else []
 GENERAL = ("direct", "blocked", "unit", "unit_multi_stage", "unit_specialized")  # no tensor cores
-WIDENING = ("f64_multi_stage", "f64_specialized", "f64_double_buffering")
+WIDENING = ("f64_multi_stage", "f64_specialized")
 ORDERS = ["rr", "rc", "cr", "cc"]  # whether a, and then b, is row-major or column-major
 FP8 = ("f8e4m3", "f8e5m2")
 

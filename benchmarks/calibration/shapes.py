@@ -79,6 +79,10 @@ def seeded(seed: int) -> list[Shape]:
     def free(high: float, step: int) -> Shape:
         return Shape(size(0, high), size(5, high + 1, step), size(5, high + 1, step))
 
+    def odd() -> Shape:
+        sizes, batch = (size(5, 12) for _ in range(3)), rng.choice([1, size(1, 9)])
+        return Shape(*sizes, batch=batch, is_across=rng.random() < 0.5)
+
     kinds = [
         (50, lambda: layer(0, 5)),
         (60, lambda: layer(6, 13)),
@@ -96,6 +100,8 @@ def seeded(seed: int) -> list[Shape]:
         (24, lambda: layer(5, 12)._replace(precision=rng.choice(["f8e4m3", "i8", "tf32"]))),
         (24, lambda: layer(0, 12)._replace(precision=rng.choice(["f32", "f64"]))),
         (24, lambda: Shape(*[size(5, 11.5, 8)] * 3, rng.choice(["f32", "f64"]))),
+        (24, lambda: odd()._replace(precision="f32")),
+        (16, odd),
     ]
     return drawn(kinds, _is_quick)
 

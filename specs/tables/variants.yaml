@@ -36,9 +36,6 @@ variants:
     {size: [128, 64, 128], warps: [4, 2], stages: 6},
     {size: [64, 96, 128], warps: [4, 2], stages: 6},
     {size: [64, 64, 128], warps: [4, 2], stages: 5}]}
-  f64_double_buffering: {pipeline: double_buffering, loader: strided, instruction: f64_mma, tilings: [
-    {size: [64, 64, 64], warps: [2, 2], stages: 2},
-    {size: [64, 64, 128], warps: [4, 2], stages: 2}]}
 
   # One stage.
   mma:        {pipeline: simple, loader: strided, instruction: mma, tilings: [{size: [64, 64, 128], warps: [4, 4]}]}

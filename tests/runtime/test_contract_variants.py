@@ -190,6 +190,26 @@ def test_cp_async_gets_a_copy_of_slices_that_end_within_a_line(depth, launches):
     assert plan.launches == launches
 
 
+@shared_out(
+    "variant, dtype, order",
+    cases := [
+        (variant, dtype, order)
+        for variant, dtype in [("f64_multi_stage", "f32"), ("multi_stage", "f64")]
+        for order in ORDERS * (variant in VARIANTS)
+    ],
+    emulator=cases[1::3],
+)
+def test_the_tensor_cores_of_f64_need_no_copy_of_odd_slices(backend, variant, dtype, order):
+    """NaN lies all around them."""
+    a, b = operands((131, 67, 45), dtype, order)
+    views = [
+        amid(backend, x, np.nan, 1)[0] if each == "r" else amid(backend, x.T, np.nan, 1)[0].T
+        for x, each in zip((a, b), order, strict=True)
+    ]
+    assert kl.explain(kl.matmul, *views, variant=variant).launches == 1
+    assert_product(backend.get(kl.matmul(*views, variant=variant)), a, b)
+
+
 @forcing("variant", VARIANTS, 7)
 def test_batches_with_an_epilogue(backend, variant):
     x, weight = integers((3, 48, 80), usual(variant))[:, :40], integers((88, 80), usual(variant), 1)

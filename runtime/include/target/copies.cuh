@@ -1,7 +1,7 @@
 // Shared memory by address, and the ways to fill and drain it without waiting.
 //   dynamic_shared<BYTES>, load_shared, store_shared    an Address is a byte's place in the block's shared memory
 //   uniform_warp, elect_lane, prefetch_to_l2
-//   copy_async, commit_copies, await_copies<PENDING>    16 bytes from each thread, in groups
+//   copy_async, commit_copies, await_copies<PENDING>    up to 16 bytes from each thread, in groups
 //   Mbarrier            counts arrivals and bytes; a phase ends when both are in. Needs sm_80.
 //   TensorMap, load_box, store_box, await_box_reads     the copy engine, which clips at the edges. Needs sm_90.
 //   load_box_4d         the same for four dimensions, without a cluster

@@ -33,19 +33,20 @@ KL_FN bool elect_lane() {
 #endif
 }
 
-// Reads `bytes` of the 16, and writes zeros for the rest.
-template <bool THROUGH_L1 = false>
+// Reads `bytes` of the SIZE, which is 4, 8 or 16, and writes zeros for the rest. Only 16 can pass L1 by.
+template <int SIZE = 16, bool THROUGH_L1 = false>
 KL_FN void copy_async(Address to, const void* from, int bytes) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (THROUGH_L1)
-    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  if constexpr (THROUGH_L1 || SIZE < 16)
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(SIZE), "r"(bytes)
+                 : "memory");
   else
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 #else
-  Vec<u8, 16> line{};
-  if (bytes == 16) load_vector(line, static_cast<const u8*>(from));
+  Vec<u8, SIZE> line{};
+  if (bytes == SIZE) load_vector(line, static_cast<const u8*>(from));
   store_shared(to, line);
-  if (bytes < 16)
+  if (bytes < SIZE)
     KL_ROLLED for (int i = 0; i < bytes; ++i) store_shared(to + i, Vec<u8, 1>{static_cast<const u8*>(from)[i]});
 #endif
 }

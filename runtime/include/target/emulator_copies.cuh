@@ -21,7 +21,7 @@ struct alignas(64) TensorMap {
 
 namespace emulator {
 
-struct Line { Address to; int bytes, group; const void* from; };
+struct Line { Address to; int size, bytes, group; const void* from; };
 struct Box { const TensorMap* map; Address place; i32 corner[5], distance[5]; };
 
 // First in, first out.
@@ -71,7 +71,7 @@ inline u8* shared_bytes(Address address, int count, int alignment, Block& b = *b
 }
 
 inline void land(const Line& line) {
-  __builtin_memset(block->shared + line.to, 0, 16);
+  __builtin_memset(block->shared + line.to, 0, line.size);
   __builtin_memcpy(block->shared + line.to, line.from, line.bytes);
 }
 
@@ -139,13 +139,13 @@ KL_FN void prefetch_box_4d(const TensorMap&, Vec<i32, 4>) {}
 KL_FN void publish_shared() {}
 template <int COUNT, bool IS_MORE> KL_FN void limit_registers() {}
 
-template <bool THROUGH_L1 = false>
+template <int SIZE = 16, bool THROUGH_L1 = false>
 void copy_async(Address to, const void* from, int bytes) {
   auto& own = emulator::own_copies();
-  if (bytes) emulator::check_alignment<16>(from);
-  __builtin_memset(emulator::shared_bytes(to, 16, 16), 0xff, 16);
+  if (bytes) emulator::check_alignment<SIZE>(from);
+  __builtin_memset(emulator::shared_bytes(to, SIZE, SIZE), 0xff, SIZE);
   if (own.lines.is_full()) land(own.lines.pop());
-  own.lines.push({to, bytes, own.groups, from});
+  own.lines.push({to, SIZE, bytes, own.groups, from});
 }
 
 KL_FN void commit_copies() { ++emulator::own_copies().groups; }

@@ -88,7 +88,7 @@ struct ByLines {
   static KL_FN u32 line(int job) { return Share::line(u32(thread_index()) % Config::LOADING_THREADS, job); }
   static KL_FN bool has(int job) { return Share::IS_EVEN || line(job) < Side::EXTENT * Config::DEPTH / LINE; }
 
-  // Lines of codes are longer than the storage's, and go slice by slice.
+  // Lines of another length than the storage's, such as those of codes, go slice by slice.
   static KL_FN Spot of_line(u32 line) {
     if constexpr (LINE * sizeof(Element) == LINE_BYTES) return Side::Storage::of_line(line);
     else return {line / (LENGTH / LINE), u32(line % (LENGTH / LINE) * LINE * sizeof(Element))};
@@ -224,7 +224,7 @@ struct Async : ByLines<Async<Config, Side, Share>, Config, Side, Share> {
   using Base = ByLines<Async, Config, Side, Share>;
   using Base::Base, Base::LINE, Base::has, Base::place, Base::window;
   static constexpr Delivery DELIVERY = Delivery::async;
-  static constexpr int SIZE = LINE_BYTES / LINE;
+  static constexpr int SIZE = sizeof(typename Side::Element);
 
   KL_FN i32 fetch(i32 step) const { return step; }
 
@@ -233,7 +233,7 @@ struct Async : ByLines<Async<Config, Side, Share>, Config, Side, Share> {
     const auto [spot, offset, inside] = place(step, job);
     const i32 count = inside <= 0 ? 0 : Side::ENDS_ON_LINE ? LINE : lesser(inside, LINE);
     // Windows overlap, so their lines are worth a place in L1.
-    copy_async<Side::IS_UNFOLDED>(stage + Side::Storage::offset(spot), window.array + offset, count * SIZE);
+    copy_async<LINE * SIZE, Side::IS_UNFOLDED>(stage + Side::Storage::offset(spot), window.array + offset, count * SIZE);
   }
 
   KL_FN void signal(Mbarrier barrier) const { barrier.arrive_after_copies(); }

@@ -12,7 +12,7 @@ from kernloom.runtime.errors import ArgumentValueError, TilingError
 from kernloom.runtime.patterns.contract import composer, estimates, sides, unfolding
 from kernloom.runtime.patterns.contract.blueprint import Blueprint
 from kernloom.runtime.patterns.contract.pieces import IM2COL
-from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
+from kernloom.runtime.patterns.contract.problem import LEFT, Problem
 from kernloom.runtime.plan import Request
 from kernloom.runtime.records import Recipe, Record, Tiling
 
@@ -109,13 +109,6 @@ def contenders(
             refusals[variant] = str(error)
     recipes = {each: record.recipes.get(each) for each in variants if each not in refusals}
     ringed = {each.instruction for each in recipes.values() if each and each.pipeline in _RINGED}
-    # f64_mma is slow enough to hide one input's single loads, which spare it a copy, but not two.
-    if (
-        "f64_mma" in ringed
-        and isinstance(problem, Problem)
-        and sum(map(problem.has_aligned_slices, (LEFT, RIGHT))) == 1
-    ):
-        ringed.discard("f64_mma")
     return [
         variant
         for variant, recipe in recipes.items()

@@ -44,6 +44,7 @@ class Costs(NamedTuple):
     cache_byte: float = 6.54e-06
     tma_byte: float = 7.98e-06
     async_byte: float = 1.27e-05
+    async_element: float = 0.0001
     sync_byte: float = 8.34e-05
     sync_element: float = 0.00012
     code: float = 4.77e-05

@@ -348,6 +348,8 @@ class Tiled:
                 waiting = waiting + size * self.depth * costs.code
             elif delivery == "sync" and not alignment:
                 cost = costs.sync_element * 8 / problem.stored_bits(side)
+            elif sides.copies_singly(problem, self.recipe, side):
+                cost = costs.async_element * 8 / problem.stored_bits(side)
             loading = loading + size * slice_bytes * cost * (1 + straddling * costs.straddled_load)
             cached = cached + asked
         return loading, cached, waiting

@@ -194,6 +194,9 @@ class Problem(NamedTuple):
         inner, rest = (deep, [side]) if along_depth else ([side], deep)
         extents = dict(enumerate(each.extent for each in dimensions))
         extents |= zip(deep, depths or (), strict=False)
+        if len(inner) == 1 and dimensions[inner[0]].strides[slot] == 1:
+            # With zeros to the end of its last line, a slice is stored in vectors.
+            extents[inner[0]] = round_up(extents[inner[0]], VECTOR_BYTES // dtype.size)
 
         steps, step = dict.fromkeys(range(len(dimensions)), 0), 1
         for d in (order := [*inner, *rest, *varied]):

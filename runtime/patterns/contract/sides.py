@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import gcd
 from typing import NamedTuple
 
-from kernloom.runtime.dtypes import F32, UNSIGNED, DType
+from kernloom.runtime.dtypes import F32, F64, UNSIGNED, DType
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.layout import ceil_div, round_up
 from kernloom.runtime.patterns.contract import groups, unfolding
@@ -57,6 +57,29 @@ def deliveries(problem: Problem, recipe: Recipe) -> list[str]:
     return [loader_of(problem, recipe, side).delivery for side in (LEFT, RIGHT)]
 
 
+def copies_singly(problem: Problem, recipe: Recipe, side: int) -> bool:
+    """Whether cp.async takes its elements one by one, since its slices are not of whole lines.
+
+    Only the tensor cores of f64 are slow enough to hide that, and leave the schedulers free for it.
+    """
+    element = element_of(problem, recipe, side)
+    if recipe.instruction != "f64_mma" and (recipe.instruction, element) != ("mma", F64):
+        return False
+    return (
+        loader_of(problem, recipe, side) is LOADERS["async"]
+        and not problem.is_unfolded(side)
+        and element is problem.dtype(side)
+        and problem.has_aligned_slices(side, element.size)
+        and not _has_whole_lines(problem, side)
+    )
+
+
+def _has_whole_lines(problem: Problem, side: int) -> bool:
+    """cp.async can read part of a line, but memcheck counts it all, and stops at an array's end."""
+    line = LINE_BYTES // problem.dtype(side).size
+    return problem.has_aligned_slices(side) and problem.ends_on_line(side, line)
+
+
 def repacking(problem: Problem, recipe: Recipe, tiling: Tiling, side: int) -> bool | None:
     """None if its loader takes it as it is, or else whether a copy lies along the depth."""
     element, along_depth = element_of(problem, recipe, side), problem.lies_along_depth(side)
@@ -74,12 +97,12 @@ def repacking(problem: Problem, recipe: Recipe, tiling: Tiling, side: int) -> bo
         recipe.pipeline == "streaming" or not reads_across or width % LINE_BYTES
     ):
         return True
-    if delivery in ("sync", "packing"):
+    if delivery in ("sync", "packing") or copies_singly(problem, recipe, side):
         return None
-    fits = element is problem.dtype(side) and problem.has_aligned_slices(side)
-    # cp.async can read part of a line, but memcheck counts it all, and stops at an array's end.
-    ends_on_line = problem.ends_on_line(side, LINE_BYTES // element.size)
-    if fits and (_map_strides(problem, side) if delivery == "tma" else ends_on_line):
+    fits = _has_whole_lines(problem, side)
+    if delivery == "tma":
+        fits = problem.has_aligned_slices(side) and bool(_map_strides(problem, side))
+    if fits and element is problem.dtype(side):
         return None
     return along_depth or problem.outer[side].extent == 1
 
@@ -230,8 +253,9 @@ def in_stage(
     if problem.unfolding and problem.is_unfolded(side):  # each line keeps its window's
         corners = min(ceil_div(storage.lines, threads), 16) * (len(problem.unfolding.sweeps) + 1)
     if loader.delivery == "async":
-        code = f"Async<Config, {name}, {_share(loader, storage, storage.lines, tile, threads)}>"
-        return plain._replace(loader=code, is_regular=is_regular, corner_registers=corners)
+        line = 1 if copies_singly(problem, recipe, side) else plain.line
+        code = f"Async<Config, {name}, {_share(loader, storage, elements // line, tile, threads)}>"
+        return Side(element, storage, line, True, code, None, 0, is_regular, corners)
 
     line, is_whole = _fetched_line(problem, side, plain.line, depth, elements // threads)
     share = _share(loader, storage, elements // line, tile, threads)
