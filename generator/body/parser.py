@@ -6,7 +6,7 @@ import ast
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, reduce
+from functools import lru_cache
 from itertools import pairwise
 
 from kernloom.generator.body import calls, intrinsics
@@ -386,16 +386,13 @@ class _Parser:
                         return present, given, scope
                     return build.negated(present), scope, given
                 case ast.Compare(left=left, ops=ops, comparators=others):
-                    sides = [(self._value(side, scope), side) for side in (left, *others)]
-                    parts = [
-                        self._compare(op, *pair)
-                        for op, pair in zip(ops, pairwise(sides), strict=True)
-                    ]
-                    return (
-                        reduce(lambda a, b: build.apply(OPERATORS["&"], a, b), parts),
-                        scope,
-                        scope,
-                    )
+                    result, before = build.literal(True), (self._value(left, scope), left)
+                    for link, (comparison, side) in enumerate(zip(ops, others, strict=True)):
+                        with self._only_if(result):  # a chain stops at its first false link
+                            after = self._value(side, scope), side
+                        part, before = self._compare(comparison, before, after), after
+                        result = build.apply(OPERATORS["&"], result, part) if link else part
+                    return result, scope, scope
             return build.truth(self._node(test, scope)), scope, scope
 
     def _compare(

@@ -47,6 +47,14 @@ def test_a_branch_that_is_not_taken_raises_nothing(backend, load):
     kl.synchronize()
 
 
+def test_a_chain_of_comparisons_stops_at_its_first_false_link(backend, load):
+    f = load("x * (0 < index(-1) <= x[index(-1) - 1])")
+    x = small_integers((5, 24))
+    before = np.pad(x, [(0, 0), (1, 0)], constant_values=-1)[:, :-1]
+    assert_same(backend.call(f, x), x * (np.arange(24) <= before))
+    kl.synchronize()
+
+
 def test_a_computed_index_on_odd_rows(backend, load):
     """Vectors run on into the next row, where every operand starts afresh."""
     f = load("x[index(-1) + shift] * rows + columns + index(-2)", "[x, rows, columns, shift: i64]")
