@@ -153,19 +153,42 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> : Reader<Config> 
 
 struct Copy {};
 
-template <class Config>
+template <class Config, class = void>
 struct Schedule {
   static constexpr int THREADS = Config::THREADS;
   using Arguments = sliding::Arguments<Config>;
 
   template <class Body>
-  static KL_FN void run(const Arguments& a) {
-    const auto flat = typename Config::Index(block_index() * THREADS + thread_index());
+  static KL_FN void run(const Arguments& a, i64 first_block = 0) {
+    const auto flat = typename Config::Index((block_index() - first_block) * THREADS + thread_index());
     const Thread<Config, Body> thread(a, flat, typename Config::Order{});
     await_previous_kernel();
     if (flat >= a.threads) return;
     if constexpr (IS_SAME<Body, Copy>) thread.copy();
     else thread.fold();
+  }
+};
+
+// Two copies in one launch, since a small one takes no longer than to start.
+template <class Config>
+struct Schedule<Config, typename Config::IsPair> {
+  using First = Schedule<typename Config::First>;
+  using Second = Schedule<typename Config::Second>;
+  static constexpr int THREADS = First::THREADS;
+
+  struct Arguments {
+    Slot second_slots[2];  // a launch has all its slots in front
+    typename First::Arguments first;
+    typename Second::Arguments second;
+    i64 first_blocks;
+  };
+
+  template <class Body>
+  static KL_FN void run(const Arguments& a) {
+    if (block_index() < a.first_blocks) return First::template run<Body>(a.first);
+    auto second = a.second;
+    second.slots[0] = a.second_slots[0], second.slots[1] = a.second_slots[1];
+    Second::template run<Body>(second, a.first_blocks);
   }
 };
 

@@ -64,7 +64,7 @@ struct Arguments {
   // Its extents count threads, or taps. The numerators' strides follow the operands'.
   Dimensions<Index, Config::RANK, Config::SLOTS + Config::POSITIONS> space;
   Index threads, terms, last_lane, last_place;
-  struct { Divisor<Index> divisor; Index offset, shift, size, pitch; } positions[Config::POSITIONS + 1];
+  struct { Divisor<Index> divisor; Index offset, shift, size, pitch; } positions[Config::POSITIONS + !Config::POSITIONS];
 
   template <Mask MOVES>
   KL_FN Index offset(int row, const Point& point) const {

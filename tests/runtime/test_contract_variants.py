@@ -183,7 +183,7 @@ def test_a_depth_that_ends_within_a_vector_of_aligned_rows(backend, variant):
     assert_product(backend.get(result), a[:, :99], b[:99])
 
 
-@pytest.mark.parametrize("depth, launches", [(24, 1), (27, 3)])
+@pytest.mark.parametrize("depth, launches", [(24, 1), (27, 2)])
 def test_cp_async_gets_a_copy_of_slices_that_end_within_a_line(depth, launches):
     a, b = operands((72, 88, 104), "bf16", "rc")
     plan = kl.explain(kl.matmul, a[:, :depth], b[:depth], variant="simple_barrier_cyclic")

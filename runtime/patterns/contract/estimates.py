@@ -171,6 +171,7 @@ class Tiled:
         for each in problem.repacks:
             copied = each.target.size * each.target.dtype.size
             total = total + costs.copy_launch + copied * costs.window_copy / self.count
+        total = total - costs.copy_launch * problem.repacks_at_once
         partials = _results(problem) * problem.state.size * costs.merge_byte / self.count
         merge = costs.merge_launch + self.splits * (costs.merge_split + partials)
         return total + (self.splits > 1) * merge

@@ -42,6 +42,8 @@ def of(
         launches.append(copy._replace(is_plain_copy=False))
         workspaces.append(round_up(target.byte_span[1], LINE_BYTES))
         operands[slot] = operands[slot]._replace(slot=slots[1])
+    if problem.repacks_at_once:
+        launches = [sliding.as_one(*launches)]
     problem = problem._replace(operands=tuple(operands))
 
     if blueprint.splits == 1:

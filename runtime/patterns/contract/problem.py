@@ -111,6 +111,12 @@ class Problem(NamedTuple):
     def batch_count(self) -> int:
         return prod(each.extent for each in self.batches)
 
+    @property
+    def repacks_at_once(self) -> bool:
+        """Whether each input has one copy that pads it, so that they can share a launch."""
+        padded = {each.slot for each in self.repacks if each.positions}
+        return len(padded) == len(self.repacks) == 2 and not self.device.is_fast_cpu
+
     def dtype(self, side: int) -> DType:
         """Of an input's values. Codes are decoded to the other input's."""
         dtype = self.operands[self.pair[side ^ self.is_packed(side)]].dtype

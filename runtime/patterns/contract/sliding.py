@@ -20,7 +20,7 @@ from kernloom.runtime.patterns.operands import (
     slots_of,
     stored,
 )
-from kernloom.runtime.plan import Launch, Program, Slot
+from kernloom.runtime.plan import Launch, Program, Slot, structure
 from kernloom.runtime.records import Folds
 from kernloom.runtime.tile.projection import Boundary
 
@@ -220,3 +220,19 @@ def plan_copy(
         operands, [each._replace(slot=0) for each in positions], 1, shape, len(shape)
     )
     return launch(Program("sliding", None, "copy", "kl::sliding::Copy", ()), layout, device)
+
+
+def as_one(first: Launch, second: Launch) -> Launch:
+    """Two of those copies, neither of which reads the other's target."""
+    parts = {"First": first, "Second": second}
+    members = (("using IsPair", "void"), *((f"using {name}", f"kl::{name}") for name in parts))
+    definitions = "".join(structure(name, each.program.config) for name, each in parts.items())
+    return Launch(
+        first.program._replace(config=members, definitions=definitions),
+        checked_blocks(first.blocks + second.blocks, "direct"),
+        first.threads,
+        second.slots + first.slots,
+        second.slot_format + first.slot_format,
+        first.geometry + bytes(16) + second.geometry + Geometry(64).indices(first.blocks).pack(),
+        first.elements + second.elements,
+    )
