@@ -11,7 +11,15 @@ LIBRARIES = ("numpy", "ml_dtypes")
 # What starts a compiler, a driver or a clock, or reads a tuning file.
 IMPURE = tuple(
     f"kernloom.runtime.{part}"
-    for part in ("backends", "binding", "inspection", "kernel", "tuning", "wrappers")
+    for part in (
+        "backends",
+        "binding",
+        "example_calls",
+        "inspection",
+        "kernel",
+        "tuning",
+        "wrappers",
+    )
 )
 RUNTIME = ("kernloom.runtime", "kernloom.__version__", *LIBRARIES)
 SPEC_LIBRARIES = ("jinja2", "pydantic", "pydantic_core", "yaml")

@@ -19,7 +19,7 @@ from kernloom.generator.export import formulas
 from kernloom.generator.export.outlines import Outline, lie_alike, planned
 from kernloom.runtime.device import Device
 from kernloom.runtime.errors import KernloomError
-from kernloom.runtime.inspection import quantized_views
+from kernloom.runtime.example_calls import quantized_views
 from kernloom.runtime.intake import QUANTIZED
 from kernloom.runtime.layout import Shape, View, dense_view, memory_order
 from kernloom.runtime.plan import Plan, Request

@@ -18,7 +18,8 @@ from kernloom.generator import catalog, features, tables
 from kernloom.runtime.device import Device
 from kernloom.runtime.dtypes import DTYPES, DType, as_dtype
 from kernloom.runtime.errors import ArgumentValueError, FeatureError, KernloomError, suggest
-from kernloom.runtime.inspection import cases_of, record_of, request_of
+from kernloom.runtime.example_calls import cases_of, request_of
+from kernloom.runtime.inspection import record_of
 from kernloom.runtime.intake import blaming
 from kernloom.runtime.plan import Request
 from kernloom.runtime.records import Case, Record

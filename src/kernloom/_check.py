@@ -12,7 +12,8 @@ from kernloom.runtime.binding import plan_untuned
 from kernloom.runtime.device import H100
 from kernloom.runtime.dtypes import DTYPES
 from kernloom.runtime.errors import KernloomError, SpecError
-from kernloom.runtime.inspection import record_of, request_of
+from kernloom.runtime.example_calls import request_of
+from kernloom.runtime.inspection import record_of
 from kernloom.runtime.records import Case
 
 

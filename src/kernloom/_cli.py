@@ -174,14 +174,14 @@ def schema() -> None:
 @click.option("--emit", type=click.Choice(["cuda", "ptx"]), default="cuda", show_default=True)
 def show(kernel: str, specs: Path | None, dtype: str | None, arch: str, emit: str) -> None:
     """Print a kernel's source, as planned for its first example case."""
-    from kernloom.runtime import inspection
     from kernloom.runtime.backends import nvrtc
     from kernloom.runtime.device import like_h100
+    from kernloom.runtime.example_calls import example_plans
 
     if emit == "ptx":
         nvrtc.check_arch(arch)
     function, chosen = _kernel_and_dtype(kernel, specs, dtype)
-    for launch in inspection.example_plans(function, chosen, like_h100(arch))[0].launches:
+    for launch in example_plans(function, chosen, like_h100(arch))[0].launches:
         click.echo(
             launch.program.source
             if emit == "cuda"

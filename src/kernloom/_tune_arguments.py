@@ -18,7 +18,8 @@ from kernloom.runtime.checks import checked_shape
 from kernloom.runtime.device import Device
 from kernloom.runtime.dtypes import BOOL, DTYPES, DType, as_dtype
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, BackendError, suggest
-from kernloom.runtime.inspection import quantized_views, record_of, request_of, usual_dtype
+from kernloom.runtime.example_calls import quantized_views, request_of, usual_dtype
+from kernloom.runtime.inspection import record_of
 from kernloom.runtime.layout import View, dense_view
 from kernloom.runtime.plan import Argument, Request
 from kernloom.runtime.quantized import PACKING, Layout

@@ -12,10 +12,10 @@ import pytest
 
 import kernloom as kl
 from kernloom.generator.export import formulas
-from kernloom.runtime import inspection
 from kernloom.runtime.backends import cache, nvrtc
 from kernloom.runtime.device import H100
 from kernloom.runtime.dtypes import DTYPES
+from kernloom.runtime.example_calls import example_plans
 from tests.backends import run_python
 from tests.export.support import export
 from tests.generator.support import BLOCKS, command, kernel, skip_without_nvrtc, snapshot
@@ -183,7 +183,7 @@ def test_warm_compiles_in_parallel_what_a_gpu_would(tmp_path, monkeypatch):
     monkeypatch.setenv("KERNLOOM_CACHE_DIR", str(tmp_path))
     words = ("--features", "kernel-softmax dtype-f16", "--case", "softmax", "--arch", "sm_90a")
     printed = command("warm", *words, "--jobs", 2)
-    plans = inspection.example_plans(kl.softmax, DTYPES["f16"], H100)
+    plans = example_plans(kl.softmax, DTYPES["f16"], H100)
     programs = {launch.program for plan in plans for launch in plan.launches}
     assert f"{len(programs)}/{len(programs)}" in printed
     assert f"{len(programs)} kernels ready for sm_90a" in printed

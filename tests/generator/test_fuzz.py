@@ -13,7 +13,8 @@ from kernloom.runtime.backends import cxx, nvrtc
 from kernloom.runtime.binding import plan_untuned
 from kernloom.runtime.device import FAST_CPU, H100
 from kernloom.runtime.dtypes import DTYPES
-from kernloom.runtime.inspection import described, example_plans, record_of
+from kernloom.runtime.example_calls import example_plans
+from kernloom.runtime.inspection import described, record_of
 from tests.backends import HAS_GPU
 from tests.generator import intervals, mutants
 from tests.generator.support import files_of, skip_without_nvrtc

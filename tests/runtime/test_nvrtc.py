@@ -9,7 +9,8 @@ import kernloom as kl
 from kernloom.runtime.backends import nvrtc
 from kernloom.runtime.device import H100, like_h100
 from kernloom.runtime.dtypes import DTYPES, Category
-from kernloom.runtime.inspection import example_plans, record_of
+from kernloom.runtime.example_calls import example_plans
+from kernloom.runtime.inspection import record_of
 from kernloom.runtime.layout import dense_view
 from kernloom.runtime.patterns import reduce
 from kernloom.runtime.plan import Number, Request
