@@ -269,10 +269,12 @@ _recipes = {
         tilings=(
             _rt.Tiling((256, 176, 128), (8, 1, 1), stages=4, cluster=(1, 2)),
             _rt.Tiling((256, 160, 128), (8, 1, 1), stages=4, cluster=(1, 2)),
+            _rt.Tiling((256, 128, 128), (8, 1, 1), stages=4),
             _rt.Tiling((256, 128, 128), (8, 1, 1), stages=4, cluster=(1, 2)),
             _rt.Tiling((256, 128, 128), (8, 1, 1), stages=4, cluster=(2, 1)),
             _rt.Tiling((256, 96, 128), (8, 1, 1), stages=4, cluster=(1, 2)),
             _rt.Tiling((256, 64, 128), (8, 1, 1), stages=5),
+            _rt.Tiling((192, 192, 128), (12, 1, 1), stages=4),
             _rt.Tiling((192, 192, 128), (12, 1, 1), stages=4, cluster=(1, 2)),
             _rt.Tiling((192, 160, 128), (12, 1, 1), stages=4),
             _rt.Tiling((192, 128, 128), (12, 1, 1), stages=5, cluster=(1, 2)),

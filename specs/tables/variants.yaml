@@ -78,10 +78,12 @@ variants:
   specialized: {pipeline: specialized, loader: tma, instruction: wgmma, scheduler: persistent, store: staged, tilings: [
     {size: [256, 176, 128], warps: [8, 1], stages: 4, cluster: [1, 2]},
     {size: [256, 160, 128], warps: [8, 1], stages: 4, cluster: [1, 2]},
+    {size: [256, 128, 128], warps: [8, 1], stages: 4},
     {size: [256, 128, 128], warps: [8, 1], stages: 4, cluster: [1, 2]},
     {size: [256, 128, 128], warps: [8, 1], stages: 4, cluster: [2, 1]},
     {size: [256, 96, 128], warps: [8, 1], stages: 4, cluster: [1, 2]},
     {size: [256, 64, 128], warps: [8, 1], stages: 5},
+    {size: [192, 192, 128], warps: [12, 1], stages: 4},
     {size: [192, 192, 128], warps: [12, 1], stages: 4, cluster: [1, 2]},
     {size: [192, 160, 128], warps: [12, 1], stages: 4},
     {size: [192, 128, 128], warps: [12, 1], stages: 5, cluster: [1, 2]},
