@@ -21,17 +21,19 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> : Reader<Config> 
   using Patches = typename Config::Patches;
   static constexpr int VEC = Config::VEC, RUN = Config::RUN, WIDTH = Config::WIDTH, HEIGHT = Config::HEIGHT;
   static constexpr int MASKS = Config::MASKS;  // how many lanes can differ in which terms count: 0, 1 or VEC
+  static constexpr Mask BY_LANE = Config::BY_LANE;  // the positions that make them differ, with a bit for each
 
   // Unless the body needs `count()`, the compiler drops the counting.
   KL_FN void fold() const {
     Index totals[RUN][MASKS + !MASKS] = {};
     if constexpr (MASKS > 0)
       each_patch(origin, Patches{}, [&](const Point& corner) KL_LAMBDA {
-        KL_STEPS for (int u = 0; u < RUN; ++u)
-          KL_STEPS for (int tap = 0; tap < HEIGHT * WIDTH; ++tap) {
-            const Point point = moved(moved(moved(corner, PLACE, u), DOWN, tap / WIDTH), ACROSS, tap % WIDTH);
-            KL_LANES for (int j = 0; j < MASKS; ++j) totals[u][j] += counts(moved(point, LANE, j));
+        each_line(corner, [&](const Point& line, int u, int, const LaneMasks& lanes) KL_LAMBDA {
+          KL_STEPS for (int w = 0; w < WIDTH; ++w) {
+            const bool tap_counts = counts<~BY_LANE>(moved(line, ACROSS, w));
+            KL_LANES for (int j = 0; j < MASKS; ++j) totals[u][j] += tap_counts & lanes[w][j];
           }
+        });
       });
     run_pass<0>([&](int u, int j) KL_LAMBDA {
       return typename Body::Row{MASKS ? totals[u][MASKS > 1 ? j : 0] : a.terms, {}};
@@ -62,9 +64,27 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> : Reader<Config> 
   }
   template <class Visit> KL_FN void each_patch(const Point& point, Indices<>, Visit visit) const { visit(point); }
 
-  // A term is left out of the fold where it would read past an `identity` boundary.
+  // A term is left out of the fold where it would read past an `identity` boundary, here of some POSITIONS.
+  template <Mask POSITIONS>
   KL_FN bool counts(const Point& point) const {
-    return ((!(Config::IN_TERMS & Inputs::BIT) | find(Inputs::SLOT, point, typename Inputs::Source{}).counts) & ...);
+    return ((!(Config::IN_TERMS & Inputs::BIT) | this->template is_within<POSITIONS>(point, typename Inputs::Source{})) & ...);
+  }
+
+  // Visits a patch's lines of taps. Their lanes' masks are mostly alike, and to work out each line's would make the
+  // time to compile grow with the square of the terms.
+  using LaneMasks = If<WARP == 1, i32, bool>[WIDTH][MASKS + !MASKS];  // a CPU vectorises no bools
+  template <class Visit>
+  KL_FN void each_line(const Point& corner, Visit visit) const {
+    LaneMasks lanes;
+    KL_STEPS for (int u = 0; u < RUN; ++u)
+      KL_STEPS for (int h = 0; h < HEIGHT; ++h) {
+        const Point line = moved(moved(corner, PLACE, u), DOWN, h);
+        if (u + h == 0 || !Config::LINES_ARE_ALIKE)
+          KL_STEPS for (int w = 0; w < WIDTH; ++w)
+            KL_LANES for (int j = 0; j < MASKS; ++j)
+              lanes[w][j] = counts<BY_LANE>(moved(moved(line, ACROSS, w), LANE, j));
+        visit(line, u, h, lanes);
+      }
   }
 
   // `earlier` puts together what is known of a result. An array of those would not be vectorised.
@@ -102,21 +122,20 @@ struct Thread<Config, Body, List<Inputs...>, List<Results...>> : Reader<Config> 
   template <int PASS, class Earlier, class State>
   KL_FN void fold_patch(Earlier earlier, State (&states)[RUN][VEC], const Point& corner) const {
     Operands<WIDTH> patch[RUN][HEIGHT];
-    KL_STEPS for (int u = 0; u < RUN; ++u)
-      KL_STEPS for (int h = 0; h < HEIGHT; ++h) {
-        const Point line = moved(moved(corner, PLACE, u), DOWN, h);
-        (recall<Inputs>(patch, u, h, line), ...);
-        KL_STEPS for (int w = 0; w < WIDTH; ++w) {
-          const Point point = moved(line, ACROSS, w);
-          if (MASKS == 1 && !counts(point)) continue;
-          KL_LANES for (int j = 0; j < VEC; ++j) {
-            const auto terms = Body::terms(Constant<PASS>{}, earlier(u, j), at<Inputs>(patch[u][h], w, j)...);
-            State state = states[u][j];
-            Body::Row::template Pass<PASS>::absorb(state, singly(as_tuple(terms)), Config::TapNumber::at(point), 0);
-            if (MASKS <= 1 || counts(moved(point, LANE, j))) states[u][j] = state;
-          }
+    each_line(corner, [&](const Point& line, int u, int h, const LaneMasks& lanes) KL_LAMBDA {
+      (recall<Inputs>(patch, u, h, line), ...);
+      KL_STEPS for (int w = 0; w < WIDTH; ++w) {
+        const Point point = moved(line, ACROSS, w);
+        const bool tap_counts = MASKS == 0 || counts<~BY_LANE>(point);
+        if (MASKS == 1 && !tap_counts) continue;
+        KL_LANES for (int j = 0; j < VEC; ++j) {
+          const auto terms = Body::terms(Constant<PASS>{}, earlier(u, j), at<Inputs>(patch[u][h], w, j)...);
+          State state = states[u][j];
+          Body::Row::template Pass<PASS>::absorb(state, singly(as_tuple(terms)), Config::TapNumber::at(point), 0);
+          if (MASKS <= 1 || (tap_counts & lanes[w][j])) states[u][j] = state;
         }
       }
+    });
   }
 
   // A line of taps, from an earlier place's window if that had it.

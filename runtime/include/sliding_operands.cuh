@@ -123,6 +123,15 @@ struct Reader {
   }
   template <class Other> KL_FN Found find(int, const Point&, Other) const { return {}; }
 
+  // Whether a point is inside the `identity` boundaries of an array's positions, those that are WANTED.
+  template <Mask WANTED, Mask MOVES, int PLACES, int BACK, class... Positions>
+  KL_FN bool is_within(const Point& point, Array<MOVES, PLACES, BACK, Positions...>) const {
+    Found found;
+    ((WANTED >> Positions::NUMBER & 1 ? add<Positions>(found, point, 0) : void()), ...);
+    return found.counts;
+  }
+  template <Mask WANTED, class Other> KL_FN bool is_within(const Point&, Other) const { return true; }
+
   template <class Op, Mask WANTED, int TAPS>
   KL_FN void read(Values<Op, TAPS, VEC>& values, const Point& line) const {
     if constexpr (WANTED & Op::BIT) read(values, line, typename Op::Source{});

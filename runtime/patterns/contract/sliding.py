@@ -154,11 +154,12 @@ def launch(
         n * (0 < layout.patch * prod(outer[: d + 1]) <= unrolled) for d, n in enumerate(outer)
     ]
 
-    masking = [
-        each
-        for each in positions
+    masking = {
+        number: each.steps
+        for number, each in enumerate(positions)
         if each.boundary is Boundary.IDENTITY and not each.stays_inside(extents)
-    ]
+    }
+    by_lane = {number: steps for number, steps in masking.items() if steps[LANE] and vector > 1}
     slots, bits = range(len(layout.operands)), _index_bits(layout)
     members = config(
         [
@@ -177,7 +178,9 @@ def launch(
         RUN=run,
         WIDTH=extents[ACROSS],
         HEIGHT=extents[DOWN],
-        MASKS=vector if any(each.steps[LANE] for each in masking) else int(bool(masking)),
+        MASKS=vector if by_lane else int(bool(masking)),
+        BY_LANE=f"{sum(1 << number for number in by_lane)}u",
+        LINES_ARE_ALIKE=not any(steps[DOWN] or steps[PLACE] for steps in by_lane.values()),
     )
     members += (
         ("using Order", _instance("Indices", *layout.order)),
