@@ -2,6 +2,7 @@ import os
 import sys
 import textwrap
 from pathlib import Path
+from zlib import crc32
 
 import pytest
 import torch
@@ -9,6 +10,8 @@ from hypothesis import HealthCheck, settings
 
 import kernloom as kl
 from kernloom.generator.tables import BUILT_IN
+from kernloom.runtime.kernel import forget_all_calls
+from kernloom.runtime.patterns import map_walks
 from tests import initcheck
 from tests.backends import HAS_GPU, Gpu, Host
 
@@ -62,8 +65,16 @@ def visible_to_initcheck(monkeypatch):
     initcheck.fill_before_repacking(monkeypatch)
 
 
+@pytest.fixture
+def blocks_of_either_size(request, monkeypatch):
+    """Tests have small arrays, so every other one gets the blocks that a large map would."""
+    if crc32(request.node.nodeid.encode()) % 2:
+        monkeypatch.setattr(map_walks, "spread_out", lambda walk, _: walk)
+        forget_all_calls()
+
+
 @pytest.fixture(params=["cpu", "emulator", *[pytest.param("gpu", marks=pytest.mark.gpu)] * HAS_GPU])
-def backend(request, monkeypatch):
+def backend(request, monkeypatch, blocks_of_either_size):
     if request.param == "emulator":
         monkeypatch.setenv("KERNLOOM_EMULATE", "1")
     return Gpu() if request.param == "gpu" else Host(request.param)

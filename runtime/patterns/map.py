@@ -13,6 +13,7 @@ from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import Dimensions, Shape, View, ceil_div, memory_order, merge
 from kernloom.runtime.patterns import map_walks
 from kernloom.runtime.patterns.inputs import Inputs, asserted, indexed, survey
+from kernloom.runtime.patterns.map_walks import Walk
 from kernloom.runtime.patterns.operands import (
     Geometry,
     Operand,
@@ -64,10 +65,11 @@ def plan(record: Record, request: Request) -> Plan:
             constants(HOISTS=record.hoists),
             types.definitions,
         )
-        variant, launch = _launch(
-            program, operands, len(inputs.operands), shape, variants, request.device
-        )
-        launches.append(launch)
+        walk = _walk(operands, len(inputs.operands), shape, variants, request.device)
+        if not request.is_regular:
+            walk = map_walks.spread_out(walk, request.device)
+        variant = walk.variant
+        launches.append(_launch(program, operands, len(inputs.operands), walk, request.device))
     flops = prod(shape) * record.operations
     return Plan(
         variant, tuple(results), tuple(launches), (), types.fitters, flops, _in_place(record)
@@ -83,7 +85,7 @@ def plan_copy(source: View, target: View, slots: tuple[Slot, Slot], device: Devi
     ]
     element = source.dtype if converts else UNSIGNED[source.dtype.size]
     program = Program("map", None, "copy", f"kl::{element.cpp}", constants(HOISTS=False))
-    launch = _launch(program, operands, 1, shape, VARIANTS, device)[1]
+    launch = _launch(program, operands, 1, _walk(operands, 1, shape, VARIANTS, device), device)
     is_plain = not converts and operands[0].strides == operands[1].strides
     return launch._replace(is_plain_copy=is_plain)
 
@@ -131,14 +133,9 @@ def _strided_dimensions(space: Dimensions) -> str:
     return f"Vec<u32, {len(masks)}>{{{{{', '.join(map(str, masks))}}}}}"
 
 
-def _launch(
-    program: Program,
-    operands: Sequence[Operand],
-    inputs: int,
-    shape: Shape,
-    variants: Sequence[str],
-    device: Device,
-) -> tuple[str, Launch]:
+def _walk(
+    operands: Sequence[Operand], inputs: int, shape: Shape, variants: Sequence[str], device: Device
+) -> Walk:
     # Stores gain most from being coalesced, so a result sets the order. Codes are packed row-major.
     leaders = [*operands[inputs:], *operands[:inputs]]
     views = [View(op.dtype, shape, op.strides) for op in leaders if op.dtype and op.size]
@@ -148,18 +145,22 @@ def _launch(
         [operand.strides for operand in operands],
         memory_order(shape, [] if is_packed else views),
     )
-    walk = None
-    if "tiled" in variants and not is_packed and all(op.is_plain for op in operands):
-        walk = map_walks.tiled(operands, inputs, space, "linear" not in variants, device)
-    if walk is None:
-        if "linear" not in variants:
-            raise ArgumentValueError(
-                "variant 'tiled' needs an input that is dense along another dimension "
-                "than the result, and a body without indices, assertions or random numbers"
-            )
-        walk = map_walks.linear(operands, inputs, space, device)
+    is_forced = "linear" not in variants
+    may_tile = "tiled" in variants and not is_packed and all(op.is_plain for op in operands)
+    if may_tile and (walk := map_walks.tiled(operands, inputs, space, is_forced, device)):
+        return walk
+    if is_forced:
+        raise ArgumentValueError(
+            "variant 'tiled' needs an input that is dense along another dimension "
+            "than the result, and a body without indices, assertions or random numbers"
+        )
+    return map_walks.linear(operands, inputs, space, device)
 
-    space, count = walk.space, space.size
+
+def _launch(
+    program: Program, operands: Sequence[Operand], inputs: int, walk: Walk, device: Device
+) -> Launch:
+    space, count = walk.space, walk.space.size
     if walk.variant == "tiled":
         tiles = list(map(ceil_div, space.extents, walk.tile))
         blocks = prod(tiles) * prod(space.extents[2:])
@@ -184,7 +185,7 @@ def _launch(
         DOWN_FIRST=walk.down_first,
         **({"ALONG": _strided_dimensions(space)} if walk.by_lane else {}),
     )
-    return walk.variant, Launch(
+    return Launch(
         program._replace(config=members + program.config),
         blocks if device.is_fast_cpu else checked_blocks(blocks, walk.variant),
         walk.threads,

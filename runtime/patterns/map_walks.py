@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
-from math import gcd
+from math import gcd, prod
 from operator import mul
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from kernloom.runtime.patterns.operands import Operand, access
 _THREADS = 512  # an H100 starts smaller blocks too slowly to keep its memory busy
 _THREAD_BYTES = 24  # for the same reason; two or four times as many are up to 2% slower
 _LANE_THREADS = 128  # where index arithmetic bounds a map, small blocks even it out best
+_BRIEF_THREADS, _BRIEF_SIDE = 128, 32
 _SHORT_ROW_VECTORS = 16
 _LINE_PADDING_BYTES = 4
 _NARROWEST_TILE = 16  # below it, a warp's stores span several rows anyway
@@ -254,3 +255,16 @@ def _tile_shape(
     long = max(min(area // short, power_of_two_above(max(width, height)), 1024), 1024 // short)
     threads = min(_THREADS, short * long // max(vector, 4))
     return threads, (short, long) if width < height else (long, short)
+
+
+def spread_out(walk: Walk, device: Device) -> Walk:
+    """With smaller blocks if most multiprocessors would have none: the busiest sets the time."""
+    block = prod(walk.tile) or walk.threads * walk.vector * walk.unroll
+    if device.is_fast_cpu or 2 * walk.space.size >= block * device.multiprocessors:
+        return walk
+    if walk.variant == "linear":
+        return walk._replace(threads=min(walk.threads, _BRIEF_THREADS), unroll=1)
+    if min(walk.tile) < _BRIEF_SIDE:
+        return walk
+    threads = _BRIEF_SIDE**2 // max(walk.vector, 4)
+    return walk._replace(threads=threads, tile=(_BRIEF_SIDE, _BRIEF_SIDE))
