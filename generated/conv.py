@@ -64,7 +64,7 @@ _recipes = {
     ),
     "f64_multi_stage": _rt.Recipe(
         pipeline="multi_stage",
-        loaders=("async", "async"),
+        loaders=("unaligned", "unaligned"),
         instruction="f64_mma",
         tilings=(
             _rt.Tiling((128, 64, 128), (2, 2, 1), stages=3),
@@ -160,6 +160,7 @@ _recipes = {
             _rt.Tiling((192, 128, 128), (12, 1, 1), stages=5, cluster=(1, 2)),
             _rt.Tiling((192, 128, 128), (12, 1, 1), stages=5, cluster=(2, 1)),
             _rt.Tiling((192, 96, 128), (12, 1, 1), stages=5, cluster=(1, 2)),
+            _rt.Tiling((192, 64, 128), (12, 1, 1), stages=6, cluster=(2, 1)),
             _rt.Tiling((128, 256, 128), (8, 1, 1), stages=4),
             _rt.Tiling((128, 256, 128), (8, 1, 1), stages=4, cluster=(2, 1)),
             _rt.Tiling((128, 224, 128), (8, 1, 1), stages=4, cluster=(2, 1)),

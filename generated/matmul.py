@@ -64,7 +64,7 @@ _recipes = {
     ),
     "f64_multi_stage": _rt.Recipe(
         pipeline="multi_stage",
-        loaders=("async", "async"),
+        loaders=("unaligned", "unaligned"),
         instruction="f64_mma",
         tilings=(
             _rt.Tiling((128, 64, 128), (2, 2, 1), stages=3),
@@ -245,6 +245,25 @@ _recipes = {
         scheduler="grid",
         store="direct",
     ),
+    "unaligned": _rt.Recipe(
+        pipeline="multi_stage",
+        loaders=("unaligned", "unaligned"),
+        instruction="mma",
+        tilings=(
+            _rt.Tiling((128, 128, 64), (4, 2, 1), stages=3),
+            _rt.Tiling((128, 64, 64), (4, 2, 1), stages=3),
+            _rt.Tiling((128, 64, 64), (4, 1, 1), stages=3),
+            _rt.Tiling((128, 32, 64), (4, 1, 1), stages=3),
+            _rt.Tiling((64, 64, 128), (4, 2, 1), stages=3),
+            _rt.Tiling((64, 64, 64), (2, 2, 1), stages=3),
+            _rt.Tiling((64, 32, 128), (4, 1, 1), stages=3),
+            _rt.Tiling((32, 32, 256), (2, 2, 1), stages=3),
+            _rt.Tiling((16, 64, 128), (1, 4, 1), stages=3),
+        ),
+        orders=("row", "row"),
+        scheduler="grid",
+        store="direct",
+    ),
     "specialized_mma": _rt.Recipe(
         pipeline="specialized",
         loaders=("tma", "tma"),
@@ -280,6 +299,7 @@ _recipes = {
             _rt.Tiling((192, 128, 128), (12, 1, 1), stages=5, cluster=(1, 2)),
             _rt.Tiling((192, 128, 128), (12, 1, 1), stages=5, cluster=(2, 1)),
             _rt.Tiling((192, 96, 128), (12, 1, 1), stages=5, cluster=(1, 2)),
+            _rt.Tiling((192, 64, 128), (12, 1, 1), stages=6, cluster=(2, 1)),
             _rt.Tiling((128, 256, 128), (8, 1, 1), stages=4),
             _rt.Tiling((128, 256, 128), (8, 1, 1), stages=4, cluster=(2, 1)),
             _rt.Tiling((128, 224, 128), (8, 1, 1), stages=4, cluster=(2, 1)),
@@ -365,8 +385,8 @@ _matmul_kernel = _rt.Kernel(
             "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic",
             "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count",
             "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid",
-            "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized",
-            "ping_pong", "streaming",
+            "ordered_double_buffering", "multi_stage", "unaligned", "specialized_mma",
+            "specialized", "ping_pong", "streaming",
         ),
         operations=2,
         settings=("variant", "dtype", "tf32"),
@@ -393,7 +413,7 @@ def matmul(
     dtype: _rt.DTypeLike = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "unaligned", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
 ) -> _rt.Array:
     """a @ b, for vectors, matrices and batches of them. i8 gives i32.
 
@@ -421,8 +441,8 @@ _linear_kernel = _rt.Kernel(
             "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic",
             "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count",
             "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid",
-            "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized",
-            "ping_pong", "streaming",
+            "ordered_double_buffering", "multi_stage", "unaligned", "specialized_mma",
+            "specialized", "ping_pong", "streaming",
         ),
         operations=2,
         settings=("variant", "weight", "activation", "dtype", "tf32"),
@@ -456,7 +476,7 @@ def linear(
     dtype: _rt.DTypeLike = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "unaligned", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
 ) -> _rt.Array:
     """activation(x @ weight.T + bias + residual), rounded once. `weight` may be a `kl.Quantized`.
 
@@ -489,8 +509,8 @@ _scaled_matmul_kernel = _rt.Kernel(
             "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic",
             "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count",
             "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid",
-            "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized",
-            "ping_pong", "streaming",
+            "ordered_double_buffering", "multi_stage", "unaligned", "specialized_mma",
+            "specialized", "ping_pong", "streaming",
         ),
         operations=2,
         settings=("variant", "dtype"),
@@ -518,7 +538,7 @@ def scaled_matmul(
     *,
     dtype: _rt.DTypeLike,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "multi_rows", "tma", "simple_cyclic", "simple_strided", "simple_tilewise", "simple_barrier_cooperative", "simple_barrier_cyclic", "simple_barrier_maximize_slice_length", "simple_barrier_maximize_unit_count", "double_buffering_cyclic", "double_buffering_tilewise", "double_buffering_hybrid", "ordered_double_buffering", "multi_stage", "unaligned", "specialized_mma", "specialized", "ping_pong", "streaming"] | None = None,
 ) -> _rt.Array:
     """(a @ b) * a_scale * b_scale, with one scale for all, or one for each row of `a` and column of `b`.
 

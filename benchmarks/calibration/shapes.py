@@ -101,7 +101,7 @@ def seeded(seed: int) -> list[Shape]:
         (24, lambda: layer(0, 12)._replace(precision=rng.choice(["f32", "f64"]))),
         (24, lambda: Shape(*[size(5, 11.5, 8)] * 3, rng.choice(["f32", "f64"]))),
         (24, lambda: odd()._replace(precision="f32")),
-        (16, odd),
+        (40, odd),
     ]
     return drawn(kinds, _is_quick)
 

@@ -25,7 +25,7 @@ variants:
     {size: [64, 64, 128], warps: [4, 2], stages: 6}]}
 
   # True f32 on the tensor cores of f64.
-  f64_multi_stage: {pipeline: multi_stage, loader: async, instruction: f64_mma, tilings: [
+  f64_multi_stage: {pipeline: multi_stage, loader: unaligned, instruction: f64_mma, tilings: [
     {size: [128, 64, 128], warps: [2, 2], stages: 3},
     {size: [64, 64, 128], warps: [2, 2], stages: 3},
     {size: [64, 32, 128], warps: [2, 2], stages: 3},
@@ -67,6 +67,16 @@ variants:
     {size: [32, 32, 128], warps: [2, 2], stages: 4},
     {size: [16, 64, 128], warps: [1, 4], stages: 4},
     {size: [16, 16, 64], warps: [1, 1], stages: 2}]}
+  unaligned: {pipeline: multi_stage, loader: unaligned, instruction: mma, tilings: [
+    {size: [128, 128, 64], warps: [4, 2], stages: 3},
+    {size: [128, 64, 64], warps: [4, 2], stages: 3},
+    {size: [128, 64, 64], warps: [4, 1], stages: 3},
+    {size: [128, 32, 64], warps: [4, 1], stages: 3},
+    {size: [64, 64, 128], warps: [4, 2], stages: 3},
+    {size: [64, 64, 64], warps: [2, 2], stages: 3},
+    {size: [64, 32, 128], warps: [4, 1], stages: 3},
+    {size: [32, 32, 256], warps: [2, 2], stages: 3},
+    {size: [16, 64, 128], warps: [1, 4], stages: 3}]}
   specialized_mma: {pipeline: specialized, loader: tma, instruction: mma, scheduler: persistent, store: staged, tilings: [
     {size: [128, 128, 128], warps: [4, 2], stages: 6},
     {size: [128, 96, 128], warps: [4, 2], stages: 7},
@@ -89,6 +99,7 @@ variants:
     {size: [192, 128, 128], warps: [12, 1], stages: 5, cluster: [1, 2]},
     {size: [192, 128, 128], warps: [12, 1], stages: 5, cluster: [2, 1]},
     {size: [192, 96, 128], warps: [12, 1], stages: 5, cluster: [1, 2]},
+    {size: [192, 64, 128], warps: [12, 1], stages: 6, cluster: [2, 1]},
     {size: [128, 256, 128], warps: [8, 1], stages: 4},
     {size: [128, 256, 128], warps: [8, 1], stages: 4, cluster: [2, 1]},
     {size: [128, 224, 128], warps: [8, 1], stages: 4, cluster: [2, 1]},

@@ -5,6 +5,7 @@ from functools import cache
 from itertools import product
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import kernloom as kl
@@ -16,13 +17,17 @@ from kernloom.runtime.errors import TilingError
 from kernloom.runtime.functions import function_of
 from kernloom.runtime.inspection import record_of
 from kernloom.runtime.layout import dense_view
+from kernloom.runtime.patterns.contract import choice
 from kernloom.runtime.plan import Request
 from kernloom.runtime.quantized import Layout
 from tests.products import (
     GENERAL,
+    amid,
     assert_close_on_gpu,
+    assert_only_the_middle_is_written,
     assert_product,
     check_quantized,
+    integers,
     on_gpu,
     operands,
     shared_out,
@@ -61,6 +66,9 @@ def test_every_tiling(backend, only, variant, number):
     dtype = "f32" if variant in GENERAL else usual(variant)
     a, b = operands((rows + 8, columns + 8, 328), dtype, "rc")
     assert_product(backend.call(kl.linear, a, b.T, variant=variant), a, b)
+    if "unaligned" in RECIPES[variant].loaders:
+        a, b = operands((rows + 3, columns + 5, 149), dtype, "rr")
+        assert_product(backend.call(kl.linear, a, b.T, variant=variant), a, b)
     size = (columns - 1, 2 * rows + 3, 1152)
     if variant == "streaming" and holds_codes(size):
         check_quantized(backend, size, dtype, "q4", 128, variant=variant)
@@ -69,6 +77,24 @@ def test_every_tiling(backend, only, variant, number):
             x, weight = on_gpu((m, k), dtype, seed=1), on_gpu((n, k), dtype, seed=2)
             result = kl.linear(x, weight, variant=variant)
             assert_close_on_gpu(result, x.double() @ weight.double().T)
+
+
+WGMMA = [each for each in TILINGS if RECIPES[each[0]].instruction == "wgmma"]
+
+
+@shared_out("variant, number", WGMMA, emulator=WGMMA[6::14])
+def test_a_swapped_product_turns_its_results_over(backend, only, monkeypatch, variant, number):
+    monkeypatch.setattr(choice, "_turned", lambda problem, _: [problem.swapped()])
+    rows, columns, _ = only(variant, number).size
+    x, weight = integers((2, columns + 3, 72), "bf16"), integers((rows + 8, 72), "bf16", 1)
+    bias = integers(rows + 8, "bf16", 2)
+    out, memory = amid(backend, integers((2, columns + 3, rows + 8), "bf16"), 99, 8)
+    arrays = [backend.put(each) for each in (x, weight, bias)]
+    source = kl.explain(kl.linear, *arrays, out=out, variant=variant).source
+    assert re.search(r"StagedStore<.*, true>", source)
+    kl.linear(*arrays, out=out, variant=variant)
+    expected = np.float32(x) @ np.float32(weight).T + np.float32(bias)
+    assert_only_the_middle_is_written(backend.get(memory), expected, 99, 8)
 
 
 def plan(size, precision="bf16", device=H100, format=None, activation=None, **options):
@@ -139,10 +165,7 @@ def test_an_h100s_plans_neither_spill_nor_serialise(size, options):
     assert_runs_at_full_speed(plan(size, **options))
 
 
-@pytest.mark.parametrize(
-    ("variant", "number"),
-    one_in(3, [each for each in TILINGS if RECIPES[each[0]].instruction == "wgmma"], 2),
-)
+@pytest.mark.parametrize(("variant", "number"), one_in(3, WGMMA, 2))
 def test_no_tiling_of_wgmma_spills_or_serialises(only, variant, number):
     only(variant, number)
     assert_runs_at_full_speed(plan(CUBE, variant=variant))

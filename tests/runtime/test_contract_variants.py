@@ -191,23 +191,29 @@ def test_cp_async_gets_a_copy_of_slices_that_end_within_a_line(depth, launches):
 
 
 @shared_out(
-    "variant, dtype, order",
+    "variant, precision, step, order",
     cases := [
-        (variant, dtype, order)
-        for variant, dtype in [("f64_multi_stage", "f32"), ("multi_stage", "f64")]
+        (variant, precision, step, order)
+        for variant, precision, step in [
+            *(("f64_multi_stage", "f32", step) for step in (1, 2)),
+            *(("unaligned", "bf16", step) for step in (1, 2, 4)),
+            *(("unaligned", precision, 1) for precision in ("f64", "tf32", "f8e4m3")),
+            ("unaligned", "f8e4m3", 2),
+        ]
         for order in ORDERS * (variant in VARIANTS)
     ],
-    emulator=cases[1::3],
+    emulator=cases[1::5],
 )
-def test_the_tensor_cores_of_f64_need_no_copy_of_odd_slices(backend, variant, dtype, order):
-    """NaN lies all around them."""
-    a, b = operands((131, 67, 45), dtype, order)
+def test_the_unaligned_loader_needs_no_copy(backend, variant, precision, step, order):
+    """Slices start and end on an odd multiple of `step` elements, and NaN lies all around them."""
+    dtype, options = dtype_and_options(precision)
+    a, b = operands([(n // step | 1) * step for n in (131, 67, 77)], dtype, order)
     views = [
-        amid(backend, x, np.nan, 1)[0] if each == "r" else amid(backend, x.T, np.nan, 1)[0].T
+        amid(backend, x, np.nan, step)[0] if each == "r" else amid(backend, x.T, np.nan, step)[0].T
         for x, each in zip((a, b), order, strict=True)
     ]
-    assert kl.explain(kl.matmul, *views, variant=variant).launches == 1
-    assert_product(backend.get(kl.matmul(*views, variant=variant)), a, b)
+    assert kl.explain(kl.matmul, *views, variant=variant, **options).launches == 1
+    assert_product(backend.get(kl.matmul(*views, variant=variant, **options)), a, b)
 
 
 @forcing("variant", VARIANTS, 7)

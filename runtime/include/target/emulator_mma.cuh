@@ -40,26 +40,30 @@ inline const Address* share_rows(Address row) {
   return table.rows;
 }
 
+// Where a lane's 16-bit element i of the four matrices is.
+template <bool TRANSPOSED>
+Address place_of_half(const Address* rows, int i) {
+  const int g = thread_index() % WARP / 4, q = i / 2, pair = 2 * (thread_index() % 4) + i % 2;
+  return TRANSPOSED ? rows[8 * q + pair] + 2 * g : rows[8 * q + g] + 2 * pair;
+}
+
 }  // namespace emulator
 
 template <bool TRANSPOSED>
 __attribute__((noinline)) Vec<u32, 4> load_matrices(Address row) {
   const Address* rows = emulator::share_rows(row);
-  const int g = thread_index() % WARP / 4, t = thread_index() % 4;
   Vec<u16, 8> halves;
-  for (int i = 0; i < 8; ++i) {
-    const int q = i / 2, pair = 2 * t + i % 2;
-    const Address place = TRANSPOSED ? rows[8 * q + pair] + 2 * g : rows[8 * q + g] + 2 * pair;
-    halves.at[i] = *reinterpret_cast<u16*>(emulator::block->shared + place);
-  }
+  for (int i = 0; i < 8; ++i)
+    halves.at[i] = *reinterpret_cast<u16*>(emulator::block->shared + emulator::place_of_half<TRANSPOSED>(rows, i));
   sync_warp();  // on the GPU every lane has read before any goes on
   return bit_cast<Vec<u32, 4>>(halves);
 }
 
-__attribute__((noinline)) inline void store_matrices(Address row, const Vec<u32, 4>& words) {
+template <bool TRANSPOSED>
+__attribute__((noinline)) void store_matrices(Address row, const Vec<u32, 4>& words) {
   const Address* rows = emulator::share_rows(row);
-  const int g = thread_index() % WARP / 4, t = thread_index() % 4;
-  for (int q = 0; q < 4; ++q) store_shared(rows[8 * q + g] + 4 * t, Vec<u32, 1>{words.at[q]});
+  const auto halves = bit_cast<Vec<Vec<u16, 1>, 8>>(words);
+  for (int i = 0; i < 8; ++i) store_shared(emulator::place_of_half<TRANSPOSED>(rows, i), halves.at[i]);
 }
 
 template <class Left, class Right, class Sum>

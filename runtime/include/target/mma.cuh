@@ -1,6 +1,6 @@
 // The tensor cores of one warp. Lane l is thread t = l % 4 of group g = l / 4.
 //
-//   load_matrices<TRANSPOSED>, store_matrices
+//   load_matrices<TRANSPOSED>, store_matrices<TRANSPOSED>
 //       Four matrices of 8 rows of 16 bytes, whose rows the lanes point to in turn. Word q of a lane is
 //       word t of matrix q's row g, or if transposed its 16-bit elements g of the rows 2t and 2t + 1.
 //   multiply_fragments<Left, Right>(sums, left, right)

@@ -171,11 +171,16 @@ struct Sync : ByLines<Sync<Config, Side, Share>, Config, Side, Share> {
 
   KL_FN void put(const Fetched& fetched, Address stage, int job) const {
     constexpr int PIECES = LINE * sizeof(Element) / LINE_BYTES;
-    const auto pieces = bit_cast<Vec<Vec<u32, 4>, PIECES>>(staged(fetched.at[job]));
+    const auto line = staged(fetched.at[job]);
     const Spot spot = place(0, job).spot;
     if (!has(job)) return;
-    KL_UNROLL for (int i = 0; i < PIECES; ++i)
-      store_shared(stage + Side::Storage::offset({spot.slice, spot.byte + i * LINE_BYTES}), pieces.at[i]);
+    if constexpr (PIECES == 0) {
+      store_shared(stage + Side::Storage::offset(spot), line);
+    } else {
+      const auto pieces = bit_cast<Vec<Vec<u32, 4>, PIECES>>(line);
+      KL_UNROLL for (int i = 0; i < PIECES; ++i)
+        store_shared(stage + Side::Storage::offset({spot.slice, spot.byte + i * LINE_BYTES}), pieces.at[i]);
+    }
   }
 
   KL_FN void signal(Mbarrier barrier) const { publish_shared(), barrier.arrive(); }

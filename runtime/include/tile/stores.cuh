@@ -58,11 +58,13 @@ struct DirectStore {
 // A tensor core leaves each lane with two columns of a row, which would waste half of every write to memory. So a
 // warp gathers chunks of 16 rows by WIDTH bytes in its BUFFERS. From there the copy engine takes them with tensor
 // map MAP, or for -1, when rows are not aligned, the warp's lanes do. With registers to spare, it READS_AHEAD.
-template <class Config, class Body, class Result, int WIDTH, int BUFFERS, int MAP, bool READS_AHEAD>
+// If a result of 16 bits has its neighbours down the rows, each chunk IS_TURNED over for the copy engine.
+template <class Config, class Body, class Result, int WIDTH, int BUFFERS, int MAP, bool READS_AHEAD, bool IS_TURNED>
 struct StagedStore {
   using Element = typename Result::Element;
-  using Chunk = Swizzled<16, WIDTH, WIDTH>;
   static constexpr int VEC = Config::VEC, SIZE = sizeof(Element), COLUMNS = WIDTH / SIZE, RUNS = COLUMNS / 8;
+  using Chunk = If<IS_TURNED, Swizzled<COLUMNS, 32, 32>, Swizzled<16, WIDTH, WIDTH>>;
+  static_assert(!IS_TURNED || (SIZE == 2 && MAP >= 0));
 
   Address buffers;
   u32 lane, turn = 0;
@@ -117,8 +119,11 @@ struct StagedStore {
   KL_FN void gather(Address buffer, const Vec<Vec<Element, 2>, 2 * RUNS>& pairs) const {
     if constexpr (SIZE == 2) {
       const auto matrices = bit_cast<Vec<Vec<u32, 4>, RUNS / 2>>(pairs);
-      KL_UNROLL for (int m = 0; m < RUNS / 2; ++m)
-        store_matrices(buffer + Chunk::offset({lane % 16, (2 * m + lane / 16) * 16}), matrices.at[m]);
+      KL_UNROLL for (int m = 0; m < RUNS / 2; ++m) {
+        const u32 top = lane & 8, left = 16 * m + lane / 16 * 8;  // of the matrix that this lane points into
+        const Spot spot = IS_TURNED ? Spot{left + lane % 8, top * SIZE} : Spot{top + lane % 8, left * SIZE};
+        store_matrices<IS_TURNED>(buffer + Chunk::offset(spot), matrices.at[m]);
+      }
     } else {
       KL_UNROLL for (int p = 0; p < 2 * RUNS; ++p)
         store_shared(buffer + Chunk::offset({lane / 4 + p % 2 * 8, (p / 2 * 8 + lane % 4 * 2) * SIZE}), pairs.at[p]);
@@ -128,7 +133,8 @@ struct StagedStore {
   KL_FN void send(const Epilogue<Config, Body>& chunk, Address buffer) const {
     const auto& [a, work] = chunk;
     if constexpr (MAP >= 0) {
-      const Vec<i32, 3> corner{work.origin[COLUMN], work.origin[ROW], i32(a.batch_offset(Result::SLOT, work))};
+      constexpr Role ALONG = IS_TURNED ? ROW : COLUMN, SLICED = IS_TURNED ? COLUMN : ROW;
+      const Vec<i32, 3> corner{work.origin[ALONG], work.origin[SLICED], i32(a.batch_offset(Result::SLOT, work))};
       if (elect_lane()) store_box(a.maps[MAP], corner, buffer);
     } else {
       constexpr int LANES = COLUMNS < WARP ? COLUMNS : WARP, STEP = WARP / LANES;  // along a row, and rows at once

@@ -44,9 +44,10 @@ class Costs(NamedTuple):
     cache_byte: float = 6.54e-06
     tma_byte: float = 7.98e-06
     async_byte: float = 1.27e-05
-    async_element: float = 0.0001
+    async_short_line: float = 0.0001
     sync_byte: float = 8.34e-05
     sync_element: float = 0.00012
+    sync_short_line: float = 0.0001
     code: float = 4.77e-05
     # The epilogue.
     operation: float = 4.98e-06
@@ -55,6 +56,7 @@ class Costs(NamedTuple):
     staged_request: float = 0.000453
     direct_element: float = 0.000101
     scattered_element: float = 9.33e-05
+    turned_element: float = 3e-05
     unaligned_element: float = 4.63e-05
     # Shares that are added.
     own_loads: float = 0.397  # to arithmetic, if the same warps load

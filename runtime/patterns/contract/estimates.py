@@ -193,6 +193,9 @@ class Tiled:
             shared = stages * (rows + columns) * depth
             shared += warps * np.minimum(64 * columns, 4096) * (recipe.store == "staged")
             registers = self._states() + staged.SPARE_REGISTERS[Instruction(recipe.instruction)]
+            for side, delivery in enumerate(sides.deliveries(problem, recipe)):
+                if delivery == "sync" and (short := sides.short_line(problem, recipe, side)):
+                    registers = registers + self.tilings.size[side] * depth / short / (32 * warps)
             warps = warps + LOADING_WARPS * self.is_specialized
         by_threads = np.minimum(REGISTER_FILE / registers, device.threads_per_multiprocessor)
         return np.maximum(np.minimum(by_threads // (32 * warps), device.shared_bytes // shared), 1)
@@ -347,10 +350,10 @@ class Tiled:
                 cost, straddling = self._window_byte(side, delivery, alignment), 0
             if problem.is_packed(side):
                 waiting = waiting + size * self.depth * costs.code
+            elif short := sides.short_line(problem, self.recipe, side):
+                cost = getattr(costs, f"{delivery}_short_line") / short
             elif delivery == "sync" and not alignment:
                 cost = costs.sync_element * 8 / problem.stored_bits(side)
-            elif sides.copies_singly(problem, self.recipe, side):
-                cost = costs.async_element * 8 / problem.stored_bits(side)
             loading = loading + size * slice_bytes * cost * (1 + straddling * costs.straddled_load)
             cached = cached + asked
         return loading, cached, waiting
@@ -389,9 +392,11 @@ class Tiled:
         problem, costs, (rows, columns, _) = self.problem, self.costs, self.tilings.size
         size = self.result_bytes
         cost: Array = costs.direct_element
+        is_staged = self.recipe.store == "staged" and self.recipe.instruction != "registers"
         if problem.is_swapped:
-            cost = costs.scattered_element
-        elif self.recipe.store == "staged" and self.recipe.instruction != "registers":
+            is_turned = (self.splits == 1) & (is_staged and staged.turns_results(problem))
+            cost = np.where(is_turned, costs.turned_element, costs.scattered_element)
+        elif is_staged:
             width = np.gcd((columns / self.tilings.warps[1] * size).astype(int), CACHE_LINE)
             boxed = size * (costs.staged_byte + costs.staged_request / width)
             is_aligned = problem.outer[RIGHT].extent * size % 16 == 0

@@ -15,6 +15,7 @@ IM2COL, IM2COL_FLAG = "im2col", "loader-im2col"
 WINDOWS = "windows"  # the loader that only kernels with projections have
 GROUPED = "grouped"  # and the pipeline
 GROUPED_COLUMNS = 32  # the most that one of its warps has
+UNALIGNED = "unaligned"  # the loader that needs no copy of odd slices
 
 
 class Pipeline(NamedTuple):
@@ -68,6 +69,8 @@ LOADERS = {
     "barrier_slices": Loader("loader-barrier", "async", "strided", "slice"),
     "barrier_segments": Loader("loader-barrier", "async", "strided", "segment"),
     "async": Loader("loader-async", "async", "swizzled", "line"),
+    # As `async`, with lines as short as the slices' alignment demands.
+    UNALIGNED: Loader("loader-async", "async", "swizzled", "line"),
     "tma": Loader("loader-tma", "tma", "swizzled", "box"),
     # As `async` for a projected input, and as `tma` for the other.
     WINDOWS: Loader("loader-windows", "tma", "swizzled", "box"),
@@ -91,6 +94,10 @@ def check(recipe: Recipe) -> None:
     _require(
         WINDOWS not in recipe.loaders or recipe.pipeline == "specialized",
         f"{name} has no {WINDOWS} loader",
+    )
+    _require(
+        UNALIGNED not in recipe.loaders or recipe.pipeline == "multi_stage",
+        f"{name} has no {UNALIGNED} loader",
     )
     _require(
         recipe.pipeline != "ordered" or recipe.loaders[0] == "tilewise",

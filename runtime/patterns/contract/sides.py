@@ -6,11 +6,11 @@ from dataclasses import replace
 from math import gcd
 from typing import NamedTuple
 
-from kernloom.runtime.dtypes import F32, F64, UNSIGNED, DType
+from kernloom.runtime.dtypes import F32, UNSIGNED, DType
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.layout import ceil_div, round_up
 from kernloom.runtime.patterns.contract import groups, unfolding
-from kernloom.runtime.patterns.contract.pieces import GROUPED, LOADERS, WINDOWS, Loader
+from kernloom.runtime.patterns.contract.pieces import GROUPED, LOADERS, UNALIGNED, WINDOWS, Loader
 from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
 from kernloom.runtime.plan import MAP_COORDINATE_LIMIT, MAP_STRIDE_LIMIT, TensorMap
 from kernloom.runtime.records import Recipe, Tiling
@@ -20,6 +20,7 @@ from kernloom.runtime.tile.stages import LINE_BYTES, WIDEST_SWIZZLE, Storage
 NAMES = ("Left", "Right")
 
 _MAX_BOX = 256  # slices to one copy
+_SHORTEST_COPY = 4  # bytes, of cp.async
 # With sizes that are powers of two, their line(thread, job) is line(thread, 0) | line(0, job).
 _REGULAR_SHARES = ("line", "tiles", "tile slice", "slice", "segment")
 
@@ -45,11 +46,13 @@ def element_of(problem: Problem, recipe: Recipe, side: int) -> DType:
 
 
 def loader_of(problem: Problem, recipe: Recipe, side: int) -> Loader:
-    """Codes must pass through registers, unless the pipeline decodes them itself."""
+    """Codes pass through registers, unless the pipeline decodes them. So do the shortest lines."""
     name = recipe.loaders[side]
     loader = LOADERS["async" if name == WINDOWS and problem.is_unfolded(side) else name]
     if problem.is_packed(side) and recipe.pipeline not in ("streaming", "blocked"):
         return loader._replace(delivery="sync", share="line")
+    if 0 < short_line(problem, recipe, side) < _SHORTEST_COPY:
+        return loader._replace(delivery="sync")
     return loader
 
 
@@ -57,27 +60,21 @@ def deliveries(problem: Problem, recipe: Recipe) -> list[str]:
     return [loader_of(problem, recipe, side).delivery for side in (LEFT, RIGHT)]
 
 
-def copies_singly(problem: Problem, recipe: Recipe, side: int) -> bool:
-    """Whether cp.async takes its elements one by one, since its slices are not of whole lines.
-
-    Only the tensor cores of f64 are slow enough to hide that, and leave the schedulers free for it.
-    """
-    element = element_of(problem, recipe, side)
-    if recipe.instruction != "f64_mma" and (recipe.instruction, element) != ("mma", F64):
-        return False
-    return (
-        loader_of(problem, recipe, side) is LOADERS["async"]
-        and not problem.is_unfolded(side)
-        and element is problem.dtype(side)
-        and problem.has_aligned_slices(side, element.size)
-        and not _has_whole_lines(problem, side)
-    )
+def short_line(problem: Problem, recipe: Recipe, side: int) -> int:
+    """The bytes that the `unaligned` loader takes at once, if slices are not of whole lines."""
+    if recipe.loaders[side] != UNALIGNED or problem.is_packed(side) or problem.is_unfolded(side):
+        return 0
+    dtype = problem.dtype(side)
+    if dtype is not element_of(problem, recipe, side):
+        return 0
+    lengths = (n for n in (LINE_BYTES, 8, 4, 2, 1) if n >= dtype.size)
+    return next((n for n in lengths if _has_whole_lines(problem, side, n)), 0) % LINE_BYTES
 
 
-def _has_whole_lines(problem: Problem, side: int) -> bool:
+def _has_whole_lines(problem: Problem, side: int, length: int = LINE_BYTES) -> bool:
     """cp.async can read part of a line, but memcheck counts it all, and stops at an array's end."""
-    line = LINE_BYTES // problem.dtype(side).size
-    return problem.has_aligned_slices(side) and problem.ends_on_line(side, line)
+    line = length // problem.dtype(side).size
+    return problem.has_aligned_slices(side, length) and problem.ends_on_line(side, line)
 
 
 def repacking(problem: Problem, recipe: Recipe, tiling: Tiling, side: int) -> bool | None:
@@ -97,7 +94,7 @@ def repacking(problem: Problem, recipe: Recipe, tiling: Tiling, side: int) -> bo
         recipe.pipeline == "streaming" or not reads_across or width % LINE_BYTES
     ):
         return True
-    if delivery in ("sync", "packing") or copies_singly(problem, recipe, side):
+    if delivery in ("sync", "packing") or short_line(problem, recipe, side):
         return None
     fits = _has_whole_lines(problem, side)
     if delivery == "tma":
@@ -252,14 +249,16 @@ def in_stage(
     corners = 0
     if problem.unfolding and problem.is_unfolded(side):  # each line keeps its window's
         corners = min(ceil_div(storage.lines, threads), 16) * (len(problem.unfolding.sweeps) + 1)
+    short = short_line(problem, recipe, side) // element.size
     if loader.delivery == "async":
-        line = 1 if copies_singly(problem, recipe, side) else plain.line
+        line = short or plain.line
         code = f"Async<Config, {name}, {_share(loader, storage, elements // line, tile, threads)}>"
         return Side(element, storage, line, True, code, None, 0, is_regular, corners)
 
-    line, is_whole = _fetched_line(problem, side, plain.line, depth, elements // threads)
+    line, is_whole = _fetched_line(problem, side, short or plain.line, depth, elements // threads)
     share = _share(loader, storage, elements // line, tile, threads)
-    held = line * problem.stored_bits(side) // 32 + problem.is_packed(side) if is_whole else 8
+    words = ceil_div(line * problem.stored_bits(side), 32)
+    held = words + problem.is_packed(side) if is_whole else 8
     registers = ceil_div(elements // line, threads) * held
     code = f"Sync<Config, {name}, {share}>"
     return Side(element, storage, line, is_whole, code, None, registers, is_regular, corners)

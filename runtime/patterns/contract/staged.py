@@ -17,7 +17,7 @@ from kernloom.runtime.patterns.contract.blueprint import (
     partitioning,
 )
 from kernloom.runtime.patterns.contract.pieces import LOADING_WARPS
-from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
+from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Dimension, Problem
 from kernloom.runtime.plan import TensorMap
 from kernloom.runtime.records import Recipe, Tiling
 from kernloom.runtime.tile.instructions import WGMMA_COLUMNS, Instruction, RegisterBlock
@@ -34,6 +34,7 @@ SPARE_REGISTERS = {
     Instruction.WGMMA: 36,
 }
 MAX_SUMS = 192  # that leave a thread its spare registers
+_DIRECT_STORE = ("DirectStore<Config, Body>", 0, None)
 _TMA_REGISTERS = 24  # of a warp that only asks for boxes
 _CORNER_REGISTERS = 16  # if those are of windows
 
@@ -191,12 +192,27 @@ def _divide_registers(
     return even, members | {"LOADING_REGISTERS": loading, "COMPUTING_REGISTERS": most}
 
 
+def _has_aligned_results(problem: Problem, sliced: Dimension, along: Dimension) -> bool:
+    strides = (each.strides[problem.inputs] for each in (sliced, *problem.batches))
+    return problem.is_aligned(problem.inputs, (along.extent, *strides), LINE_BYTES)
+
+
+def turns_results(problem: Problem) -> bool:
+    """Whether a staged store would. Wider results fill whole sectors straight from registers."""
+    slot, (rows, columns) = problem.inputs, problem.outer
+    return (
+        problem.operands[slot].size == 2
+        and rows.strides[slot] == 1 != columns.strides[slot]
+        and _has_aligned_results(problem, columns, rows)
+    )
+
+
 def _store(
     problem: Problem, recipe: Recipe, tiling: Tiling, cut: Partitioning, spare_bytes: int, maps: int
 ) -> tuple[str, int, TensorMap | None]:
     """Its C++, the shared memory that it takes for each warp, and its tensor map."""
-    slot, (rows, columns) = problem.inputs, problem.outer
-    dtype = problem.operands[slot].dtype
+    slot, is_turned = problem.inputs, turns_results(problem)
+    dtype, (sliced, along) = problem.operands[slot].dtype, problem.outer[:: 1 - 2 * is_turned]
     assert dtype
     width = gcd(tiling.size[1] // tiling.warps[1] * dtype.size, WIDEST_SWIZZLE)
     buffers = min(spare_bytes // (16 * width), 2)
@@ -205,19 +221,21 @@ def _store(
         or recipe.instruction == "registers"
         or len(problem.operands) > slot + 1
         or cut.takers("cubes", DEPTH) > 1
-        or columns.strides[slot] != 1
+        or along.strides[slot] != 1
         or width < max(32, 8 * dtype.size)
         or buffers < 1
         or problem.device.capability < 90
     ):
-        return "DirectStore<Config, Body>", 0, None
+        return _DIRECT_STORE
     found = None
-    others = (columns.extent, *(each.strides[slot] for each in (rows, *problem.batches)))
-    if problem.is_aligned(slot, others, LINE_BYTES):
-        sizes, box = (columns.extent, rows.extent), (width // dtype.size, 16)
-        found = sides.tensor_map(problem, slot, sizes, rows.strides[slot], box)
+    if _has_aligned_results(problem, sliced, along):
+        box = (16, width // dtype.size) if is_turned else (width // dtype.size, 16)
+        sizes = (along.extent, sliced.extent)
+        found = sides.tensor_map(problem, slot, sizes, sliced.strides[slot], box)
+    if is_turned and not found:
+        return _DIRECT_STORE
     buffers = buffers if found else 1
     reads_ahead = prod(tiling.size[:2]) // prod(tiling.warps) <= 128 * 32
     result = f"Operand<{slot}, {dtype.cpp}, Access::dense>"
-    arguments = f"{width}, {buffers}, {maps if found else -1}, {str(reads_ahead).lower()}"
+    arguments = f"{width}, {buffers}, {maps if found else -1}, {reads_ahead}, {is_turned}".lower()
     return f"StagedStore<Config, Body, {result}, {arguments}>", buffers * 16 * width, found
