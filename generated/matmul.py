@@ -250,10 +250,8 @@ _recipes = {
         loaders=("unaligned", "unaligned"),
         instruction="mma",
         tilings=(
-            _rt.Tiling((128, 128, 64), (4, 2, 1), stages=3),
             _rt.Tiling((128, 64, 64), (4, 2, 1), stages=3),
-            _rt.Tiling((128, 64, 64), (4, 1, 1), stages=3),
-            _rt.Tiling((128, 32, 64), (4, 1, 1), stages=3),
+            _rt.Tiling((64, 48, 64), (4, 1, 1), stages=3),
             _rt.Tiling((64, 64, 128), (4, 2, 1), stages=3),
             _rt.Tiling((64, 64, 64), (2, 2, 1), stages=3),
             _rt.Tiling((64, 32, 128), (4, 1, 1), stages=3),
@@ -262,7 +260,7 @@ _recipes = {
         ),
         orders=("row", "row"),
         scheduler="grid",
-        store="direct",
+        store="staged",
     ),
     "specialized_mma": _rt.Recipe(
         pipeline="specialized",

@@ -46,6 +46,7 @@ struct Arguments : Config::Maps {
     work.split = batches.divide(outer);
     work.origin[ROW] = (down * Config::CLUSTER_ROWS + rank % Config::CLUSTER_ROWS) * Config::ROWS;
     work.origin[COLUMN] = (across * Config::CLUSTER_COLUMNS + rank / Config::CLUSTER_ROWS) * Config::COLUMNS;
+    if constexpr (Config::STEPS_BACK) step_back(work, ROW, Config::ROWS), step_back(work, COLUMN, Config::COLUMNS);
     work.origin[DEPTH] = work.split * steps * Config::DEPTH;
     i32 flat = outer - work.split * batches.value;
     KL_UNROLL for (int d = 0; d < BATCH_RANK; ++d) {
@@ -53,6 +54,13 @@ struct Arguments : Config::Maps {
       work.batch[d] = flat - further * batch[d].value, flat = further;
     }
     return work;
+  }
+
+  // The copy engine takes far longer to fill a slice past the edge than to load one. So the last tile overlaps its
+  // neighbour instead, by a multiple of 16 that keeps vectors aligned, and both write the same results.
+  KL_FN void step_back(Work& work, Role role, i32 size) const {
+    const i32 last = extent[role] > size ? (extent[role] - size + 15) & -16 : 0;
+    work.origin[role] = lesser(work.origin[role], last);
   }
 
   // In elements; or, for an array that has a tensor map, as that map's last coordinate.

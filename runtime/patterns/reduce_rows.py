@@ -140,8 +140,8 @@ def vectorised(rows: Rows, requested: int | None, device: Device) -> Rows:
         found = _accesses(exact, device)
         if (extent % vector == 0 or steps_back) and all(found[slot] == "dense" for slot in picky):
             return exact
-        # A held row needs one whole vector, wherever it starts.
-        if may_peel and (device.is_fast_cpu or not rows.spread or extent >= 2 * vector):
+        # A held row's edges are stored singly, so they must be the lesser part of it.
+        if may_peel and (device.is_fast_cpu or not rows.spread or extent >= 4 * vector):
             found = _accesses(peeled, device)
             together = {*picky, *(slot for slot in moved if strides[slot][0] == 1)}
             if all(found[slot] == "dense" for slot in together):

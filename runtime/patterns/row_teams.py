@@ -19,6 +19,7 @@ _THREADS = 256
 _MAX_THREADS = 512  # more would leave each too few registers
 _CLUSTER_THREADS = 320  # in one of a cluster's blocks, while the cluster can grow instead
 _HAND_BYTES, _MAX_HAND_BYTES = 64, 128  # that a thread holds
+_PEELED_HAND_BYTES = 48
 _MAX_UNROLL = 32
 _ACROSS_DEPTH = 8
 _LINE_BYTES = 128  # of the cache: neighbouring columns should fill one
@@ -117,6 +118,8 @@ def _along(rows: Rows, variant: str, device: Device) -> Team:
     if variant == "per_unit":
         return Team(_THREADS, 1, 1, 0)
     if variant == "per_plane":
+        if rows.peel:  # a hand also holds some of the row's two edges
+            lanes = max(lanes, ceil_div(work.length + 2, _depth(rows, _PEELED_HAND_BYTES)))
         # A lane for each vector streams 2% faster, as long as the shuffles are few. Failing that,
         # neighbouring lanes at least fill whole sectors before any takes a second vector.
         shuffles = (work.length.bit_length() - 1) * _state_bytes(rows) // 4

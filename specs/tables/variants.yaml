@@ -67,11 +67,9 @@ variants:
     {size: [32, 32, 128], warps: [2, 2], stages: 4},
     {size: [16, 64, 128], warps: [1, 4], stages: 4},
     {size: [16, 16, 64], warps: [1, 1], stages: 2}]}
-  unaligned: {pipeline: multi_stage, loader: unaligned, instruction: mma, tilings: [
-    {size: [128, 128, 64], warps: [4, 2], stages: 3},
+  unaligned: {pipeline: multi_stage, loader: unaligned, instruction: mma, store: staged, tilings: [
     {size: [128, 64, 64], warps: [4, 2], stages: 3},
-    {size: [128, 64, 64], warps: [4, 1], stages: 3},
-    {size: [128, 32, 64], warps: [4, 1], stages: 3},
+    {size: [64, 48, 64], warps: [4, 1], stages: 3},
     {size: [64, 64, 128], warps: [4, 2], stages: 3},
     {size: [64, 64, 64], warps: [2, 2], stages: 3},
     {size: [64, 32, 128], warps: [4, 1], stages: 3},

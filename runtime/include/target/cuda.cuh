@@ -123,6 +123,16 @@ KL_FN void load_unbranched(bool is_there, Vec<T, N>& to, const T* from) {
   to = bit_cast<Vec<T, N>>(words);
 }
 
+// As load_if, for one or two bytes whose neighbours are soon wanted too: L2 fetches their whole line.
+template <int N, class T>
+KL_FN void load_eagerly(bool is_there, Vec<T, N>& to, const T* from) {
+  static_assert(sizeof to <= 2);
+  u32 word = 0;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.L2::128B.u%3 %0, [%1]; }"
+               : "+r"(word) : "l"(from), "r"(u32(is_there)), "n"(8 * int(sizeof to)));
+  to = bit_cast<Vec<T, N>>(Unsigned<sizeof to>(word));
+}
+
 template <int N, class T>
 KL_FN void store_vector(T* to, const Vec<T, N>& from) {
   *reinterpret_cast<Words<sizeof from>*>(to) = bit_cast<Words<sizeof from>>(from);

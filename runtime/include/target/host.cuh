@@ -44,6 +44,9 @@ template <class T> KL_FN T* settled(T* pointer) { return pointer; }
 
 // The target's own load_vector is found when this is instantiated.
 template <int N, class T>
+KL_FN void load_eagerly(bool is_there, Vec<T, N>& to, const T* from) { load_if(is_there, to, from); }
+
+template <int N, class T>
 KL_FN void load_unbranched(bool is_there, Vec<T, N>& to, const T* from) {
   alignas(16) static constexpr Vec<T, N> ZEROS{};
   load_vector(to, is_there ? from : ZEROS.at);

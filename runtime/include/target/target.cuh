@@ -11,7 +11,7 @@
 //   WARP, thread_index, block_index, sync_block, any_in_block, shuffle_xor_word, shared<T>, take_ticket
 //   await_previous_kernel  before a kernel's first access to memory
 //   admit_next_kernel      lets that one get ready even sooner
-//   load_vector, load_if, load_unbranched, load_streamed (of 16 bytes), store_vector, store_if, settled
+//   load_vector, load_if, load_unbranched, load_eagerly, load_streamed (of 16 bytes), store_vector, store_if, settled
 //   bit_cast, mul_high, mul_wide, lowest_bit
 //   Codec<Minifloat>       decode, encode and encode_pair
 //   Saturation<To, From>   from a float to an integer

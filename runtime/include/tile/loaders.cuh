@@ -157,7 +157,9 @@ struct Sync : ByLines<Sync<Config, Side, Share>, Config, Side, Share> {
       const i32 inside = has(job) ? in_slice : 0;
       auto& [words, scale] = fetched.at[job];
       if constexpr (IS_WHOLE) {
-        load_if(inside > 0, words, reinterpret_cast<const Word*>(window.array + (offset >> PACKING<Stored> / 2)));
+        const auto* from = reinterpret_cast<const Word*>(window.array + (offset >> PACKING<Stored> / 2));
+        if constexpr (BYTES < 4) load_eagerly(inside > 0, words, from);
+        else load_if(inside > 0, words, from);
         if constexpr (IS_PACKED) scale = scale_at(step, slice, along);
       } else {
         Vec<Element, LINE> elements{};

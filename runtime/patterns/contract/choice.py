@@ -11,8 +11,8 @@ from typing import NamedTuple
 from kernloom.runtime.errors import ArgumentValueError, TilingError
 from kernloom.runtime.patterns.contract import composer, estimates, sides, unfolding
 from kernloom.runtime.patterns.contract.blueprint import Blueprint
-from kernloom.runtime.patterns.contract.pieces import IM2COL
-from kernloom.runtime.patterns.contract.problem import LEFT, Problem
+from kernloom.runtime.patterns.contract.pieces import IM2COL, UNALIGNED
+from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
 from kernloom.runtime.plan import Request
 from kernloom.runtime.records import Recipe, Record, Tiling
 
@@ -91,7 +91,7 @@ def choose(
 def contenders(
     record: Record, problem: Problem | str, variants: Sequence[str], refusals: dict[str, str]
 ) -> list[str]:
-    """Those that suit the call and the device, less those that a ring of stages would outrun."""
+    """Those that suit the call and the device, less those that another would surely outrun."""
     for variant in (each for each in variants if each != "direct"):
         try:
             if isinstance(problem, str):
@@ -108,12 +108,20 @@ def contenders(
         except TilingError as error:
             refusals[variant] = str(error)
     recipes = {each: record.recipes.get(each) for each in variants if each not in refusals}
-    ringed = {each.instruction for each in recipes.values() if each and each.pipeline in _RINGED}
+    rivals = [each for each in recipes.values() if each and each.pipeline in _RINGED]
     return [
         variant
         for variant, recipe in recipes.items()
-        if not (recipe and recipe.pipeline in _SHALLOW and recipe.instruction in ringed)
+        if isinstance(problem, str) or not (recipe and _is_outrun(problem, recipe, rivals))
     ]
+
+
+def _is_outrun(problem: Problem, recipe: Recipe, ringed: Sequence[Recipe]) -> bool:
+    alike = [each for each in ringed if each.instruction == recipe.instruction]
+    if UNALIGNED in recipe.loaders:
+        is_needed = any(sides.short_line(problem, recipe, side) for side in (LEFT, RIGHT))
+        return not is_needed and any("async" in each.loaders for each in alike)
+    return recipe.pipeline in _SHALLOW and bool(alike)
 
 
 def _products(record: Record, problem: Problem) -> list[str]:

@@ -29,6 +29,7 @@ Array: TypeAlias = Any  # or a number
 _SCHEDULERS = 4  # in a multiprocessor
 _WAVES = np.array([[0], [0.25], [0.5], [1], [2], [3]])  # that splits are made to fill
 _CACHE_SHARPNESS = 4  # how suddenly misses set in, as data outgrows L2
+_STEP_BACK = 16  # the last tile overlaps its neighbour by a multiple of it
 _CORES = 8  # of every CPU, since a plan must not depend on their number
 
 
@@ -341,7 +342,7 @@ class Tiled:
             cost = costs.sync_byte if delivery == "sync" else costs.async_byte
             if delivery == "tma":
                 asked = asked / tilings.cluster[1 - side]
-                outside = np.minimum(-extent % (size * tilings.cluster[side]) / size, 1)
+                outside = np.maximum(size - extent, (size - extent) % _STEP_BACK) / size
                 cost = costs.tma_byte * (1 + outside * costs.overhang)
                 if not problem.lies_along_depth(side):
                     width = np.gcd((size * problem.dtype(side).size).astype(int), CACHE_LINE)

@@ -108,6 +108,7 @@ def _product(program: Program, blueprint: Blueprint, partials: _Partials) -> Lau
             SCRATCH=stages.scratch,
             BARRIERS=stages.barriers,
             SHARED_BYTES=stages.bytes,
+            STEPS_BACK=any(side.tensor_map for side in blueprint.sides),
             IS_SUM_OF_PRODUCTS=problem.semiring == Semiring.SUM_PRODUCT,
             **blueprint.members,
         ),
@@ -179,6 +180,7 @@ def _merge(program: Program, partials: _Partials, splits: int) -> Launch:
     accesses = _accesses(problem, vector)
     members = (
         *_common_members(problem, launcher, accesses, vector, size, is_split=False),
+        *constants(STEPS_BACK=False),
         ("using Unfolding", "contract::NoUnfolding"),
         ("using Maps", "NoMaps"),
         ("template <class Body> using Pipeline", "contract::Merge<Config, Body>"),
