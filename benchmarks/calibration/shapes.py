@@ -102,6 +102,8 @@ def seeded(seed: int) -> list[Shape]:
         (24, lambda: Shape(*[size(5, 11.5, 8)] * 3, rng.choice(["f32", "f64"]))),
         (24, lambda: odd()._replace(precision="f32")),
         (40, odd),
+        (50, lambda: layer(0, 0)._replace(m=size(6.5, 11))),
+        (50, lambda: Shape(*(size(5, 13, 8) for _ in range(3)), is_across=True)),
     ]
     return drawn(kinds, _is_quick)
 
