@@ -267,6 +267,7 @@ class Tiled:
         arithmetic, alone = self._arithmetic()
         loading, cached, waiting = self._loading()
         step = _slowest(arithmetic, loading, sharpness=costs.step_sharpness)
+        step = step * (1 + costs.shallow * self.is_specialized / tilings.stages**2)
         alone = _slowest(alone, waiting, sharpness=costs.wait_sharpness)
 
         epilogue = self._epilogue()
@@ -343,7 +344,8 @@ class Tiled:
             if delivery == "tma":
                 asked = asked / tilings.cluster[1 - side]
                 outside = np.maximum(size - extent, (size - extent) % _STEP_BACK) / size
-                cost = costs.tma_byte * (1 + outside * costs.overhang)
+                is_own = tilings.cluster[1 - side] == 1
+                cost = costs.tma_byte * (1 + is_own * costs.unshared + outside * costs.overhang)
                 if not problem.lies_along_depth(side):
                     width = np.gcd((size * problem.dtype(side).size).astype(int), CACHE_LINE)
                     cost = cost * (1 + costs.narrow_box * (CACHE_LINE / width - 1))
