@@ -121,19 +121,19 @@ class Costs(NamedTuple):
     window_team: float = 0.0806  # and one if teams take turns
 
     # The grouped pipeline, fitted to convolutions too.
-    patch_launch: float = 2.13
-    patch_memory_byte: float = 1.6e-05
-    patch_weight: float = 0.00221  # for each register of a warp that holds them
-    patch_line: float = 0.000242  # that is copied to a stage
-    patch_turn: float = 0.376
-    patch_wait: float = 0.294
+    patch_launch: float = 1.54
+    patch_memory_byte: float = 3.37e-05
+    patch_weight: float = 0.00258  # for each register of a warp that holds them
+    patch_line: float = 0.000446  # that is copied to a stage
+    patch_turn: float = 0.26
+    patch_wait: float = 0.41
     # For a warp's slab of results, for each fragment that it loads, and for each product.
-    patch_slab: float = 0.0211
-    patch_fragment: float = 0.000706
-    patch_product: float = 0.000447
-    patch_lone: float = 7.98  # times as long, for a warp by itself
-    patch_straddle: float = 2.92  # a share that is added if blocks share cache lines
-    patch_sharpness: float = 2.68
+    patch_slab: float = 0.0103
+    patch_fragment: float = 0.000815
+    patch_product: float = 0.000545
+    patch_lone: float = 6.71  # times as long, for a warp by itself
+    patch_straddle: float = 0.35  # a share that is added if blocks share cache lines
+    patch_sharpness: float = 3.12
 
     # A core of a CPU with AVX-512, in f32. The calibration leaves these as they are.
     cpu_term: float = 2.3e-05
