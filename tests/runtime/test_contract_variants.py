@@ -225,6 +225,15 @@ def test_batches_with_an_epilogue(backend, variant):
     assert_close(backend.call(kl.linear, x, weight, bias, **options), np.maximum(expected, 0))
 
 
+@forcing("variant", [name for name in VARIANTS if name in ("tma", "specialized", "ping_pong")], 3)
+def test_tiles_that_overlap_add_a_residual_in_out_once(backend, variant):
+    x, weight = integers((296, 80), "bf16"), integers((280, 80), "bf16", 1)
+    residual = integers((296, 280), "bf16", 2)
+    out = backend.put(residual.copy())
+    kl.linear(backend.put(x), backend.put(weight), residual=out, out=out, variant=variant)
+    assert_close(backend.get(out), exact(x) @ exact(weight).T + exact(residual))
+
+
 @forcing("variant", VARIANTS, 11)
 def test_an_inner_size_of_0(backend, variant):
     a, b = operands((16, 16, 0), usual(variant), "rc")
