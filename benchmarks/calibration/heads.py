@@ -101,10 +101,15 @@ def seeded(seed: int) -> list[Heads]:
         tokens, size = length(3, 7), rng.choice((32, 64))
         return Heads(length(3, 10), 12, 12, tokens, tokens, size)
 
+    def few_waves() -> Heads:
+        """Decoding in which a tile more or less, for some multiprocessors, matters."""
+        case = decoding()._replace(keys=length(9, 13))
+        return case._replace(batch=round(rng.uniform(100, 420) / case.key_heads))
+
     def is_kept(case: Heads) -> bool:
         row = case.batch * case.size
         stored = row * (case.heads * case.queries + case.key_heads * case.keys)
         return stored < 1 << 28 and 4 * row * case.heads * case.queries * case.keys < 4e11
 
     kinds = ((90, prompt), (30, crossed), (60, decoding), (30, without_wgmma), (15, brief))
-    return drawn(kinds, is_kept)
+    return drawn((*kinds, (25, few_waves)), is_kept)

@@ -13,8 +13,8 @@ from kernloom.runtime.tile.launcher import MAX_ITEMS, RESERVED_SHARED_BYTES, res
 from kernloom.runtime.tile.stages import WIDEST_SWIZZLE, Stages, Storage
 
 _WORK_BYTES = 32  # of attention.cuh's Work
-# A lone group is bound by memory, which is up to 4% slower with more stages on their way.
 _MOST_STAGES, _MOST_STAGES_OF_ONE_GROUP = 8, 4
+_BYTES_IN_FLIGHT = 80 << 10  # of a multiprocessor, which keep the memory busy
 _SPARE_REGISTERS = 64  # beside scores and sums
 _LEAST_SPARE_REGISTERS = 40  # with which `specialized` does not spill
 
@@ -184,7 +184,7 @@ def _rings(problem: Problem, tiling: Tiling, pack: int) -> tuple[tuple[Side, ...
     budget = (
         device.shared_bytes + RESERVED_SHARED_BYTES
     ) // tiling.resident - RESERVED_SHARED_BYTES
-    most = _MOST_STAGES if tiling.warps > 4 else _MOST_STAGES_OF_ONE_GROUP
+    most = _most_stages(tiling, 2 * tiling.keys * (plain[1].padded + plain[2].padded))
     # A second stage of queries lets the next tile start at once, but a third of keys matters more.
     deep = [(queries, depth) for queries in (2, 1) for depth in range(most, 2, -1)]
     for queries, depth in (*deep, (2, 2), (1, 2)):
@@ -195,3 +195,13 @@ def _rings(problem: Problem, tiling: Tiling, pack: int) -> tuple[tuple[Side, ...
         if stages.bytes <= budget:
             return sides, stages
     raise TilingError(f"it needs {stages.bytes} bytes of shared memory, and can have {budget}")
+
+
+def _most_stages(tiling: Tiling, stage_bytes: int) -> int:
+    """A lone group is bound by memory, and more bytes on their way only queue.
+
+    Every multiprocessor then gets the same share, so those with a block more end last.
+    """
+    if tiling.warps > 4:
+        return _MOST_STAGES
+    return min(_BYTES_IN_FLIGHT // (tiling.resident * stage_bytes), _MOST_STAGES_OF_ONE_GROUP)

@@ -23,6 +23,7 @@ class Load(NamedTuple):
     keys: Any  # of a block
     columns: Any  # of a key and its value
     warps: Any  # that are busy at once
+    sighted: Any  # the share of a tile's blocks that a warp does not skip
     tiles: Any  # one after another
     steps: Any  # in all those
     stage_bytes: Any  # that a step of all its blocks loads
@@ -49,6 +50,7 @@ def load_of(blueprint: Blueprint) -> Load:
     longest, usual = (
         ceil_div(ceil_div(round(keys), tiling.keys), blueprint.splits) for keys in seen
     )
+    seen_together = problem.mean_seen(max(together * tiling.slabs * SLAB // blueprint.pack, 1))
     mean = max(usual * (_EXPECTED_FILL if problem.has_lengths else 1), 0.5)
     # Even tiles end together, in whole waves. The shortest of uneven ones fill the last.
     waves, spread = blueprint.items / (units * resident), min(max(longest / mean - 1, 0), 1)
@@ -66,6 +68,7 @@ def load_of(blueprint: Blueprint) -> Load:
         tiling.keys,
         columns / tiling.parts,
         warps * tiling.parts * resident,
+        min(seen_together / max(seen[1], 1), 1),
         tiles,
         max(tiles * mean, longest),
         resident * tiling.keys * columns * size,
@@ -92,7 +95,7 @@ def microseconds(load: Load, costs: Costs = FITTED) -> Any:
     products = (scores * own("term") + load.keys * own("element") + own("column")) * load.columns
     softmax = scores * own("score") + own("step")
     alone = _SCHEDULERS * (products * own("products_alone") + softmax * own("softmax_alone"))
-    busy = load.warps * _longest(costs.pipe_overlap, products, softmax)
+    busy = load.warps * load.sighted * _longest(costs.pipe_overlap, products, softmax)
     step = _longest(own("overlap"), busy, alone + own("step_latency"))
     loading = load.stage_bytes * costs.stage_byte
     step = _longest(costs.load_overlap, step, loading)

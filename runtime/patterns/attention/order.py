@@ -33,13 +33,11 @@ def _longest_first(blueprint: Blueprint) -> Part:
 
 
 def _lower(blueprint: Blueprint) -> Part:
-    """A last wave that would leave multiprocessors idle is spread over more tiles of fewer rows."""
-    tiling, full = blueprint.tiling, blueprint.full_tiles
+    """Idle places in the last wave are filled, by giving the last packs tiles of a group fewer."""
+    tiling = blueprint.tiling
     if tiling.pipeline != "specialized" or blueprint.splits > 1 or blueprint.problem.is_regular:
         return Part()
-    packs = ceil_div(blueprint.packs * full % blueprint.at_once, full)
-    for rows in range(GROUP_ROWS, tiling.rows, GROUP_ROWS):
-        queries = rows // blueprint.pack
-        if queries and packs * blueprint.tiles_of(queries) <= blueprint.at_once:
-            return Part(packs, queries)
-    return Part()
+    queries = (tiling.rows - GROUP_ROWS) // blueprint.pack
+    further = queries and blueprint.tiles_of(queries) - blueprint.tiles
+    packs = further and min(-blueprint.items % blueprint.at_once // further, blueprint.packs)
+    return Part(packs, queries) if packs else Part()

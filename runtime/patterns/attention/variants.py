@@ -81,6 +81,7 @@ def tilings(variant: str, problem: Problem) -> Iterator[Tiling]:
     elif variant == "specialized":
         if values <= 64:
             yield from (Tiling(variant, 16, 1, 64), Tiling(variant, 12, 1, 128))
+            yield Tiling(variant, 4, 1, 64, resident=3)
         if values <= 128:
             yield from (Tiling(variant, 12, 1, 64), Tiling(variant, 8, 1, 128))
         yield Tiling(variant, 8, 1, 64)
