@@ -12,6 +12,7 @@ MAX_ITEMS = 2**31 - 2**16  # leaves room for a worker's step past the end
 REGISTER_FILE = 1 << 16
 _MAX_REGISTERS = 255
 RESERVED_SHARED_BYTES = 1024  # for each block, by the driver
+_SHARED_GRAIN = 128  # in which it is given out
 
 
 class Launcher:
@@ -74,3 +75,17 @@ def resident_blocks(device: Device, threads: int, shared_bytes: int, registers: 
         (device.shared_bytes + RESERVED_SHARED_BYTES) // (shared_bytes + RESERVED_SHARED_BYTES),
         REGISTER_FILE // (round_up(threads, 128) * max(round_up(registers, 8), 8)),
     )
+
+
+def shared_budget(device: Device, resident: int) -> int:
+    """The most shared memory with which a multiprocessor holds so many blocks."""
+    return (device.shared_bytes + RESERVED_SHARED_BYTES) // resident - RESERVED_SHARED_BYTES
+
+
+def exclusive_bytes(device: Device, resident: int, shared_bytes: int) -> int:
+    """Padded, so that no further block fits.
+
+    Blocks start wherever there is room while the previous kernel ends. With room to spare, some
+    multiprocessors would get more than their share, and others less.
+    """
+    return max(shared_bytes, round_up(shared_budget(device, resident + 1) + 1, _SHARED_GRAIN))

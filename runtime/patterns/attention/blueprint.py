@@ -9,7 +9,12 @@ from kernloom.runtime.layout import ceil_div, power_of_two_above, round_up
 from kernloom.runtime.patterns.attention.problem import Problem
 from kernloom.runtime.patterns.attention.variants import GROUP_ROWS, SLAB, Tiling
 from kernloom.runtime.tile.instructions import Instruction
-from kernloom.runtime.tile.launcher import MAX_ITEMS, RESERVED_SHARED_BYTES, resident_blocks
+from kernloom.runtime.tile.launcher import (
+    MAX_ITEMS,
+    exclusive_bytes,
+    resident_blocks,
+    shared_budget,
+)
 from kernloom.runtime.tile.stages import WIDEST_SWIZZLE, Stages, Storage
 
 _WORK_BYTES = 32  # of attention.cuh's Work
@@ -84,6 +89,8 @@ class Blueprint(NamedTuple):
 
     @property
     def shared_bytes(self) -> int:
+        if self.tiling.pipeline == "specialized":
+            return exclusive_bytes(self.problem.device, self.resident, self.stages.bytes)
         return 0 if self.tiling.pipeline == "blocked" else self.stages.bytes
 
     @property
@@ -180,10 +187,7 @@ def _rings(problem: Problem, tiling: Tiling, pack: int) -> tuple[tuple[Side, ...
 
     # A box has whole packs, and leaves no row of the tile with what an earlier one held.
     plain = [boxed(*each) for each in _shapes(problem, tiling, round_up(tiling.rows, pack))]
-    device = problem.device
-    budget = (
-        device.shared_bytes + RESERVED_SHARED_BYTES
-    ) // tiling.resident - RESERVED_SHARED_BYTES
+    budget = shared_budget(problem.device, tiling.resident)
     most = _most_stages(tiling, 2 * tiling.keys * (plain[1].padded + plain[2].padded))
     # A second stage of queries lets the next tile start at once, but a third of keys matters more.
     deep = [(queries, depth) for queries in (2, 1) for depth in range(most, 2, -1)]
