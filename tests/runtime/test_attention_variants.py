@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import kernloom as kl
+from benchmarks.calibration import Heads
 from kernloom.generator.tables import BUILT_IN
 from kernloom.runtime import tuning
 from kernloom.runtime.backends import nvrtc
@@ -17,6 +18,7 @@ from kernloom.runtime.dtypes import DTYPES
 from kernloom.runtime.inspection import record_of
 from kernloom.runtime.layout import dense_view
 from kernloom.runtime.patterns.attention import choice
+from kernloom.runtime.patterns.attention.blueprint import Part
 from kernloom.runtime.plan import Request
 from kernloom.runtime.tuning import tuner
 from tests.attention import GPU_VARIANTS, arrays, assert_close, check, forcing
@@ -223,6 +225,38 @@ def test_decoding_fills_the_device_and_reads_each_key_once():
     plan = planned("bf16", DECODING)
     assert "4 heads" in plan.tiling
     assert plan.launches[0].blocks > H100.multiprocessors * 0.9
+
+
+@pytest.mark.parametrize(("batch", "length"), [(2, 2048), (7, 1000), (1, 4096), (3, 3000)])
+def test_lower_tiles_fill_the_last_wave_and_add_none(batch, length):
+    waves = {}
+    for each in Heads(batch, 32, 32, length, length, 128).blueprints():
+        if each.tail.packs:
+            whole = each._replace(tail=Part())
+            more = each._replace(tail=each.tail._replace(packs=each.tail.packs + 1))
+            waves[each.name] = [-(-one.items // each.at_once) for one in (whole, each, more)]
+    assert waves
+    assert all(before == after < more for before, after, more in waves.values())
+
+
+@pytest.mark.parametrize("size", [16, 64, 80, 128])
+def test_a_multiprocessor_has_room_for_just_the_blocks_that_are_planned(size):
+    """An H100's has 228 KiB, of which the driver keeps 1 for each block."""
+    plans = Heads(40, 8, 8, 130, 1024, size, variants="specialized").blueprints()
+    assert {each.resident for each in plans} == ({1, 2, 3} if size <= 64 else {1, 2})
+    for each in plans:
+        assert (228 << 10) // (each.shared_bytes + 1024) == each.resident, each.name
+
+
+@gpu_and("emulator")
+@pytest.mark.parametrize("resident", in_turn([3, 2, 1], 0))
+def test_shallow_rings_go_round_for_tile_after_tile(backend, monkeypatch, resident):
+    forcing(
+        monkeypatch,
+        lambda each: (each.tiling.rows, each.resident, each.sides[1].stages) == (64, resident, 2),
+    )
+    q, k, v = arrays("bf16", 120 if backend.name == "gpu" else 1, 8, 2, 700, 64)
+    check(backend, q, k, v, variant="specialized")
 
 
 def test_workspace_does_not_grow_with_the_square_of_the_length():

@@ -27,6 +27,7 @@ class Load(NamedTuple):
     tiles: Any  # one after another
     steps: Any  # in all those
     stage_bytes: Any  # that a step of all its blocks loads
+    blank_bytes: Any  # that boxes have beyond those, which the copy engine fills with zeros
     stages: Any  # that may be on their way at once
     memory_bytes: Any  # its share of the call's
     resident: Any  # blocks
@@ -72,6 +73,7 @@ def load_of(blueprint: Blueprint) -> Load:
         tiles,
         max(tiles * mean, longest),
         resident * tiling.keys * columns * size,
+        resident * tiling.keys * sum(s.storage.length - s.size * size for s in blueprint.sides[1:]),
         blueprint.sides[1].stages,
         (all_rows + key_rows) * columns * size / units,
         resident,
@@ -97,7 +99,7 @@ def microseconds(load: Load, costs: Costs = FITTED) -> Any:
     alone = _SCHEDULERS * (products * own("products_alone") + softmax * own("softmax_alone"))
     busy = load.warps * load.sighted * _longest(costs.pipe_overlap, products, softmax)
     step = _longest(own("overlap"), busy, alone + own("step_latency"))
-    loading = load.stage_bytes * costs.stage_byte
+    loading = load.stage_bytes * costs.stage_byte + load.blank_bytes * own("blank_byte")
     step = _longest(costs.load_overlap, step, loading)
 
     stores = load.warps * load.rows * (own("row") + load.columns * own("result"))
