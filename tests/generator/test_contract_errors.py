@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import kernloom as kl
+from kernloom.generator import tables, variants
+from kernloom.runtime.patterns.contract import pieces
 from tests.generator.support import kernel, only_problem
 
 PRODUCT = {
@@ -180,3 +182,8 @@ def test_the_default_is_among_the_selected(selected, monkeypatch, flags):
     f, x = selected(*flags), np.zeros((2048, 2048), np.float16)
     for rows in (1, 2048):
         assert kl.explain(f, x[:rows], x).variant in {*kl.variants(f)} - {"blocked"}
+
+
+@pytest.mark.parametrize("name", tables.variants())
+def test_the_built_in_variants_keep_the_rules_of_a_users(name):
+    pieces.check(variants.recipe(tables.variants()[name]))
