@@ -26,6 +26,11 @@ class Device(NamedTuple):
         """Whether its tensor cores multiply f64 as quickly as its threads do f32."""
         return self.capability in (80, 90)
 
+    def multiprocessors_for(self, cluster: int) -> int:
+        """A cluster stays within one of their groups, whose sizes are even but differ from chip to
+        chip. Clusters of four fill 120 of an H100's 132."""
+        return self.multiprocessors - (cluster > 2) * (self.multiprocessors // 11)
+
     @property
     def resident_threads(self) -> int:
         return self.multiprocessors * self.threads_per_multiprocessor

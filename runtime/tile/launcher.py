@@ -53,7 +53,7 @@ class Launcher:
                 raise TilingError(f"it needs {needed} {what}, and the {device.name} has {limit}")
 
         self.resident = resident_blocks(device, self.threads, shared_bytes, registers)
-        at_once = max(device.multiprocessors * self.resident // self.cluster, 1)
+        at_once = max(device.multiprocessors_for(self.cluster) * self.resident // self.cluster, 1)
         self.workers = min(self.items, at_once) if persistent else self.items
         self.blocks = self.workers * self.cluster
 

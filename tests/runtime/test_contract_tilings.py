@@ -221,6 +221,18 @@ def test_only_small_results_are_summed_in_parts():
     assert split.launches[0].blocks >= H100.multiprocessors // 3
 
 
+@pytest.mark.parametrize("size", [(531, 1536, 4096), (841, 768, 4096), (4096, 4096, 512)])
+def test_clusters_of_four_ask_for_no_more_blocks_than_an_h100_starts_at_once(only, size):
+    """It starts 30 of them. A persistent 31st would wait for another to end."""
+    wide = [n for n, each in enumerate(RECIPES["specialized"].tilings) if 4 in each.cluster]
+    assert wide
+    for number in wide:
+        only("specialized", number)
+        launch = plan(size, variant="specialized").launches[0]
+        assert launch.cluster == 4
+        assert launch.blocks <= 120
+
+
 def test_a_quantized_weight_needs_no_workspace_of_its_size():
     for rows in (1, 16, 100, 4096):
         assert sum(plan((rows, 14336, 4096), format="q4").workspaces) < 14336 * 4096 // 2

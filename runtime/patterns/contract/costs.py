@@ -21,6 +21,7 @@ class Costs(NamedTuple):
     launch: float = 1.49
     specialized_launch: float = 1.63
     cluster: float = 0.0377
+    wide_cluster: float = 0.7  # of over two blocks
     team: float = 0.214
     block: float = 0.333
     item: float = 0.104
@@ -72,6 +73,7 @@ class Costs(NamedTuple):
     straddled_line: float = 9.66
     narrow_box: float = 0.86  # for each time that a box's slices fit in a cache line again
     unshared: float = 0.139  # to a box that no other block of a cluster helps to load
+    wide_cluster_byte: float = 0.65  # what is left of a box's cost in a cluster of over two
     shallow: float = 0.984  # to a step, over the square of its ring's stages
     overhang: float = 2.46  # for the part of a box that is past the edge
     # Shares that are paid.

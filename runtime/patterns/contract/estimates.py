@@ -137,6 +137,7 @@ class Tiled:
         self.problem, self.recipe, self.costs = problem, recipe, costs
         self.tilings = tilings = _as_arrays(recipe.tilings)
         self.count, self.warps = problem.device.multiprocessors, tilings.warps.prod(0)
+        self.cluster = tilings.cluster.prod(0)
         self.extents = np.array([[each.extent] for each in problem.outer], float)
         self.input_bytes = [_input_bytes(problem, side) for side in (LEFT, RIGHT)]
         self.result_bytes = sum(
@@ -150,11 +151,12 @@ class Tiled:
         tiles = (clusters * tilings.cluster).prod(0) * problem.batch_count
         self.resident, steps = self._resident(), np.ceil(problem.depth / np.maximum(self.depth, 1))
         waves = _WAVES[:1] if problem.device.is_fast_cpu or recipe.pipeline == GROUPED else _WAVES
-        wanted = np.maximum(np.floor(waves * self.count * self.resident / tiles), 1)
+        usable = problem.device.multiprocessors_for(self.cluster)
+        wanted = np.maximum(np.floor(waves * usable * self.resident / tiles), 1)
         self.steps = np.ceil(steps / wanted)
         self.splits = np.ceil(steps / self.steps)  # so that none is left without work
         self.items = tiles * self.splits
-        self.turns = np.ceil(self.items / self.count)  # of the busiest multiprocessor
+        self.turns = np.ceil(self.items / usable)  # of the busiest multiprocessor
 
     def microseconds(self) -> Array:
         problem, recipe, costs = self.problem, self.recipe, self.costs
@@ -289,9 +291,8 @@ class Tiled:
             sharpness=costs.sharpness,
         )
         start = costs.specialized_launch if self.is_specialized else costs.launch
-        start = (
-            start + costs.cluster * (tilings.cluster.prod(0) > 1) + costs.team * (tilings.teams > 1)
-        )
+        start = start + costs.team * (tilings.teams > 1) + costs.cluster * (self.cluster > 1)
+        start = start + costs.wide_cluster * (self.cluster > 2)
         return start + loop + lone_epilogue + written / turns * costs.written_byte
 
     def _arithmetic(self) -> tuple[Array, Array]:
@@ -346,6 +347,7 @@ class Tiled:
                 outside = np.maximum(size - extent, (size - extent) % _STEP_BACK) / size
                 is_own = tilings.cluster[1 - side] == 1
                 cost = costs.tma_byte * (1 + is_own * costs.unshared + outside * costs.overhang)
+                cost = cost * np.where(self._shares_widely(), costs.wide_cluster_byte, 1)
                 if not problem.lies_along_depth(side):
                     width = np.gcd((size * problem.dtype(side).size).astype(int), CACHE_LINE)
                     cost = cost * (1 + costs.narrow_box * (CACHE_LINE / width - 1))
@@ -361,6 +363,11 @@ class Tiled:
             cached = cached + asked
         return loading, cached, waiting
 
+    def _shares_widely(self) -> Array:
+        """L2 bounds one wave of small tiles that many blocks read, and then a wide cluster pays."""
+        is_one_wave = (self.turns == 1) & (self.splits == 1) & (not self.problem.unfolding)
+        return (self.cluster > 2) & is_one_wave & (self.extents > 2 * self.tilings.size[:2]).all(0)
+
     def _window_byte(self, side: int, delivery: str, alignment: int) -> Array:
         """What a byte of an unfolded input takes to load."""
         problem, costs, found = self.problem, self.costs, self.problem.unfolding
@@ -369,7 +376,8 @@ class Tiled:
             return costs.window_line
         width = gcd(found.span * problem.dtype(side).size, CACHE_LINE)
         request = costs.window_request * (1 + costs.window_straddle * (alignment < width))
-        return (request / width + costs.window_byte) / self.tilings.cluster[1 - side]
+        sharers = np.minimum(self.tilings.cluster[1 - side], 2)  # the costs are fitted to no more
+        return (request / width + costs.window_byte) / sharers
 
     def _bytes_read_again(self) -> Array:
         """Each tap passes over the pixels of all the running tiles, which L2 may not hold."""
