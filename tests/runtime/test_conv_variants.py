@@ -1,6 +1,6 @@
 """Each variant of the convolutions, forced, on each path. Sizes are small, for the sanitizer."""
 
-from itertools import product
+from itertools import cycle, product
 
 import numpy as np
 import pytest
@@ -213,7 +213,7 @@ CLUSTERS = {tiling.cluster: n for n, tiling in enumerate(TILINGS) if tiling.clus
 @shared_out(
     "number, layout",
     list(product(range(len(TILINGS)), ["last", "first"])),
-    emulator=list(zip(CLUSTERS.values(), ["first", "last"], strict=False)),
+    emulator=list(zip(CLUSTERS.values(), cycle(["first", "last"]))),
 )
 def test_every_tiling(backend, only, number, layout):
     """Tiles start within rows and within images, and the last one of either side is ragged."""
