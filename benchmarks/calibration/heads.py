@@ -111,5 +111,12 @@ def seeded(seed: int) -> list[Heads]:
         stored = row * (case.heads * case.queries + case.key_heads * case.keys)
         return stored < 1 << 28 and 4 * row * case.heads * case.queries * case.keys < 4e11
 
-    kinds = ((90, prompt), (30, crossed), (60, decoding), (30, without_wgmma), (15, brief))
-    return drawn((*kinds, (25, few_waves)), is_kept)
+    kinds = (
+        (90, prompt),
+        (30, crossed),
+        (60, decoding),
+        (30, without_wgmma),
+        (15, brief),
+        (25, few_waves),
+    )
+    return drawn(kinds, is_kept)

@@ -19,7 +19,6 @@ class Costs(NamedTuple):
     merge_byte: float = 0.000105
     # The least that a byte takes a multiprocessor to load.
     stage_byte: float = 3.28e-06
-    wgmma_blank_byte: float = 1.11e-05
     # How well things overlap: products and softmax; a step and its loads.
     pipe_overlap: float = 0.383
     load_overlap: float = 0.447
@@ -81,6 +80,8 @@ class Costs(NamedTuple):
     wgmma_queries_latency: float = 0.666
     wgmma_hiding: float = 0.505
     wgmma_warp: float = 0.0876
+    # A byte of zeros, with which the copy engine fills a box.
+    wgmma_blank_byte: float = 1.11e-05
     # The stages that a call waits for at its start.
     wgmma_first_loads: float = 0.0927
     mma_first_loads: float = 5.77

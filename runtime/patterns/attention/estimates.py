@@ -43,7 +43,8 @@ def load_of(blueprint: Blueprint) -> Load:
     resident = min(blueprint.resident, ceil_div(blueprint.items, units))
     # Only the warps, or groups of four, that have rows do any work.
     together = tiling.instruction.planes
-    busy = ceil_div(problem.extents[2] * blueprint.pack, together * tiling.slabs * SLAB)
+    rows_together = together * tiling.slabs * SLAB
+    busy = ceil_div(problem.extents[2] * blueprint.pack, rows_together)
     per_pack = blueprint.items / (blueprint.packs * blueprint.splits)
     fullest, average = (min(together * busy / n, tiling.warps) for n in (1, per_pack))
 
@@ -51,7 +52,7 @@ def load_of(blueprint: Blueprint) -> Load:
     longest, usual = (
         ceil_div(ceil_div(round(keys), tiling.keys), blueprint.splits) for keys in seen
     )
-    seen_together = problem.mean_seen(max(together * tiling.slabs * SLAB // blueprint.pack, 1))
+    seen_together = problem.mean_seen(max(rows_together // blueprint.pack, 1))
     mean = max(usual * (_EXPECTED_FILL if problem.has_lengths else 1), 0.5)
     # Even tiles end together, in whole waves. The shortest of uneven ones fill the last.
     waves, spread = blueprint.items / (units * resident), min(max(longest / mean - 1, 0), 1)

@@ -38,6 +38,7 @@ def _lower(blueprint: Blueprint) -> Part:
     if tiling.pipeline != "specialized" or blueprint.splits > 1 or blueprint.problem.is_regular:
         return Part()
     queries = (tiling.rows - GROUP_ROWS) // blueprint.pack
-    further = queries and blueprint.tiles_of(queries) - blueprint.tiles
-    packs = further and min(-blueprint.items % blueprint.at_once // further, blueprint.packs)
+    if not queries or not (further := blueprint.tiles_of(queries) - blueprint.tiles):
+        return Part()
+    packs = min(-blueprint.items % blueprint.at_once // further, blueprint.packs)
     return Part(packs, queries) if packs else Part()

@@ -347,7 +347,7 @@ class Tiled:
                 outside = np.maximum(size - extent, (size - extent) % _STEP_BACK) / size
                 is_own = tilings.cluster[1 - side] == 1
                 cost = costs.tma_byte * (1 + is_own * costs.unshared + outside * costs.overhang)
-                cost = cost * np.where(self._shares_widely(), costs.wide_cluster_byte, 1)
+                cost = cost * np.where(self._shares_widely, costs.wide_cluster_byte, 1)
                 if not problem.lies_along_depth(side):
                     width = np.gcd((size * problem.dtype(side).size).astype(int), CACHE_LINE)
                     cost = cost * (1 + costs.narrow_box * (CACHE_LINE / width - 1))
@@ -363,6 +363,7 @@ class Tiled:
             cached = cached + asked
         return loading, cached, waiting
 
+    @cached_property
     def _shares_widely(self) -> Array:
         """L2 bounds one wave of small tiles that many blocks read, and then a wide cluster pays."""
         is_one_wave = (self.turns == 1) & (self.splits == 1) & (not self.problem.unfolding)
