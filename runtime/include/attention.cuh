@@ -140,7 +140,7 @@ struct Arguments : Config::Maps {
 
 template <class Config>
 struct Schedule {
-  static constexpr int THREADS = Config::THREADS;
+  static constexpr int THREADS = Config::THREADS, RESIDENT = Config::RESIDENT;
   using Arguments = attention::Arguments<Config>;
 
   template <class Body>
@@ -148,5 +148,3 @@ struct Schedule {
 };
 
 }  // namespace kl::attention
-
-template <class Config> constexpr int kl::RESIDENT_BLOCKS<kl::attention::Schedule<Config>> = Config::RESIDENT;

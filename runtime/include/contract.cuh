@@ -126,7 +126,7 @@ struct Semiring<Config, Body, List<Inputs...>> : Folding<Body> {
 
 template <class Config>
 struct Schedule {
-  static constexpr int THREADS = Config::THREADS;
+  static constexpr int THREADS = Config::THREADS, RESIDENT = Config::RESIDENT;
   using Arguments = contract::Arguments<Config>;
 
   template <class Body>
@@ -134,5 +134,3 @@ struct Schedule {
 };
 
 }  // namespace kl::contract
-
-template <class Config> constexpr int kl::RESIDENT_BLOCKS<kl::contract::Schedule<Config>> = Config::RESIDENT;

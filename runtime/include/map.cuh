@@ -12,7 +12,7 @@ struct Schedule;
 template <class Config, class... Inputs, class... Results>
 struct Schedule<Config, List<Inputs...>, List<Results...>> {
   using Index = typename Config::Index;
-  static constexpr int THREADS = Config::THREADS, RANK = Config::RANK, VEC = Config::VEC;
+  static constexpr int THREADS = Config::THREADS, RESIDENT = Config::RESIDENT, RANK = Config::RANK, VEC = Config::VEC;
   static constexpr int OPERANDS = sizeof...(Inputs) + sizeof...(Results);
 
   using Point = Vec<Index, RANK>;

@@ -39,8 +39,8 @@ struct Schedule;
 template <class Config, class... Inputs, class... Results>
 struct Schedule<Config, List<Inputs...>, List<Results...>> {
   using Index = typename Config::Index;
-  static constexpr int THREADS = Config::THREADS, LANES = Config::LANES, COLUMNS = Config::COLUMNS;
-  static constexpr int VEC = Config::VEC, UNROLL = Config::UNROLL;
+  static constexpr int THREADS = Config::THREADS, RESIDENT = Config::RESIDENT;
+  static constexpr int LANES = Config::LANES, COLUMNS = Config::COLUMNS, VEC = Config::VEC, UNROLL = Config::UNROLL;
   static constexpr int OPERANDS = sizeof...(Inputs) + sizeof...(Results);
   static constexpr Phase PHASE = Config::PHASE;
   static constexpr Mask IN_TERMS = Config::IN_TERMS, IN_FINISH = Config::IN_FINISH;  // the inputs that each reads

@@ -174,7 +174,7 @@ struct Copy {};
 
 template <class Config, class = void>
 struct Schedule {
-  static constexpr int THREADS = Config::THREADS;
+  static constexpr int THREADS = Config::THREADS, RESIDENT = Config::RESIDENT;
   using Arguments = sliding::Arguments<Config>;
 
   template <class Body>
@@ -193,7 +193,7 @@ template <class Config>
 struct Schedule<Config, typename Config::IsPair> {
   using First = Schedule<typename Config::First>;
   using Second = Schedule<typename Config::Second>;
-  static constexpr int THREADS = First::THREADS;
+  static constexpr int THREADS = First::THREADS, RESIDENT = 0;
 
   struct Arguments {
     Slot second_slots[2];  // a launch has all its slots in front

@@ -7,7 +7,7 @@ namespace kl::tickets {
 
 template <class Config>
 struct Schedule {
-  static constexpr int THREADS = WARP;
+  static constexpr int THREADS = WARP, RESIDENT = 0;
   using Arguments = Slot;
 };
 

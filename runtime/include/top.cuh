@@ -45,7 +45,7 @@ template <class Config, class... Inputs, class Values, class Positions>
 struct Schedule<Config, List<Inputs...>, List<Values, Positions>> {
   using Index = typename Config::Index;
   using Key = If<Config::WIDE, WideKey, u64>;
-  static constexpr int THREADS = Config::THREADS, LANES = Config::LANES, UNROLL = Config::UNROLL;
+  static constexpr int THREADS = Config::THREADS, RESIDENT = 0, LANES = Config::LANES, UNROLL = Config::UNROLL;
   static constexpr int OPERANDS = sizeof...(Inputs) + 2;
 
   struct Arguments {

@@ -103,9 +103,6 @@ template <int N, int... I> struct CountUp : CountUp<N - 1, N - 1, I...> {};
 template <int... I> struct CountUp<0, I...> { using Type = Indices<I...>; };
 template <int N> using IndicesBelow = typename CountUp<N>::Type;
 
-// How many of a schedule's blocks a multiprocessor's registers must hold; 0 leaves it to the compiler.
-template <class Schedule> constexpr int RESIDENT_BLOCKS = 0;
-
 // N neighbouring elements: one load on the GPU, some SIMD registers on the CPU.
 template <class T, int N> struct Vec { T at[N]; };
 

@@ -22,6 +22,7 @@ from kernloom.runtime.patterns.operands import (
     config,
     constants,
     index_bits,
+    resident_blocks,
     result_view,
     slots_of,
     stored,
@@ -69,7 +70,8 @@ def plan(record: Record, request: Request) -> Plan:
         if not request.is_regular:
             walk = map_walks.spread_out(walk, request.device)
         variant = walk.variant
-        launches.append(_launch(program, operands, len(inputs.operands), walk, request.device))
+        count, is_sized = len(inputs.operands), not request.is_regular
+        launches.append(_launch(program, operands, count, walk, request.device, is_sized))
     flops = prod(shape) * record.operations
     return Plan(
         variant, tuple(results), tuple(launches), (), types.fitters, flops, _in_place(record)
@@ -158,8 +160,14 @@ def _walk(
 
 
 def _launch(
-    program: Program, operands: Sequence[Operand], inputs: int, walk: Walk, device: Device
+    program: Program,
+    operands: Sequence[Operand],
+    inputs: int,
+    walk: Walk,
+    device: Device,
+    is_sized: bool = False,
 ) -> Launch:
+    """Unless it `is_sized`, an export may run its code on arrays of any size."""
     space, count = walk.space, walk.space.size
     if walk.variant == "tiled":
         tiles = list(map(ceil_div, space.extents, walk.tile))
@@ -175,6 +183,7 @@ def _launch(
         bits,
         RANK=len(space.extents),
         THREADS=walk.threads,
+        RESIDENT=resident_blocks(blocks * walk.threads, device) if is_sized else 0,
         VEC=walk.vector,
         UNROLL=walk.unroll,
         RAGGED=walk.ragged,

@@ -7,7 +7,6 @@ from math import prod
 from typing import NamedTuple
 
 from kernloom.runtime import signature
-from kernloom.runtime.device import Device
 from kernloom.runtime.dtypes import BOOL, DTYPES, F64, DType, common
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError, DimensionError
 from kernloom.runtime.layout import View, ceil_div, memory_order, merge
@@ -20,6 +19,7 @@ from kernloom.runtime.patterns.operands import (
     checked_blocks,
     config,
     index_bits,
+    resident_blocks,
     result_view,
     slots_of,
     stored,
@@ -29,6 +29,8 @@ from kernloom.runtime.patterns.reduce_rows import Rows, accesses, narrowed, vect
 from kernloom.runtime.patterns.reduce_teams import Team
 from kernloom.runtime.plan import Launch, Plan, Program, Request
 from kernloom.runtime.records import Folds, Record
+
+_STEP = 8  # single elements
 
 
 class Draft(NamedTuple):
@@ -48,7 +50,18 @@ def plan(record: Record, request: Request) -> Plan:
     team = reduce_teams.for_brief_columns(rows.work, device)
     if not team or team.variant(device) not in found.variants:
         rows, team = found.rows, reduce_teams.choose(found.rows.work, found.variants, device)
+    if rows.vector == 1 and not (rows.across or device.is_fast_cpu):
+        rows, team = _in_steps(rows, team)
     return completed(found, rows, team, team.variant(device), request)
+
+
+def _in_steps(rows: Rows, team: Team) -> tuple[Rows, Team]:
+    """Single elements have no direction, and across rows a whole step of them is absorbed at once.
+    That pays over several steps, and within one if states are costly to update."""
+    least = _STEP if rows.work.has_wide_states else team.unroll
+    if team.unroll < _STEP or rows.folded.size <= team.lanes * least:
+        return rows, team
+    return rows._replace(across=True), team._replace(unroll=_STEP)
 
 
 def draft(record: Record, request: Request, keepdim: bool) -> Draft:
@@ -109,7 +122,7 @@ def completed(found: Draft, rows: Rows, team: Team, variant: str, request: Reque
     first = len(request.inputs) + len(found.plan.results)
 
     def launch(rows: Rows, team: Team, phase: str, number: int) -> Launch:
-        return _launch(found.program, rows, team, phase, number, first, variant, request.device)
+        return _launch(found.program, rows, team, phase, number, first, variant, request)
 
     if not team.splits:
         return found.plan._replace(variant=variant, launches=(launch(rows, team, "whole", 0),))
@@ -183,9 +196,9 @@ def _launch(
     number: int,
     first_workspace: int,
     variant: str,
-    device: Device,
+    request: Request,
 ) -> Launch:
-    length, count, folds = rows.folded.size, rows.kept.size, rows.folds
+    length, count, folds, device = rows.folded.size, rows.kept.size, rows.folds, request.device
     bits = index_bits(rows.kept, rows.folded)
     blocks_per_split = ceil_div(rows.work.rows, team.threads // team.lanes)
     blocks = blocks_per_split * (team.splits if phase in ("split", "write") else team.cluster)
@@ -217,6 +230,7 @@ def _launch(
         PEEL=rows.peel,
         RAGGED=phase != "merge" and not team.holds and (rows.peel or length % step != 0),
         THREADS=team.threads,
+        RESIDENT=0 if request.is_regular else resident_blocks(blocks * team.threads, device),
         LANES=team.lanes,
         COLUMNS=team.columns,
         VEC=rows.vector,

@@ -27,6 +27,10 @@ class Work(NamedTuple):
     state_bytes: int
     may_split: bool = True
 
+    @property
+    def has_wide_states(self) -> bool:
+        return self.state_bytes > 8
+
 
 class Team(NamedTuple):
     """The constants of the same names in reduce.cuh."""
@@ -61,7 +65,7 @@ def choose(work: Work, variants: Sequence[str], device: Device) -> Team:
 
 def for_brief_columns(work: Work, device: Device) -> Team | None:
     """A few microseconds' work is all waiting, so one launch of many shallow threads is best."""
-    threads, is_wide = device.resident_threads // 2, work.state_bytes > 8
+    threads = device.resident_threads // 2
     if device.is_fast_cpu or not work.across or work.rows * work.length > 32 * threads:
         return None
     lanes = min(
@@ -70,7 +74,7 @@ def for_brief_columns(work: Work, device: Device) -> Team | None:
         64 if work.state_bytes <= 16 else 16,  # for the states to fit in shared memory
     )
     # A second launch costs as much as so many steps, and more with wide states.
-    if work.length > lanes * (64 if is_wide else 32):
+    if work.length > lanes * (64 if work.has_wide_states else 32):
         return None
     columns = min(power_of_two_above(work.rows), device.warp if lanes <= 8 else 16)
     return Team(
@@ -111,6 +115,8 @@ def _along(work: Work, device: Device) -> Team:
     lanes = power_of_two_above(ceil_div(work.length, unroll + unroll // 2))
     if lanes == 2 * device.warp and unroll <= 2:
         lanes = device.warp  # merging through shared memory would cost more than the deeper step
+    if lanes < (more := spare_lanes(work, device)):
+        return Team(max(more, _THREADS), more, 1, min(ceil_div(work.length, more), 8))
     if lanes < _MAX_THREADS or (lanes == _MAX_THREADS and work.vector == 1):
         return Team(max(lanes, _THREADS), lanes, 1, max(ceil_div(work.length, lanes), 1))
 
@@ -123,6 +129,13 @@ def _along(work: Work, device: Device) -> Team:
     if rows_each >= 0.75 or work.length <= 2 * _MAX_THREADS * unroll:
         return Team(_MAX_THREADS, _MAX_THREADS, 1, unroll)
     return Team(lanes, lanes, 1, unroll, min(ceil_div(work.length, lanes * unroll), _MAX_SPLITS))
+
+
+def spare_lanes(work: Work, device: Device) -> int:
+    """With few rows, a call takes as long as one thread does, so each should take little."""
+    wanted = power_of_two_above(ceil_div(work.length, max(4 // work.vector, 1)))
+    most = _MAX_THREADS if work.vector <= 2 else 8  # wide vectors take few steps anyway
+    return min(wanted, most, power_of_two_below(max(device.resident_threads // 2 // work.rows, 1)))
 
 
 def _across(work: Work, device: Device) -> Team:
@@ -145,7 +158,7 @@ def _across(work: Work, device: Device) -> Team:
         team = Team(_THREADS, _THREADS // columns, columns, unroll)
         threads = resident if work.vector_bytes <= 4 else resident // (2 if work.rows >= 512 else 4)
         # Fewer and deeper threads suit states that take many registers, and very narrow arrays.
-        if work.vector_bytes > 4 and work.state_bytes > 8:
+        if work.vector_bytes > 4 and work.has_wide_states:
             team, threads = team._replace(unroll=min(2 * unroll, 16)), resident // 4
         elif work.vector_bytes > 4 and work.rows <= 8:
             team = Team(2 * _THREADS, 2 * team.lanes, columns, min(2 * unroll, 16))

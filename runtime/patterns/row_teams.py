@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from kernloom.runtime.device import SHARED_BYTES, VECTOR_BYTES, Device
@@ -37,6 +37,9 @@ def choose(rows: Rows, variants: Sequence[str], device: Device) -> Choice:
         return _streaming(rows, VARIANTS, device)
     can_stream = any(variant not in _HOLDING for variant in variants)
     if rows.carries or rows.folds.repeats or not can_stream:
+        brief = for_brief_columns(rows, device) if _can_be_held(rows) else None
+        if brief and brief.variant in variants:
+            return brief
         wide = widened(rows, device)
         best = _HOLDING.index(_best_holding(wide, device))
         for variant in (*_HOLDING[best:], *reversed(_HOLDING[:best])):
@@ -97,15 +100,38 @@ def _best_holding(rows: Rows, device: Device) -> str:
 def _holding(rows: Rows, variant: str, device: Device) -> Choice | None:
     if variant == "per_cluster" and (device.cluster == 1 or rows.folds.repeats):
         return None
-    if not rows.held or rows.fewest_vectors < 1:
+    if not _can_be_held(rows):
         return None
     candidates = (
         _across(rows, variant, device) if rows.across else [(rows, _along(rows, variant, device))]
     )
+    return _first_that_fits(variant, candidates, device)
+
+
+def _can_be_held(rows: Rows) -> bool:
+    return bool(rows.held) and rows.fewest_vectors > 0
+
+
+def for_brief_columns(rows: Rows, device: Device) -> Choice | None:
+    """A few microseconds' work takes as long as one thread does, so each gets few elements."""
+    lanes = power_of_two_above(ceil_div(rows.folded.size, _ACROSS_DEPTH))
+    columns = min(max(_THREADS // lanes, 8), device.warp)
+    is_brief = 2 * rows.kept.size * lanes <= device.resident_threads
+    if not (is_brief and rows.across and rows.least_vector == 1) or lanes * columns > _MAX_THREADS:
+        return None
+    variant, team = "per_cube", Team(lanes * columns, lanes, columns, 0)
+    if lanes == 1:
+        variant, team = "per_unit", Team(_THREADS // 2, 1, 1, 0)
+    return _first_that_fits(variant, [(rows._replace(vector=1), team)], device)
+
+
+def _first_that_fits(
+    variant: str, candidates: Iterable[tuple[Rows, Team]], device: Device
+) -> Choice | None:
     for each, team in candidates:
         unroll = ceil_div(each.work.length, team.lanes * team.cluster)
         if unroll <= _depth(each, _MAX_HAND_BYTES) and _shared_bytes(each, team) <= SHARED_BYTES:
-            is_brief = unroll == 1 and _has_few(each, device)
+            is_brief = unroll <= 2 and _has_few(each, device)
             held = each.needed if is_brief else each.held  # no other warp would hide a late load
             return Choice(variant, each, team._replace(unroll=unroll, holds=held))
     return None
@@ -155,9 +181,9 @@ def _across(rows: Rows, variant: str, device: Device) -> Iterator[tuple[Rows, Te
         yield rows._replace(vector=max(vector, rows.least_vector)), Team(_THREADS, 1, 1, 0)
         return
     while variant != "per_plane" and vector >= rows.least_vector:
-        narrowed = rows._replace(vector=vector)
-        vectors, vector_bytes = power_of_two_above(narrowed.work.rows), narrowed.work.vector_bytes
-        deepest = power_of_two_below(_depth(narrowed, _MAX_HAND_BYTES))
+        each = rows._replace(vector=vector)
+        vectors, vector_bytes = power_of_two_above(each.work.rows), each.work.vector_bytes
+        deepest = power_of_two_below(_depth(each, _MAX_HAND_BYTES))
         depth = min(deepest, _ACROSS_DEPTH if vector_bytes > 4 else 2 * _ACROSS_DEPTH)
         lanes, cluster = power_of_two_above(ceil_div(length, depth)), 1
         columns = min(vectors, max(power_of_two_below(_LINE_BYTES // vector_bytes), 8))
@@ -169,7 +195,7 @@ def _across(rows: Rows, variant: str, device: Device) -> Iterator[tuple[Rows, Te
         lanes = max(min(lanes // cluster, _MAX_THREADS // columns), vector, 2)
         columns = max(columns, min(vectors, _THREADS // 2 // lanes))
         lanes = max(lanes, device.warp // columns)
-        yield narrowed, Team(lanes * columns, lanes, columns, 0, cluster=cluster)
+        yield each, Team(lanes * columns, lanes, columns, 0, cluster=cluster)
         vector //= 2
 
 

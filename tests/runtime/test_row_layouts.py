@@ -78,7 +78,9 @@ def test_any_strides_and_dims(backend, mine, data, shape, dtype):
         ((3, 20_003), 1, "per_cluster"),
         ((2, 131_072), 1, "per_cluster"),
         ((1, 600_001), 1, "multi_cube"),
-        ((3, 21, 1000), 1, "per_unit"),
+        ((3, 7, 1000), 1, "per_unit"),
+        ((70, 21, 1000), 1, "per_unit"),
+        ((3, 21, 1000), 1, None),
         ((100, 136), 0, "per_cube"),
         ((3001, 36), 0, "per_cluster"),
         ((70_000, 8), 0, None),
@@ -188,3 +190,10 @@ def test_a_cluster_gives_the_same_bits_every_time(backend, shape, dim):
     x = backend.put(np.random.default_rng(0).standard_normal(shape, np.float32))
     first, repeats = kl.softmax(x, dim), REPEATS if backend.name == "gpu" else 1
     assert all((kl.softmax(x, dim) == first).all() for _ in range(repeats))
+
+
+@pytest.mark.parametrize("shape", [(128, 3, 64), (95, 27, 49), (2, 128, 256)])
+def test_few_columns_are_shared_among_many_threads(monkeypatch, shape):
+    monkeypatch.setenv("KERNLOOM_EMULATE", "1")
+    found = kl.explain(kl.softmax, np.empty(shape, np.float16), 1)
+    assert found.grid[0] * found.block[0] * 8 >= np.prod(shape)

@@ -7,7 +7,8 @@
 #define KL_ROLLED _Pragma("unroll 1")
 #define KL_STEPS KL_UNROLL
 #define KL_LANES KL_UNROLL
-#define KL_KERNEL(Schedule) __global__ void __launch_bounds__(Schedule::THREADS, RESIDENT_BLOCKS<Schedule>)
+// A multiprocessor's registers must hold RESIDENT blocks; 0 leaves it to the compiler.
+#define KL_KERNEL(Schedule) __global__ void __launch_bounds__(Schedule::THREADS, Schedule::RESIDENT)
 #define KL_ARGUMENTS const __grid_constant__
 #define KL_EXPORT(...)  // NVRTC is given the entry point's name instead
 

@@ -1,17 +1,17 @@
-"""Plans sliding.cuh: how much each thread does, and how it finds its operands."""
+"""Plans sliding.cuh: how each thread finds its operands."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import gcd, prod
-from typing import NamedTuple
+from math import prod
 
-from kernloom.runtime.device import VECTOR_BYTES, Device
+from kernloom.runtime.device import Device
 from kernloom.runtime.dtypes import UNSIGNED
 from kernloom.runtime.errors import ArgumentValueError
-from kernloom.runtime.layout import Dimensions, View, ceil_div, power_of_two_below
+from kernloom.runtime.layout import Dimensions, View, ceil_div
 from kernloom.runtime.patterns.contract.projections import Position
 from kernloom.runtime.patterns.contract.sliding_layout import ACROSS, DOWN, LANE, PLACE, Layout
+from kernloom.runtime.patterns.contract.sliding_share import Share, resident, share_of
 from kernloom.runtime.patterns.operands import (
     Geometry,
     checked_blocks,
@@ -28,53 +28,7 @@ from kernloom.runtime.tile.projection import Boundary
 COORDINATE, PHASE = "coordinate", "phase"
 
 _THREADS = 128
-_CPU_VECTOR = 32
-_UNROLLED_TAPS = 16
-_MOST_OPERATIONS = 6000  # that are unrolled: compiling takes more than their share of time
 _MAX_RANK, _MAX_STRIDES = 32, 400  # that fit in a mask, and in a launch's argument
-
-
-class Share(NamedTuple):
-    """What a thread does."""
-
-    vector: int
-    run: int
-    unrolled: int  # the most taps, if that is more than a patch
-
-
-def share_of(layout: Layout, device: Device, weight: int) -> Share:
-    lanes, places = layout.extents[LANE], layout.extents[PLACE]
-    if device.is_fast_cpu:
-        return Share(min(power_of_two_below(lanes), _CPU_VECTOR), 1, 0)
-    arrays = [slot for slot in range(len(layout.operands)) if layout.is_array(slot)]
-    size = max(op.dtype.size for slot in arrays if (op := layout.operands[slot]).dtype)
-    vector = gcd(lanes, VECTOR_BYTES // max(size, 2))
-    for number, each in enumerate(layout.positions):
-        is_sparse = abs(each.steps[LANE]) > each.divisor
-        if is_sparse and layout.chunks(number, vector, device).size == 1:
-            vector = gcd(vector, max(8 // size, 1))  # so that a warp's loads stay together
-    while vector > 1 and (
-        layout.access(layout.inputs, vector, device) != "dense"
-        or vector * layout.patch * weight > _MOST_OPERATIONS
-    ):
-        vector //= 2
-
-    run = 8 if vector * size <= 4 or layout.extents[DOWN] > 4 else 4
-    shrinks = any(abs(each.steps[PLACE]) >= 2 * each.divisor for each in layout.positions)
-    if shrinks and len(arrays) == 2:  # one window's loads fill the queue, and there are no weights
-        run = min(VECTOR_BYTES // (vector * size), 4)
-    elif (
-        not shrinks
-        and len(arrays) > 2
-        and layout.taps <= _UNROLLED_TAPS
-        and not any(each.steps[LANE] for each in layout.positions)
-    ):
-        vector, run = gcd(vector, 4), 14  # each lane keeps its own weights, for as long as it can
-    run = min(run, places, max(layout.results * 2 // (vector * device.resident_threads), 1))
-    affordable = _MOST_OPERATIONS // (vector * weight)  # terms
-    run = max(min(run, affordable // layout.patch), 1)
-    run = ceil_div(places, ceil_div(places, run))  # as few places as need no more threads
-    return Share(vector, run, min(_UNROLLED_TAPS, affordable // run))
 
 
 def _instance(name: str, *arguments: object) -> str:
@@ -174,6 +128,7 @@ def launch(
         RANK=len(extents),
         POSITIONS=len(positions),
         THREADS=threads,
+        RESIDENT=resident(layout, work, device),
         VEC=vector,
         RUN=run,
         WIDTH=extents[ACROSS],

@@ -113,6 +113,15 @@ class Layout(NamedTuple):
     def results(self) -> int:
         return prod(self.extents[d] for d in self.order)
 
+    @property
+    def has_fixed_windows(self) -> bool:
+        """As pooling has, but not resampling, whose windows start at quotients."""
+        return self.taps > 1 and all(each.divisor == 1 for each in self.positions)
+
+    @property
+    def arrays(self) -> list[int]:
+        return [slot for slot in range(len(self.operands)) if self.is_array(slot)]
+
     def positions_of(self, slot: int) -> dict[int, Position]:
         return {n: each for n, each in enumerate(self.positions) if each.slot == slot}
 

@@ -1,0 +1,85 @@
+"""The sliding schedule's heuristic: how many results a thread takes, and with which registers."""
+
+from __future__ import annotations
+
+from math import gcd
+from typing import NamedTuple
+
+from kernloom.runtime.device import VECTOR_BYTES, Device
+from kernloom.runtime.layout import ceil_div, power_of_two_below
+from kernloom.runtime.patterns.contract.sliding_layout import ACROSS, DOWN, LANE, PLACE, Layout
+from kernloom.runtime.patterns.operands import resident_blocks
+
+_CPU_VECTOR = 32
+_UNROLLED_TAPS = 16
+_MOST_OPERATIONS = 6000  # that are unrolled: compiling takes more than their share of time
+_MOST_TERMS = 800  # or the compiler leaves loops rolled, and their arrays go to memory
+
+
+class Share(NamedTuple):
+    """What a thread does."""
+
+    vector: int
+    run: int
+    unrolled: int  # the most taps, if that is more than a patch
+
+
+def results_per_thread(layout: Layout, device: Device) -> float:
+    """If the device were full of threads."""
+    return layout.results / device.resident_threads
+
+
+def share_of(layout: Layout, device: Device, weight: int) -> Share:
+    """`weight` is that of a term."""
+    if device.is_fast_cpu:
+        return Share(min(power_of_two_below(layout.extents[LANE]), _CPU_VECTOR), 1, 0)
+    size = max(op.dtype.size for slot in layout.arrays if (op := layout.operands[slot]).dtype)
+    most_terms = min(_MOST_OPERATIONS // weight, _MOST_TERMS)
+    vector = _widest_vector(layout, size, most_terms, device)
+
+    shrinks = any(abs(each.steps[PLACE]) >= 2 * each.divisor for each in layout.positions)
+    is_large, lanes_slide = layout.taps > _UNROLLED_TAPS, layout.extents[ACROSS] > 1
+    overlaps = layout.has_fixed_windows and (is_large or not (shrinks or lanes_slide))
+    # Longer runs share more of their windows, which is worth fewer threads and narrower vectors.
+    load = results_per_thread(layout, device)
+    wanted = load * ((6 if is_large else 3) if overlaps else 2)
+    fills_long_runs = is_large and not lanes_slide and wanted >= 128
+    if (load < 4 and layout.taps > 1) or (overlaps and not fills_long_runs):
+        vector = gcd(vector, 2 if load < 1 / 4 else 4)
+
+    run = 8 if vector * size <= 4 or layout.extents[DOWN] > 4 else 4
+    if shrinks and not _has_weights(layout):  # one window's loads fill the queue
+        run = min(VECTOR_BYTES // (vector * size), 4)
+    elif _has_weights(layout) and not (
+        shrinks or is_large or any(each.steps[LANE] for each in layout.positions)
+    ):
+        vector, run = gcd(vector, 4), 14  # each lane keeps its own weights, for as long as it can
+    places, affordable = layout.extents[PLACE], most_terms // vector
+    run = max(min(run, places, int(wanted / vector), affordable // layout.patch), 1)
+    run = ceil_div(places, ceil_div(places, run))  # as few places as need no more threads
+    return Share(vector, run, min(_UNROLLED_TAPS, affordable // run))
+
+
+def resident(layout: Layout, threads: int, device: Device) -> int:
+    """A window's loads are best all in flight, unless weights and many threads want registers."""
+    if layout.has_fixed_windows:
+        return int(threads <= device.resident_threads or not _has_weights(layout))
+    return resident_blocks(threads, device) if layout.taps > 1 else 0
+
+
+def _has_weights(layout: Layout) -> bool:
+    return len(layout.arrays) > 2
+
+
+def _widest_vector(layout: Layout, size: int, most_terms: int, device: Device) -> int:
+    vector = gcd(layout.extents[LANE], VECTOR_BYTES // max(size, 2))
+    for number, each in enumerate(layout.positions):
+        is_sparse = abs(each.steps[LANE]) > each.divisor
+        if is_sparse and layout.chunks(number, vector, device).size == 1:
+            vector = gcd(vector, max(8 // size, 1))  # so that a warp's loads stay together
+    while vector > 1 and (
+        layout.access(layout.inputs, vector, device) != "dense"
+        or vector * layout.patch > most_terms
+    ):
+        vector //= 2
+    return vector
