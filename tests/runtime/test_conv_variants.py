@@ -13,7 +13,7 @@ from tests.backends import Gpu, assert_refused, count_changes
 from tests.numerics import NUMPY, assert_close
 from tests.products import GENERAL, arbitrary, integers, shared_out, takes, usual
 from tests.runtime.test_contract_tilings import assert_runs_at_full_speed, compiled
-from tests.sampling import one_in
+from tests.sampling import gpu_and, one_in
 from tests.windows import (
     Layer,
     assert_writes_only_out,
@@ -230,8 +230,8 @@ def test_the_same_bits_every_time(variant):
     assert count_changes(lambda: kl.conv2d(x, weight, padding=1, variant=variant)) == 0
 
 
-def plan(name, shapes, options, dtype="bf16", device=H100):
-    arrays = [unwritten(shape, NUMPY[dtype]) for shape in shapes]
+def plan(name, shapes, options, dtype="bf16", device=H100, layout="last"):
+    arrays = [unwritten(shape, NUMPY[dtype], layout) for shape in shapes]
     record, (request, *_), _ = described(getattr(kl, name), arrays, options)
     return plan_untuned(record, request._replace(device=device))
 
@@ -258,6 +258,24 @@ H100_CALLS = {
 @pytest.mark.parametrize("call", one_in(2, H100_CALLS))
 def test_an_h100s_plans_neither_spill_nor_serialise(call):
     assert_runs_at_full_speed(plan(*H100_CALLS[call]))
+
+
+@pytest.mark.parametrize(("name", "side"), [("avg_pool2d", 5), ("max_pool2d", 7)])
+def test_large_windows_along_a_plane_stay_in_registers(name, side):
+    options = {"kernel_size": side, "stride": 1, "padding": side // 2}
+    assert_runs_at_full_speed(plan(name, [(128, 256, 41, 32)], options, layout="first"))
+
+
+def test_tiles_follow_a_small_plane_rather_than_a_longer_batch():
+    shapes = [(64, 512, 7, 7), (512, 512, 1, 1)]
+    product = plan("conv2d", shapes, {}, layout="first").launches[-1]
+    assert "StagedStore<" in product.program.source
+
+
+@gpu_and("emulator")
+def test_a_batch_that_is_longer_than_its_planes(backend):
+    layer = Layer(24, 40, (3, 6), (1, 1), padding=0, batch=(21,), layout="first")
+    check_conv(backend, layer, "f16", variant="specialized")
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_120"])

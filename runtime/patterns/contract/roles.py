@@ -25,6 +25,7 @@ from kernloom.runtime.tile.projection import Boundary, Role
 _MAX_EXTENT = 2**31 - 2**24  # coordinates have 32 bits, and tiles reach past the edge
 _MAX_STRIDES = 400  # that fit in a launch's argument
 _MAX_SWEEPS = 3
+_DENSE_RUN = 16  # neighbouring results: tiles so narrow cost less than stores that lie apart
 
 
 def problem_of(
@@ -62,10 +63,12 @@ def problem_of(
         own = [d for d in reversed(range(len(roles))) if roles[d] is role and d not in swept]
         return _merged(lined.shape, strides, sorted(own, key=lambda d: abs(strides[leader][d])))
 
-    # Of several dimensions that cannot be merged, the longest is tiled and the others are batches.
+    def merit(each: Dimension) -> tuple[bool, int]:
+        return each.strides[result] == 1 and each.extent >= _DENSE_RUN, each.extent
+
+    # Of several dimensions that cannot be merged, the best is tiled and the others are batches.
     all_rows, (columns, *more_columns) = (
-        sorted(merged(role, result), key=lambda each: -each.extent)
-        for role in (Role.ROW, Role.COLUMN)
+        sorted(merged(role, result), key=merit, reverse=True) for role in (Role.ROW, Role.COLUMN)
     )
     depths, unfolding = merged(Role.DEPTH, pair[LEFT]), None
     if lined.positions:
