@@ -14,6 +14,7 @@ _STEP = 1e-4  # of a cost's logarithm, for derivatives
 _NOISE = 0.05  # smaller errors count as squares
 _TIE = 0.015  # estimates that are so close share the blame for a choice
 _SHARED_ERROR = 0.7  # the part that is forgiven of an error that all of a shape's estimates have
+_CLIFF_WEIGHT, _CLIFF = 3, 0.6  # one bad choice costs more than many that are a little behind
 _CHOICE_WEIGHT, _PRIOR_WEIGHT = 3, 0.05
 
 Costs = Any  # a pattern's named tuple of them
@@ -26,7 +27,8 @@ def _loss(sample: Sample, costs: Costs, choice_weight: float) -> Any:
     errors = estimated - np.log(sample.times)
     errors -= _SHARED_ERROR * (errors @ weights)[:, None]
     picked = np.exp((estimated.min(1, keepdims=True) - estimated) / _TIE)
-    return np.hypot(errors, _NOISE) @ weights + choice_weight * picked @ behind / picked.sum(1)
+    regret = behind * (1 + _CLIFF_WEIGHT * np.minimum(behind, _CLIFF))
+    return np.hypot(errors, _NOISE) @ weights + choice_weight * picked @ regret / picked.sum(1)
 
 
 def side_by_side(*sets: Costs) -> Costs:

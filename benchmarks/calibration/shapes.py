@@ -104,6 +104,8 @@ def seeded(seed: int) -> list[Shape]:
         (40, odd),
         (50, lambda: layer(0, 0)._replace(m=size(6.5, 11))),
         (50, lambda: Shape(*(size(5, 13, 8) for _ in range(3)), is_across=True)),
+        (100, lambda: Shape(size(5, 13), size(5, 13), size(5, 13, rng.choice([1, 2])))),
+        (80, lambda: Shape(*(size(5, 13, rng.choice([1, 8])) for _ in range(3)), is_across=True)),
     ]
     return drawn(kinds, _is_quick)
 

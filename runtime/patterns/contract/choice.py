@@ -170,7 +170,7 @@ def _turned(problem: Problem, recipe: Recipe) -> list[Problem]:
     elif recipe.pipeline == "ordered":
         is_right = not problem.is_packed(LEFT)
     elif recipe.instruction == "wgmma" or recipe.pipeline == "blocked":  # their columns are finer
-        return [problem, *[problem.swapped()] * (rows <= _FEW)]
+        return [problem, *[problem.swapped()] * (rows <= _FEW or columns <= _FEW // 16)]
     elif recipe.pipeline == "multi_stage":  # its rows are
         return [problem, *[problem.swapped()] * (columns <= _FEW // 16 < rows)]
     else:

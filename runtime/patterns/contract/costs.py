@@ -11,116 +11,122 @@ from typing import NamedTuple
 
 class Costs(NamedTuple):
     # The launches that repack an input, and that merge splits.
-    copy_launch: float = 0.44
-    copy_byte: float = 9.19e-05
-    merge_launch: float = 1.15
-    merge_split: float = 0.0435
-    merge_byte: float = 7.61e-05
+    copy_launch: float = 0.741
+    copy_byte: float = 5e-05
+    copy_missed_byte: float = 7.71e-05
+    merge_launch: float = 1.29
+    merge_split: float = 0.0616
+    merge_byte: float = 4.97e-05
 
     # The pipelines with stages: once for a launch, for each tile, and for each stage.
-    launch: float = 1.49
-    specialized_launch: float = 1.63
-    cluster: float = 0.0377
-    wide_cluster: float = 0.7  # of over two blocks
-    team: float = 0.214
-    block: float = 0.333
-    item: float = 0.104
-    step: float = 0.1
-    specialized_step: float = 0.00364
-    promotion_step: float = 0.0301
-    latency: float = 0.57
+    launch: float = 1.21
+    specialized_launch: float = 1.41
+    cluster: float = 0.0137
+    team: float = 0.238
+    block: float = 0.156
+    item: float = 0.0212
+    step: float = 0.157
+    specialized_step: float = 0.0026
+    promotion_step: float = 0.0427
+    latency: float = 0.681
     # A row by a column by a byte of depth; and a byte that the instruction reads from a stage.
-    wgmma: float = 6.83e-08
-    promoted_wgmma: float = 8e-08
-    mma: float = 6.17e-08
-    wide_mma: float = 3.18e-07
-    f64_mma: float = 9.47e-07
-    registers: float = 1.21e-06
-    wgmma_byte: float = 2.83e-06
-    mma_byte: float = 4.84e-06
-    f64_mma_byte: float = 1.24e-06
-    registers_byte: float = 2.59e-05
+    wgmma: float = 6.51e-08
+    promoted_wgmma: float = 7.04e-08
+    mma: float = 6.1e-08
+    wide_mma: float = 2.48e-07
+    f64_mma: float = 6.12e-07
+    registers: float = 1.04e-06
+    wgmma_byte: float = 2.52e-06
+    mma_byte: float = 4.22e-06
+    f64_mma_byte: float = 1.03e-06
+    registers_byte: float = 1.86e-05
     # What reaches a stage.
-    memory_byte: float = 3.76e-05
-    cache_byte: float = 2.44e-06
-    tma_byte: float = 6.99e-06
-    async_byte: float = 3.64e-06
-    async_short_line: float = 5.21e-05
-    sync_byte: float = 7.71e-05
+    memory_byte: float = 4.52e-05
+    cache_byte: float = 2.67e-06
+    tma_byte: float = 5.35e-06
+    async_byte: float = 1.7e-06
+    async_short_line: float = 5.31e-05
+    sync_byte: float = 0.000101
     sync_element: float = 0.00012
-    sync_short_line: float = 0.000147
-    code: float = 3.31e-05
+    sync_short_line: float = 0.00017
+    code: float = 3.37e-05
+    first_read: float = 0.00286  # for each block that wants the same first stage
+    first_bytes: float = 165000.0  # of an input, at which that halves
     # The epilogue.
-    operation: float = 3.75e-06
-    written_byte: float = 4.11e-05
-    staged_byte: float = 2.26e-06
-    staged_request: float = 0.0004
-    direct_element: float = 9.9e-05
-    scattered_element: float = 0.000114
-    turned_element: float = 5.19e-05
-    unaligned_element: float = 4.02e-05
+    operation: float = 3.88e-06
+    written_byte: float = 4.45e-05
+    staged_byte: float = 4.17e-06
+    staged_request: float = 0.000578
+    direct_element: float = 0.000173
+    scattered_element: float = 0.000182
+    turned_element: float = 7.13e-05
+    unaligned_element: float = 5.55e-05
     # Shares that are added.
-    own_loads: float = 0.742  # to arithmetic, if the same warps load
-    lone_mma: float = 0.0881  # if a warp has no other to hide its waits behind
-    lone_f64_mma: float = 0.187
-    lone_registers: float = 0.231
-    lone_promotion: float = 0.615
-    one_partial: float = 0.463  # if registers hold only one set of fp8's partial sums
-    lone_epilogue: float = 0.177
-    crowded: float = 2.9  # to an epilogue, if states leave it few registers
-    crossing: float = 0.243  # to an input that several blocks read
-    straddled_load: float = 0.19  # if slices start within cache lines
-    straddled_line: float = 9.66
-    narrow_box: float = 0.86  # for each time that a box's slices fit in a cache line again
-    unshared: float = 0.139  # to a box that no other block of a cluster helps to load
-    wide_cluster_byte: float = 0.65  # what is left of a box's cost in a cluster of over two
-    shallow: float = 0.984  # to a step, over the square of its ring's stages
-    overhang: float = 2.46  # for the part of a box that is past the edge
+    own_loads: float = 1.18  # to arithmetic, if the same warps load
+    lone_mma: float = 0.0909  # if a warp has no other to hide its waits behind
+    lone_f64_mma: float = 1.19
+    lone_registers: float = 0.301
+    lone_promotion: float = 0.575
+    one_partial: float = 0.462  # if registers hold only one set of fp8's partial sums
+    lone_epilogue: float = 0.0944
+    crowded: float = 4.47  # to an epilogue, if states leave it few registers
+    crossing: float = 0.372  # to an input that several blocks read
+    straddled_load: float = 0.054  # if slices start within cache lines
+    straddled_line: float = 8.96
+    straddled_first: float = 4.34
+    narrow_box: float = 1.06  # for each time that a box's slices fit in a cache line again
+    unshared: float = 0.258  # to a box that no other block of a cluster helps to load
+    shallow: float = 0.537  # to a step, over the square of its ring's stages
+    overhang: float = 2.87  # for the part of a box that is past the edge
+    depth_overhang: float = 0.833
     # Shares that are paid.
-    idle: float = 0.928  # of a turn without work, since the others can then clock higher
-    overlapped: float = 0.434  # of an epilogue beside another tile's products
+    idle: float = 0.919  # of a turn without work, since the others can then clock higher
+    overlapped: float = 0.339  # of an epilogue beside another tile's products
+    wide_cluster: float = 0.87  # of a box's cost, in a cluster of over two blocks
+    own_cached: float = 0.942  # of L2's cost, if the warps load for themselves
     # How nearly only the slowest of some bounds counts.
-    sharpness: float = 2.37
-    step_sharpness: float = 1.8
-    read_sharpness: float = 3.49
-    wait_sharpness: float = 21.9
+    sharpness: float = 2.57
+    step_sharpness: float = 1.13
+    read_sharpness: float = 2.69
+    wait_sharpness: float = 49.0
 
     # The streaming pipeline.
-    stream_launch: float = 0.162
-    stream_item: float = 1.34
-    stream_step: float = 0.191
-    stream_box: float = 0.029
-    stream_memory_byte: float = 1.24e-05
-    stream_byte: float = 2.27e-05
-    stream_request: float = 4.95e-05
-    stream_column: float = 1.78e-05
-    stream_code: float = 2.5e-06
-    stream_product: float = 1.33e-07
-    stream_sum: float = 2.41e-05
-    stream_lone: float = 1.47
-    stream_sharpness: float = 1.04
+    stream_launch: float = 0.0641
+    stream_item: float = 1.47
+    stream_step: float = 0.0876
+    stream_box: float = 0.281
+    stream_memory_byte: float = 1.6e-05
+    stream_byte: float = 1.79e-05
+    stream_request: float = 3.81e-05
+    stream_column: float = 3.43e-05
+    stream_code: float = 1.07e-06
+    stream_product: float = 1.85e-07
+    stream_sum: float = 3.7e-05
+    stream_lone: float = 1.84
+    stream_sharpness: float = 1.01
 
     # The variant `direct`.
-    fold_launch: float = 1.4
-    fold_memory_byte: float = 3.19e-05
-    fold_term: float = 6.49e-05
-    fold_strided_term: float = 0.000137
-    fold_result: float = 8.51e-05
-    fold_sharpness: float = 4.55
+    fold_launch: float = 1.19
+    fold_memory_byte: float = 1.67e-05
+    fold_term: float = 7.57e-05
+    fold_strided_term: float = 9.94e-05
+    fold_strided_wait: float = 0.02
+    fold_result: float = 6.13e-05
+    fold_sharpness: float = 6.15
 
     # Projected inputs: the copy engine, lines, repacking, and `direct`. These are fitted to
     # convolutions, with the others held.
-    window_request: float = 0.000413
-    window_straddle: float = 1.99
-    window_byte: float = 9.98e-06
+    window_request: float = 0.000641
+    window_straddle: float = 1.57
+    window_byte: float = 6.61e-06
     window_line: float = 1.93e-05
-    window_copy: float = 8.72e-05
-    window_term: float = 1.26e-05
-    window_strided_term: float = 2.46e-05
-    window_wait: float = 0.283
-    window_cache: float = 0.518  # the pixels in use, over L2's size, at which half of the taps miss
-    window_shared: float = 0.0585  # a share that is added if a cluster shares its windows
-    window_team: float = 0.0806  # and one if teams take turns
+    window_copy: float = 7.48e-05
+    window_term: float = 1.4e-05
+    window_strided_term: float = 2.32e-05
+    window_wait: float = 0.389
+    window_cache: float = 0.563  # the pixels in use, over L2's size, at which half of the taps miss
+    window_shared: float = 0.0541  # a share that is added if a cluster shares its windows
+    window_team: float = 0.077  # and one if teams take turns
 
     # The grouped pipeline, fitted to convolutions too.
     patch_launch: float = 1.54

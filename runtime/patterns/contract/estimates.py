@@ -64,7 +64,8 @@ def direct(problem: Problem, costs: Costs = FITTED) -> Array:
     memory = (_input_bytes(problem, LEFT) + _input_bytes(problem, RIGHT)) * costs.fold_memory_byte
     busy = results * (problem.depth * term + costs.fold_result)
     slowest = _slowest(memory, busy, sharpness=costs.fold_sharpness)
-    return costs.fold_launch + slowest / problem.device.multiprocessors
+    waiting = problem.depth * costs.fold_strided_wait * (not is_dense)
+    return costs.fold_launch + np.maximum(slowest / problem.device.multiprocessors, waiting)
 
 
 def _slid(problem: Problem, costs: Costs) -> Array:
@@ -169,8 +170,7 @@ class Tiled:
             copies = [
                 sides.repacking(problem, recipe, each, side) is not None for each in differing
             ]
-            copy = costs.copy_launch + self.input_bytes[side] * costs.copy_byte / self.count
-            total = total + np.array(copies) * copy
+            total = total + np.array(copies) * self._copy(self.input_bytes[side])
         for each in problem.repacks:
             copied = each.target.size * each.target.dtype.size
             total = total + costs.copy_launch + copied * costs.window_copy / self.count
@@ -178,6 +178,12 @@ class Tiled:
         partials = _results(problem) * problem.state.size * costs.merge_byte / self.count
         merge = costs.merge_launch + self.splits * (costs.merge_split + partials)
         return total + (self.splits > 1) * merge
+
+    def _copy(self, size: float) -> Array:
+        """A small one stays in L2, where the product finds it."""
+        costs, missed = self.costs, size / (size + self.problem.device.cache_bytes)
+        byte = costs.copy_byte + missed * costs.copy_missed_byte
+        return costs.copy_launch + size * byte / self.count
 
     def _states(self) -> Array:
         """The registers that hold a thread's."""
@@ -292,7 +298,7 @@ class Tiled:
         )
         start = costs.specialized_launch if self.is_specialized else costs.launch
         start = start + costs.team * (tilings.teams > 1) + costs.cluster * (self.cluster > 1)
-        start = start + costs.wide_cluster * (self.cluster > 2)
+        start = start + self._first_stage(LEFT) + self._first_stage(RIGHT)
         return start + loop + lone_epilogue + written / turns * costs.written_byte
 
     def _arithmetic(self) -> tuple[Array, Array]:
@@ -337,9 +343,7 @@ class Tiled:
         for side, delivery in enumerate(deliveries):
             size, extent = tilings.size[side], self.extents[side]
             slice_bytes = self.depth * problem.stored_bits(side) / 8
-            aligned = (n for n in (CACHE_LINE, 64, 32, 16) if problem.has_aligned_slices(side, n))
-            alignment = next(aligned, 0)
-            straddling = 1 - (alignment or CACHE_LINE) / CACHE_LINE  # a copy's slices do not
+            alignment, straddling = self._alignments[side], self._straddling(side)
             asked = np.minimum(size, extent) * slice_bytes * (1 + straddling * costs.straddled_line)
             cost = costs.sync_byte if delivery == "sync" else costs.async_byte
             if delivery == "tma":
@@ -347,7 +351,8 @@ class Tiled:
                 outside = np.maximum(size - extent, (size - extent) % _STEP_BACK) / size
                 is_own = tilings.cluster[1 - side] == 1
                 cost = costs.tma_byte * (1 + is_own * costs.unshared + outside * costs.overhang)
-                cost = cost * np.where(self._shares_widely, costs.wide_cluster_byte, 1)
+                cost = cost * (1 + self._depth_overhang * costs.depth_overhang)
+                cost = cost * np.where(self.cluster > 2, costs.wide_cluster, 1)
                 if not problem.lies_along_depth(side):
                     width = np.gcd((size * problem.dtype(side).size).astype(int), CACHE_LINE)
                     cost = cost * (1 + costs.narrow_box * (CACHE_LINE / width - 1))
@@ -360,14 +365,30 @@ class Tiled:
             elif delivery == "sync" and not alignment:
                 cost = costs.sync_element * 8 / problem.stored_bits(side)
             loading = loading + size * slice_bytes * cost * (1 + straddling * costs.straddled_load)
-            cached = cached + asked
+            cached = cached + asked * (1 if delivery == "tma" else costs.own_cached)
         return loading, cached, waiting
 
+    def _first_stage(self, side: int) -> Array:
+        """All the blocks start on the same few lines of a small input, and queue for them."""
+        costs, readers = self.costs, np.minimum(self.readers[side], self.count * self.resident)
+        straddling = 0 if self.problem.is_unfolded(side) else self._straddling(side)
+        each = costs.first_read * (1 + straddling * costs.straddled_first)
+        return readers * each / (1 + self.input_bytes[side] / costs.first_bytes)
+
+    def _straddling(self, side: int) -> float:
+        """The share of its slices that start within a cache line. A copy's never do."""
+        return 1 - (self._alignments[side] or CACHE_LINE) / CACHE_LINE
+
     @cached_property
-    def _shares_widely(self) -> Array:
-        """L2 bounds one wave of small tiles that many blocks read, and then a wide cluster pays."""
-        is_one_wave = (self.turns == 1) & (self.splits == 1) & (not self.problem.unfolding)
-        return (self.cluster > 2) & is_one_wave & (self.extents > 2 * self.tilings.size[:2]).all(0)
+    def _alignments(self) -> list[int]:
+        """Of each input's slices, or 0 below a vector's."""
+        sizes, has = (CACHE_LINE, 64, 32, 16), self.problem.has_aligned_slices
+        return [next((n for n in sizes if has(side, n)), 0) for side in (LEFT, RIGHT)]
+
+    @cached_property
+    def _depth_overhang(self) -> Array:
+        """The share of all the stages that lies past the end of the depth."""
+        return 1 - self.problem.depth / (self.steps * self.splits * np.maximum(self.depth, 1))
 
     def _window_byte(self, side: int, delivery: str, alignment: int) -> Array:
         """What a byte of an unfolded input takes to load."""
@@ -377,8 +398,7 @@ class Tiled:
             return costs.window_line
         width = gcd(found.span * problem.dtype(side).size, CACHE_LINE)
         request = costs.window_request * (1 + costs.window_straddle * (alignment < width))
-        sharers = np.minimum(self.tilings.cluster[1 - side], 2)  # the costs are fitted to no more
-        return (request / width + costs.window_byte) / sharers
+        return (request / width + costs.window_byte) / self.tilings.cluster[1 - side]
 
     def _bytes_read_again(self) -> Array:
         """Each tap passes over the pixels of all the running tiles, which L2 may not hold."""
