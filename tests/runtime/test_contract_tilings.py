@@ -15,7 +15,7 @@ from kernloom.runtime.device import H100, like_h100
 from kernloom.runtime.dtypes import DTYPES, F32
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.functions import function_of
-from kernloom.runtime.inspection import record_of
+from kernloom.runtime.inspection import described, record_of
 from kernloom.runtime.layout import dense_view
 from kernloom.runtime.patterns.contract import choice
 from kernloom.runtime.plan import Request
@@ -212,6 +212,13 @@ def test_a_quantized_weight_compiles_for_other_gpus(arch, rows):
 @pytest.mark.parametrize("dtype", ["f8e5m2", "f16", "f32"])
 def test_results_of_every_width_compile(dtype):
     assert "wgmma" in compiled(plan((1000, 1001, 512), "f8e4m3", dtype=dtype)).ptx
+
+
+def test_a_small_product_with_a_strided_weight_is_tiled():
+    """`direct` would wait for each of its loads in turn."""
+    arrays = np.empty((4, 51, 51), np.float32), np.empty((4, 51, 128), np.float32)
+    record, (request, *_), _ = described(kl.matmul, arrays, {})
+    assert plan_untuned(record, request._replace(device=H100)).variant != "direct"
 
 
 def test_only_small_results_are_summed_in_parts():

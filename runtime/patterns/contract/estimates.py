@@ -65,7 +65,7 @@ def direct(problem: Problem, costs: Costs = FITTED) -> Array:
     busy = results * (problem.depth * term + costs.fold_result)
     slowest = _slowest(memory, busy, sharpness=costs.fold_sharpness)
     waiting = problem.depth * costs.fold_strided_wait * (not is_dense)
-    return costs.fold_launch + np.maximum(slowest / problem.device.multiprocessors, waiting)
+    return costs.fold_launch + waiting + slowest / problem.device.multiprocessors
 
 
 def _slid(problem: Problem, costs: Costs) -> Array:
