@@ -134,7 +134,7 @@ def checked_blocks(blocks: int, variant: str) -> int:
     return blocks
 
 
-def resident_blocks(threads: int, device: Device) -> int:
+def launch_bound(threads: int, device: Device) -> int:
     """A launch's RESIDENT. Left to itself, the compiler saves registers by waiting for each load
     before it starts the next, which only pays if there are other threads to use them."""
     return int(not device.is_fast_cpu and 4 * threads <= device.resident_threads)

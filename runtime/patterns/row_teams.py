@@ -36,9 +36,9 @@ def choose(rows: Rows, variants: Sequence[str], device: Device) -> Choice:
     if device.is_fast_cpu:
         return _streaming(rows, VARIANTS, device)
     can_stream = any(variant not in _HOLDING for variant in variants)
-    if rows.carries or rows.folds.repeats or not can_stream:
-        brief = for_brief_columns(rows, device) if _can_be_held(rows) else None
-        if brief and brief.variant in variants:
+    can_hold = rows.held and rows.fewest_vectors > 0
+    if can_hold and (rows.carries or rows.folds.repeats or not can_stream):
+        if (brief := for_brief_columns(rows, device)) and brief.variant in variants:
             return brief
         wide = widened(rows, device)
         best = _HOLDING.index(_best_holding(wide, device))
@@ -100,16 +100,10 @@ def _best_holding(rows: Rows, device: Device) -> str:
 def _holding(rows: Rows, variant: str, device: Device) -> Choice | None:
     if variant == "per_cluster" and (device.cluster == 1 or rows.folds.repeats):
         return None
-    if not _can_be_held(rows):
-        return None
     candidates = (
         _across(rows, variant, device) if rows.across else [(rows, _along(rows, variant, device))]
     )
     return _first_that_fits(variant, candidates, device)
-
-
-def _can_be_held(rows: Rows) -> bool:
-    return bool(rows.held) and rows.fewest_vectors > 0
 
 
 def for_brief_columns(rows: Rows, device: Device) -> Choice | None:

@@ -192,8 +192,17 @@ def test_a_cluster_gives_the_same_bits_every_time(backend, shape, dim):
     assert all((kl.softmax(x, dim) == first).all() for _ in range(repeats))
 
 
-@pytest.mark.parametrize("shape", [(128, 3, 64), (95, 27, 49), (2, 128, 256)])
-def test_few_columns_are_shared_among_many_threads(monkeypatch, shape):
+@pytest.mark.parametrize(
+    "shape, variant",
+    [
+        ((128, 3, 64), "per_unit"),
+        ((3, 21, 1000), "per_cube"),
+        ((95, 27, 49), "per_cube"),
+        ((2, 128, 256), "per_cube"),
+    ],
+)
+def test_few_columns_are_shared_among_many_threads(monkeypatch, shape, variant):
     monkeypatch.setenv("KERNLOOM_EMULATE", "1")
     found = kl.explain(kl.softmax, np.empty(shape, np.float16), 1)
+    assert found.variant == variant
     assert found.grid[0] * found.block[0] * 8 >= np.prod(shape)

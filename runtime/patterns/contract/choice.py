@@ -18,6 +18,7 @@ from kernloom.runtime.records import Recipe, Record, Tiling
 
 _LISTED = 12  # how many of a variant's tilings a plan offers for tuning
 _FEW = 1024  # rows or columns, up to which the transposed product may fit the tiles better
+_NARROW = 64  # columns, which may fit the tiles better as rows
 _RINGED = ("multi_stage", "specialized")
 _SHALLOW = ("simple", "double_buffering", "ordered")
 
@@ -170,9 +171,9 @@ def _turned(problem: Problem, recipe: Recipe) -> list[Problem]:
     elif recipe.pipeline == "ordered":
         is_right = not problem.is_packed(LEFT)
     elif recipe.instruction == "wgmma" or recipe.pipeline == "blocked":  # their columns are finer
-        return [problem, *[problem.swapped()] * (rows <= _FEW or columns <= _FEW // 16)]
+        return [problem, *[problem.swapped()] * (rows <= _FEW or columns <= _NARROW)]
     elif recipe.pipeline == "multi_stage":  # its rows are
-        return [problem, *[problem.swapped()] * (columns <= _FEW // 16 < rows)]
+        return [problem, *[problem.swapped()] * (columns <= _NARROW < rows)]
     else:
         is_right = True
     return [problem if is_right else problem.swapped()]

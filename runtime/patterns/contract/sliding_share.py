@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kernloom.runtime.device import VECTOR_BYTES, Device
 from kernloom.runtime.layout import ceil_div, power_of_two_below
 from kernloom.runtime.patterns.contract.sliding_layout import ACROSS, DOWN, LANE, PLACE, Layout
-from kernloom.runtime.patterns.operands import resident_blocks
+from kernloom.runtime.patterns.operands import launch_bound
 
 _CPU_VECTOR = 32
 _UNROLLED_TAPS = 16
@@ -48,11 +48,10 @@ def share_of(layout: Layout, device: Device, weight: int) -> Share:
         vector = gcd(vector, 2 if load < 1 / 4 else 4)
 
     run = 8 if vector * size <= 4 or layout.extents[DOWN] > 4 else 4
-    if shrinks and not _has_weights(layout):  # one window's loads fill the queue
+    has_weights, lanes_move = _has_weights(layout), any(p.steps[LANE] for p in layout.positions)
+    if shrinks and not has_weights:  # one window's loads fill the queue
         run = min(VECTOR_BYTES // (vector * size), 4)
-    elif _has_weights(layout) and not (
-        shrinks or is_large or any(each.steps[LANE] for each in layout.positions)
-    ):
+    elif has_weights and not (shrinks or is_large or lanes_move):
         vector, run = gcd(vector, 4), 14  # each lane keeps its own weights, for as long as it can
     places, affordable = layout.extents[PLACE], most_terms // vector
     run = max(min(run, places, int(wanted / vector), affordable // layout.patch), 1)
@@ -64,7 +63,7 @@ def resident(layout: Layout, threads: int, device: Device) -> int:
     """A window's loads are best all in flight, unless weights and many threads want registers."""
     if layout.has_fixed_windows:
         return int(threads <= device.resident_threads or not _has_weights(layout))
-    return resident_blocks(threads, device) if layout.taps > 1 else 0
+    return launch_bound(threads, device) if layout.taps > 1 else 0
 
 
 def _has_weights(layout: Layout) -> bool:
