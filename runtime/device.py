@@ -68,5 +68,6 @@ OLDEST_CAPABILITY = 75  # Turing
 
 # The widest load or store of a GPU thread, and so the most alignment that can matter.
 VECTOR_BYTES = 16
+CACHE_LINE = 128
 
 SHARED_BYTES = 48 << 10  # that a block may declare

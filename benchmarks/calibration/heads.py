@@ -11,7 +11,7 @@ from benchmarks.calibration.drawing import drawn
 from kernloom.runtime.device import H100
 from kernloom.runtime.dtypes import DTYPES
 from kernloom.runtime.inspection import record_of
-from kernloom.runtime.layout import dense_view
+from kernloom.runtime.layout import View, dense_view
 from kernloom.runtime.patterns import attention
 from kernloom.runtime.patterns.attention import choice
 from kernloom.runtime.patterns.attention.blueprint import Blueprint
@@ -36,20 +36,26 @@ class Heads(NamedTuple):
     causal: bool = False
     dtype: str = "bf16"
     variants: str = "specialized mma multi_rows"  # those that are timed
+    is_token_major: bool = False  # its arrays lie as [batch, seq, heads, dim]
 
     def __str__(self) -> str:
         return (
             f"{self.dtype} b{self.batch} h{self.heads}/{self.key_heads} "
             f"{self.queries}x{self.keys} d{self.size}{' causal' * self.causal}"
+            f"{' token-major' * self.is_token_major}"
         )
 
     @property
     def record(self) -> Record:
         return record_of(kernloom.attention)
 
+    def _view(self, heads: int, length: int) -> View:
+        view = dense_view(DTYPES[self.dtype], (self.batch, heads, length, self.size))
+        by_token = (view.strides[0], self.size, heads * self.size, 1)
+        return view._replace(strides=by_token) if self.is_token_major else view
+
     def request(self, variant: str | None = None, tiling: str = "") -> Request:
-        q = dense_view(DTYPES[self.dtype], (self.batch, self.heads, self.queries, self.size))
-        k = dense_view(q.dtype, (self.batch, self.key_heads, self.keys, self.size))
+        q, k = self._view(self.heads, self.queries), self._view(self.key_heads, self.keys)
         settings = {"variant": variant, "causal": self.causal, "scale": None, "window": None}
         settings["return_lse"] = False
         return Request((q, k, k, None, None, None), settings, None, H100, tiling=tiling or None)

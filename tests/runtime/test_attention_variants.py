@@ -248,9 +248,25 @@ def test_a_multiprocessor_has_room_for_just_the_blocks_that_are_planned(size):
         assert (228 << 10) // (each.shared_bytes + 1024) == each.resident, each.name
 
 
+@pytest.mark.parametrize(("batch", "most"), [(5, 2), (8, 2), (9, 3), (12, 3)])
+def test_three_blocks_share_a_multiprocessor_only_if_two_are_too_few(batch, most):
+    plans = Heads(batch, 32, 32, 1, 2048, 64, variants="specialized").blueprints()
+    assert max(each.resident for each in plans if each.splits == 1) == most
+
+
+@pytest.mark.parametrize("size", [64, 80, 96, 128])
+@pytest.mark.parametrize("is_token_major", [False, True])
+def test_lines_that_two_heads_share_do_not_leave_l2_first(size, is_token_major):
+    case = Heads(8, 32, 32, 1, 2048, size, variants="specialized", is_token_major=is_token_major)
+    source = case.plans()[0].launches[0].program.source
+    _, keys, values = re.findall(r"IS_STREAMED = (\w+)", source)
+    assert keys == values == ("false" if is_token_major and size in (80, 96) else "true")
+
+
 @gpu_and("emulator")
 @pytest.mark.parametrize("resident", in_turn([3, 2, 1], 0))
 def test_shallow_rings_go_round_for_tile_after_tile(backend, monkeypatch, resident):
+    monkeypatch.setattr(choice, "_spreads_evenly", lambda _: True)  # the emulator's call is small
     forcing(
         monkeypatch,
         lambda each: (each.tiling.rows, each.resident, each.sides[1].stages) == (64, resident, 2),

@@ -49,10 +49,18 @@ def _blueprints(variant: str, problem: Problem) -> list[Blueprint]:
             except TilingError as error:
                 refusal = error
             else:
-                found += [with_tail(whole._replace(splits=n)) for n in _splits(whole)]
+                split = (with_tail(whole._replace(splits=n)) for n in _splits(whole))
+                found += filter(_spreads_evenly, split)
     if not found:
         raise refusal
     return found
+
+
+def _spreads_evenly(blueprint: Blueprint) -> bool:
+    """Given room for a third block that they do not all need, some multiprocessors take one while
+    others have one. That costs up to 15%."""
+    count = blueprint.problem.device.multiprocessors
+    return blueprint.tiling.resident < 3 or blueprint.items > 2 * count
 
 
 def _packs(problem: Problem, rows: int) -> list[int]:

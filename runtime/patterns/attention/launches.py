@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from math import e, log2, prod
 
+from kernloom.runtime.device import CACHE_LINE
 from kernloom.runtime.dtypes import F16, UNSIGNED
 from kernloom.runtime.errors import BadIndexError
 from kernloom.runtime.layout import Shape, View, ceil_div, dense_view, round_up
@@ -143,11 +144,13 @@ def _is_streamed(blueprint: Blueprint, position: int) -> bool:
     """Whether only one block reads each line. Saying so gains 1 to 2% where memory is the limit."""
     if not position:
         return blueprint.splits == 1
-    problem = blueprint.problem
-    is_shared = (
-        problem.arrays[position].stored_size < problem.key_rows * blueprint.sides[position].size
-    )
-    return blueprint.tiles == 1 and blueprint.pack == problem.group and not is_shared
+    problem, size = blueprint.problem, blueprint.sides[position].size
+    array = problem.arrays[position]
+    is_broadcast = array.stored_size < problem.key_rows * size
+    # Token-major heads of 80 share cache lines with their neighbours, and would lose a tenth.
+    straddles = array.strides[2] != size and 2 * size % CACHE_LINE
+    is_lone = blueprint.tiles == 1 and blueprint.pack == problem.group
+    return is_lone and not (is_broadcast or straddles)
 
 
 def _program(record: Record, blueprint: Blueprint) -> Program:

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from kernloom.runtime.device import CACHE_LINE
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.layout import ceil_div
 from kernloom.runtime.patterns.contract import composer, groups, patches, sides, staged
 from kernloom.runtime.patterns.contract.blueprint import stage_depth
 from kernloom.runtime.patterns.contract.costs import FITTED, Costs
 from kernloom.runtime.patterns.contract.pieces import GROUPED, LOADING_WARPS
-from kernloom.runtime.patterns.contract.problem import CACHE_LINE, LEFT, RIGHT, Problem
+from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
 from kernloom.runtime.records import Recipe, Tiling
 from kernloom.runtime.tile.instructions import Instruction
 from kernloom.runtime.tile.launcher import REGISTER_FILE

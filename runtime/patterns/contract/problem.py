@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from kernloom.runtime.device import VECTOR_BYTES, Device
+from kernloom.runtime.device import CACHE_LINE, VECTOR_BYTES, Device
 from kernloom.runtime.dtypes import DType, common
 from kernloom.runtime.layout import Shape, View, round_up
 from kernloom.runtime.patterns.contract.projections import Position
@@ -16,8 +16,6 @@ from kernloom.runtime.tile.algebra import Semiring
 from kernloom.runtime.tile.packing import Packing
 
 LEFT, RIGHT = 0, 1
-
-CACHE_LINE = 128
 
 
 class Dimension(NamedTuple):
