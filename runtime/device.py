@@ -27,9 +27,10 @@ class Device(NamedTuple):
         return self.capability in (80, 90)
 
     def multiprocessors_for(self, cluster: int) -> int:
-        """A cluster stays within one of their groups, whose sizes are even but differ from chip to
-        chip. Clusters of four fill 120 of an H100's 132."""
-        return self.multiprocessors - (cluster > 2) * (self.multiprocessors // 11)
+        """A cluster stays within one of their groups, of an even number near 16. Clusters of four
+        or eight fill 120 of an H100's 132. Elsewhere, each group may leave the most over."""
+        count = self.multiprocessors
+        return count - (cluster > 2) * (12 if count == 132 else (cluster - 2) * count // 16)
 
     @property
     def resident_threads(self) -> int:

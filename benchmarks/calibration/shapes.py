@@ -17,7 +17,11 @@ from kernloom.runtime.quantized import PACKING
 from kernloom.runtime.records import Record
 
 _BLOCK = 128
-_WIDTHS = (512, 768, 1024, 1536, 2048, 3072, 4096, 5120, 6144, 8192, 11008, 14336)  # of models
+_WIDTHS = (  # of models
+    *(384, 512, 768, 896, 1024, 1152, 1280, 1536, 1600, 2048, 2560, 3072, 3584, 4096),
+    *(4304, 4864, 5120, 5632, 6144, 8192, 8960, 11008, 13824, 14336, 18944),
+)
+_VOCABULARIES = (1000, 30522, 32000, 50257, 128256)
 _MAX_TERMS = {"f32": 2e10, "f64": 2e10, "tf32": 1e11}
 
 
@@ -83,6 +87,11 @@ def seeded(seed: int) -> list[Shape]:
         sizes, batch = (size(5, 12) for _ in range(3)), rng.choice([1, size(1, 9)])
         return Shape(*sizes, batch=batch, is_across=rng.random() < 0.5)
 
+    def heads() -> Shape:
+        """Scores, or their product with the values."""
+        length, head = size(6, 11, rng.choice([1, 64])), rng.choice([40, 64, 80, 128])
+        return Shape(length, *rng.sample([length, head], 2), batch=size(1, 8), is_across=True)
+
     kinds = [
         (50, lambda: layer(0, 5)),
         (60, lambda: layer(6, 13)),
@@ -102,10 +111,14 @@ def seeded(seed: int) -> list[Shape]:
         (24, lambda: Shape(*[size(5, 11.5, 8)] * 3, rng.choice(["f32", "f64"]))),
         (24, lambda: odd()._replace(precision="f32")),
         (40, odd),
-        (50, lambda: layer(0, 0)._replace(m=size(6.5, 11))),
+        (170, lambda: layer(0, 0)._replace(m=size(6.5, 11.5, rng.choice([1, 128])))),
         (50, lambda: Shape(*(size(5, 13, 8) for _ in range(3)), is_across=True)),
         (100, lambda: Shape(size(5, 13), size(5, 13), size(5, 13, rng.choice([1, 2])))),
         (80, lambda: Shape(*(size(5, 13, rng.choice([1, 8])) for _ in range(3)), is_across=True)),
+        (50, lambda: Shape(size(8, 11.5, 8), size(8, 11.5, 8), size(10, 13, 8), is_across=True)),
+        (20, lambda: layer(0, 12)._replace(n=rng.choice(_VOCABULARIES))),
+        (20, lambda: layer(0, 9)._replace(activation="gelu")),
+        (30, heads),
     ]
     return drawn(kinds, _is_quick)
 

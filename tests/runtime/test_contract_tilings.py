@@ -79,6 +79,22 @@ def test_every_tiling(backend, only, variant, number):
             assert_close_on_gpu(result, x.double() @ weight.double().T)
 
 
+CLUSTERS = {
+    RECIPES[variant].tilings[number].cluster: number
+    for variant, number in TILINGS
+    if variant == "specialized"
+}
+CROSSED = list(product([n for cluster, n in CLUSTERS.items() if 1 not in cluster], ["rc", "cr"]))
+
+
+@shared_out("number, layout", CROSSED, emulator=CROSSED[::3])
+def test_a_cluster_shares_both_inputs(backend, only, number, layout):
+    """Each of its blocks has a tile of its own, and a second cluster hangs over the edge."""
+    (rows, columns, _), _, _, (down, across), _ = only("specialized", number)
+    a, b = operands((down * rows + 8, across * columns, 72), "bf16", layout)
+    assert_product(backend.call(kl.linear, a, b.T, variant="specialized"), a, b)
+
+
 WGMMA = [each for each in TILINGS if RECIPES[each[0]].instruction == "wgmma"]
 
 
@@ -229,15 +245,19 @@ def test_only_small_results_are_summed_in_parts():
 
 
 @pytest.mark.parametrize("size", [(531, 1536, 4096), (841, 768, 4096), (4096, 4096, 512)])
-def test_clusters_of_four_ask_for_no_more_blocks_than_an_h100_starts_at_once(only, size):
-    """It starts 30 of them. A persistent 31st would wait for another to end."""
-    wide = [n for n, each in enumerate(RECIPES["specialized"].tilings) if 4 in each.cluster]
-    assert wide
-    for number in wide:
-        only("specialized", number)
-        launch = plan(size, variant="specialized").launches[0]
-        assert launch.cluster == 4
-        assert launch.blocks <= 120
+@pytest.mark.parametrize(
+    ("multiprocessors", "most"), [(132, {4: 120, 8: 120}), (114, {4: 100, 8: 72})]
+)
+def test_wide_clusters_ask_for_no_more_blocks_than_start_at_once(only, size, multiprocessors, most):
+    """An H100 starts 30 of four, or 15 of eight. One more would wait for a persistent one."""
+    device, seen = H100._replace(multiprocessors=multiprocessors), set()
+    for number, tiling in enumerate(RECIPES["specialized"].tilings):
+        if 4 in tiling.cluster:
+            only("specialized", number)
+            launch = plan(size, device=device, variant="specialized").launches[0]
+            assert launch.blocks <= most[launch.cluster]
+            seen.add(launch.cluster)
+    assert seen == set(most)
 
 
 def test_a_quantized_weight_needs_no_workspace_of_its_size():

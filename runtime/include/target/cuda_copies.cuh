@@ -110,19 +110,18 @@ struct alignas(64) TensorMap {
   KL_FN void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this)); }
 };
 
-// With several BLOCKS, it lands in each block of the cluster and counts on each one's barrier.
-template <int BLOCKS>
-KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarrier barrier) {
+// If it IS_SHARED, it lands in each block that has a bit in `ranks`, and counts on each one's barrier.
+template <bool IS_SHARED>
+KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarrier barrier, u16 ranks) {
   const auto [x, y, z] = corner.at;
-  if constexpr (BLOCKS == 1)
+  if constexpr (!IS_SHARED)
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%3, %4, %5}], [%2];"
                  ::"r"(to), "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z) : "memory");
   else
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
                  " [%0], [%1, {%3, %4, %5}], [%2], %6;"
-                 ::"r"(to), "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "h"(u16((1 << BLOCKS) - 1))
-                 : "memory");
+                 ::"r"(to), "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "h"(ranks) : "memory");
 }
 
 // Lines that are read only once may leave L2 first.
@@ -140,21 +139,21 @@ KL_FN void load_box_4d(Address to, const TensorMap& map, Vec<i32, 4> corner, Mba
                  ::"r"(to), "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "r"(w) : "memory");
 }
 
-template <int BLOCKS, int SWEEPS>
+template <bool IS_SHARED, int SWEEPS>
 KL_FN void load_windows(Address to, const TensorMap& map, i32 channel, Vec<i32, SWEEPS> position, i32 image,
-                        Vec<i32, SWEEPS> distance, Mbarrier barrier) {
+                        Vec<i32, SWEEPS> distance, Mbarrier barrier, u16 ranks) {
   constexpr int MIDDLE = SWEEPS / 2, LAST = SWEEPS - 1;
 #define KL_LOAD(rank, multicast, corner, distances, blocks)                                                     \
   asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes"       \
                multicast " [%0], [%1, {%3, " corner ", %7}], [%2], {" distances "}" blocks ";"                  \
                ::"r"(to), "l"(&map), "r"(barrier.address), "r"(channel), "r"(position.at[0]),                   \
                "r"(position.at[MIDDLE]), "r"(position.at[LAST]), "r"(image), "h"(u16(distance.at[0])),          \
-               "h"(u16(distance.at[MIDDLE])), "h"(u16(distance.at[LAST])), "h"(u16((1 << BLOCKS) - 1)) : "memory")
+               "h"(u16(distance.at[MIDDLE])), "h"(u16(distance.at[LAST])), "h"(ranks) : "memory")
 #define KL_LOAD_ANY_RANK(multicast, blocks)                                         \
   if constexpr (SWEEPS == 1) KL_LOAD("3d", multicast, "%4", "%8", blocks);          \
   if constexpr (SWEEPS == 2) KL_LOAD("4d", multicast, "%4, %5", "%8, %9", blocks);  \
   if constexpr (SWEEPS == 3) KL_LOAD("5d", multicast, "%4, %5, %6", "%8, %9, %10", blocks);
-  if constexpr (BLOCKS == 1) { KL_LOAD_ANY_RANK("", "") } else { KL_LOAD_ANY_RANK(".multicast::cluster", ", %11") }
+  if constexpr (!IS_SHARED) { KL_LOAD_ANY_RANK("", "") } else { KL_LOAD_ANY_RANK(".multicast::cluster", ", %11") }
 #undef KL_LOAD_ANY_RANK
 #undef KL_LOAD
 }

@@ -86,7 +86,7 @@ inline void advance(const TensorMap& map, i32 (&corner)[5], int row) {
 }
 
 // Moves a box between shared and global memory.
-inline void move(Box box, bool is_load) {
+inline void move(Box box, bool is_load, Block& b = *block) {
   const TensorMap& map = *box.map;
   const int size = map.stride[0], width = map.row_bytes();
   for (int y = 0; y < map.rows(); advance(map, box.corner, y++)) {
@@ -98,7 +98,7 @@ inline void move(Box box, bool is_load) {
     }
     for (int x = 0; x < map.box[0]; ++x) {
       const Address plain = box.place + y * width + x * size;
-      u8* const near = block->shared + (plain ^ (plain >> 3 & (width - 16)));
+      u8* const near = b.shared + (plain ^ (plain >> 3 & (width - 16)));
       const i64 far = row + i64(box.corner[0] + x) * size;
       const bool is_inside = has_row && u64(box.corner[0] + x) < map.size[0];
       for (int i = 0; i < size; ++i)
@@ -108,6 +108,11 @@ inline void move(Box box, bool is_load) {
       if (map.rounds_to_tf32 && (word << 1) < 0xff000000) word = (word + 0xfff + (word >> 13 & 1)) & ~0x1fffu;
     }
   }
+}
+
+inline void land_box(Phases& phases, Block& b = *block) {
+  const Box& box = phases.boxes.pop(b);
+  move(box, true, b), phases.count(0, -box.map->bytes());
 }
 
 }  // namespace emulator
@@ -185,8 +190,7 @@ struct Mbarrier {
     emulator::Phases& phases = state();
     while (phases.phase % 2 == parity) {
       if (phases.boxes.size()) {
-        const emulator::Box& box = phases.boxes.pop();
-        move(box, true), phases.count(0, -box.map->bytes());
+        land_box(phases);
       } else if (phases.copiers.size()) {
         auto& lines = emulator::state_of<emulator::CopyEngine>().threads[phases.copiers.pop()].lines;
         while (lines.size()) land(lines.pop());
@@ -200,35 +204,39 @@ struct Mbarrier {
 
 namespace emulator {
 
-__attribute__((noinline)) inline void request(const Box& box, int blocks, Mbarrier barrier) {
-  for (int rank = 0; rank < blocks; ++rank) {
-    Block& b = blocks == 1 ? *block : Mbarrier::peer(rank);
+inline u32 own_rank() { return 1 << block->rank; }
+
+__attribute__((noinline)) inline void request(const Box& box, u32 ranks, Mbarrier barrier) {
+  for (; ranks; ranks &= ranks - 1) {
+    Block& b = Mbarrier::peer(__builtin_ctz(ranks));
     Phases& phases = barrier.state(b);
     __builtin_memset(shared_bytes(box.place, box.map->bytes(), 128, b), 0xff, box.map->bytes());
+    if (phases.boxes.is_full()) land_box(phases, b);
     phases.boxes.push(box, b), ++phases.changes.round;
   }
 }
 
 }  // namespace emulator
 
-template <int BLOCKS>
-KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarrier barrier) {
-  emulator::request({&map, to, {corner.at[0], corner.at[1], corner.at[2]}}, BLOCKS, barrier);
+template <bool IS_SHARED>
+KL_FN void load_box(Address to, const TensorMap& map, Vec<i32, 3> corner, Mbarrier barrier, u16 ranks) {
+  const emulator::Box box{&map, to, {corner.at[0], corner.at[1], corner.at[2]}};
+  emulator::request(box, IS_SHARED ? ranks : emulator::own_rank(), barrier);
 }
 
 template <bool IS_STREAMED>
 KL_FN void load_box_4d(Address to, const TensorMap& map, Vec<i32, 4> corner, Mbarrier barrier) {
-  emulator::request({&map, to, {corner.at[0], corner.at[1], corner.at[2], corner.at[3]}}, 1, barrier);
+  emulator::request({&map, to, {corner.at[0], corner.at[1], corner.at[2], corner.at[3]}}, emulator::own_rank(), barrier);
 }
 
-template <int BLOCKS, int SWEEPS>
+template <bool IS_SHARED, int SWEEPS>
 KL_FN void load_windows(Address to, const TensorMap& map, i32 channel, Vec<i32, SWEEPS> position, i32 image,
-                        Vec<i32, SWEEPS> distance, Mbarrier barrier) {
+                        Vec<i32, SWEEPS> distance, Mbarrier barrier, u16 ranks) {
   emulator::Box box{&map, to, {channel}};
   for (int d = 0; d < SWEEPS; ++d)
     box.corner[1 + d] = position.at[d], box.distance[1 + d] = distance.at[d] & ((1 << 16 / SWEEPS) - 1);
   box.corner[1 + SWEEPS] = image;
-  emulator::request(box, BLOCKS, barrier);
+  emulator::request(box, IS_SHARED ? ranks : emulator::own_rank(), barrier);
 }
 
 template <int PENDING>

@@ -246,13 +246,25 @@ struct Async : ByLines<Async<Config, Side, Share>, Config, Side, Share> {
   KL_FN void signal(Mbarrier barrier) const { barrier.arrive_after_copies(); }
 };
 
-// One thread asks the copy engine for boxes, each cut into PARTS. The SHARERS of a cluster each fetch some for all.
-template <class Config, class Side, int MAP, int PARTS, int SHARERS>
+// The blocks of a cluster that need the same stage of a Side each fetch some of it for all. Ranks go down the rows.
+template <class Config, class Side>
+struct Sharers {
+  static constexpr u32 DOWN = Config::CLUSTER_ROWS, ACROSS = Config::CLUSTER_COLUMNS;
+  static constexpr u32 COUNT = Side::ROLE == ROW ? ACROSS : DOWN, SPACING = Side::ROLE == ROW ? DOWN : 1;
+  static constexpr u32 FROM_FIRST = ((1 << COUNT * SPACING) - 1) / ((1 << SPACING) - 1);  // a bit for each
+
+  static KL_FN u32 place() { return u32(block_index()) / SPACING % COUNT; }
+  static KL_FN u16 ranks() { return FROM_FIRST << (u32(block_index()) % (DOWN * ACROSS) - place() * SPACING); }
+};
+
+// One thread asks the copy engine for boxes, each cut into PARTS.
+template <class Config, class Side, int MAP, int PARTS>
 struct Tma {
   using Storage = typename Side::Storage;
+  using Sharers = contract::Sharers<Config, Side>;
   static constexpr Delivery DELIVERY = Delivery::tma;
   static constexpr int ARRIVALS = 1, SIZE = sizeof(typename Side::Element), BYTES = Side::EXTENT * Config::DEPTH * SIZE;
-  static constexpr int PIECE_BYTES = Storage::BOX_BYTES / PARTS, PIECES = BYTES / PIECE_BYTES / SHARERS;
+  static constexpr int PIECE_BYTES = Storage::BOX_BYTES / PARTS, PIECES = BYTES / PIECE_BYTES / Sharers::COUNT;
 
   const TensorMap& map;
   i32 outer, depth, batch;
@@ -267,7 +279,7 @@ struct Tma {
     if (Config::LOADING_THREADS > 1 && thread_index() % Config::LOADING_THREADS) return;
     barrier.arrive_expecting(BYTES);
     KL_UNROLL for (int i = 0; i < PIECES; ++i)
-      load_box<SHARERS>(stage + piece(i) * PIECE_BYTES, map, corner(deep, i), barrier);
+      load_box<(Sharers::COUNT > 1)>(stage + piece(i) * PIECE_BYTES, map, corner(deep, i), barrier, Sharers::ranks());
   }
 
   KL_FN void signal(Mbarrier) const {}
@@ -277,7 +289,7 @@ struct Tma {
   }
 
  private:
-  static KL_FN u32 piece(int i) { return u32(block_index()) % SHARERS * PIECES + i; }
+  static KL_FN u32 piece(int i) { return Sharers::place() * PIECES + i; }
 
   KL_FN Vec<i32, 3> corner(i32 deep, int i) const {
     const i32 along = (Side::ALONG_DEPTH ? deep : outer) + piece(i) / PARTS * (Storage::WIDTH / SIZE);
@@ -286,12 +298,13 @@ struct Tma {
 };
 
 // The copy engine again, for an unfolded input. A box is one tap's channels, or some of them, of a stage's windows.
-template <class Config, class Side, int MAP, int SHARERS>
+template <class Config, class Side, int MAP>
 struct TmaWindows {
   using Storage = typename Side::Storage;
+  using Sharers = contract::Sharers<Config, Side>;
   static constexpr Delivery DELIVERY = Delivery::tma;
   static constexpr int ARRIVALS = 1, SIZE = sizeof(typename Side::Element), BYTES = Side::EXTENT * Config::DEPTH * SIZE;
-  static constexpr int WINDOWS = Side::EXTENT / SHARERS, CHANNELS = Storage::WIDTH / SIZE;
+  static constexpr int WINDOWS = Side::EXTENT / Sharers::COUNT, CHANNELS = Storage::WIDTH / SIZE;
 
   const Arguments<Config>& a;
   typename Config::Unfolding::Corner corner;
@@ -313,8 +326,8 @@ struct TmaWindows {
       const bool is_there = deep < a.extent[DEPTH];
       const auto tap = a.unfolding.tap(is_there ? deep : 0);
       const i32 channel = is_there ? first_channel + tap.channel : a.unfolding.beyond;
-      load_windows<SHARERS>(stage + box * Storage::BOX_BYTES, a.maps[MAP], channel, corner.position, corner.image,
-                            tap.distance, barrier);
+      load_windows<(Sharers::COUNT > 1)>(stage + box * Storage::BOX_BYTES, a.maps[MAP], channel, corner.position,
+                                         corner.image, tap.distance, barrier, Sharers::ranks());
     }
   }
 
@@ -322,7 +335,7 @@ struct TmaWindows {
   KL_FN void prefetch(i32) const {}
 
  private:
-  static KL_FN u32 first_window() { return u32(block_index()) % SHARERS * WINDOWS; }
+  static KL_FN u32 first_window() { return Sharers::place() * WINDOWS; }
 };
 
 }  // namespace kl::contract

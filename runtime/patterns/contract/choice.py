@@ -17,7 +17,8 @@ from kernloom.runtime.plan import Request
 from kernloom.runtime.records import Recipe, Record, Tiling
 
 _LISTED = 12  # how many of a variant's tilings a plan offers for tuning
-_FEW = 1024  # rows or columns, up to which the transposed product may fit the tiles better
+# Rows, up to which the transposed product may fit the tiles better.
+_FEW_FOR_WGMMA, _FEW_FOR_CPU = 4096, 1024
 _NARROW = 64  # columns, which may fit the tiles better as rows
 _RINGED = ("multi_stage", "specialized")
 _SHALLOW = ("simple", "double_buffering", "ordered")
@@ -171,7 +172,8 @@ def _turned(problem: Problem, recipe: Recipe) -> list[Problem]:
     elif recipe.pipeline == "ordered":
         is_right = not problem.is_packed(LEFT)
     elif recipe.instruction == "wgmma" or recipe.pipeline == "blocked":  # their columns are finer
-        return [problem, *[problem.swapped()] * (rows <= _FEW or columns <= _NARROW)]
+        few = _FEW_FOR_CPU if recipe.pipeline == "blocked" else _FEW_FOR_WGMMA
+        return [problem, *[problem.swapped()] * (rows <= few or columns <= _NARROW)]
     elif recipe.pipeline == "multi_stage":  # its rows are
         return [problem, *[problem.swapped()] * (columns <= _NARROW < rows)]
     else:

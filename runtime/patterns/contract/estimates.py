@@ -275,8 +275,11 @@ class Tiled:
         rounds, share = np.ceil(turns / (self.resident * tilings.teams)), self.items / self.count
         arithmetic, alone = self._arithmetic()
         loading, cached, waiting = self._loading()
+        # Bytes from L2 take power even where they take no time, and so they slow the clock.
+        arithmetic = arithmetic + cached * costs.hot_byte
         step = _slowest(arithmetic, loading, sharpness=costs.step_sharpness)
         step = step * (1 + costs.shallow * self.is_specialized / tilings.stages**2)
+        step = step * (1 + costs.tall_cluster * np.log2(tilings.cluster[0]))
         alone = _slowest(alone, waiting, sharpness=costs.wait_sharpness)
 
         epilogue = self._epilogue()
@@ -290,6 +293,7 @@ class Tiled:
         pairs = zip(self.input_bytes, self.readers, strict=True)
         read = sum(size * (1 + costs.crossing * (1 - 1 / readers)) for size, readers in pairs)
         read = read + self._bytes_read_again()
+        read = read * (1 + costs.idle_memory * self.is_specialized * (1 - share / turns))
         loop = self._window_drag() * _slowest(
             (read / self.count + written * (1 - 1 / turns)) * costs.memory_byte,
             share * steps * cached * costs.cache_byte,
@@ -346,14 +350,15 @@ class Tiled:
             slice_bytes = self.depth * problem.stored_bits(side) / 8
             alignment, straddling = self._alignments[side], self._straddling(side)
             asked = np.minimum(size, extent) * slice_bytes * (1 + straddling * costs.straddled_line)
+            asked = asked * (1 + (alignment == 16) * costs.straddled_sector)
             cost = costs.sync_byte if delivery == "sync" else costs.async_byte
             if delivery == "tma":
-                asked = asked / tilings.cluster[1 - side]
+                sharers = tilings.cluster[1 - side]
+                asked = asked / sharers
                 outside = np.maximum(size - extent, (size - extent) % _STEP_BACK) / size
-                is_own = tilings.cluster[1 - side] == 1
-                cost = costs.tma_byte * (1 + is_own * costs.unshared + outside * costs.overhang)
+                cost = costs.tma_byte * (1 + outside * costs.overhang)
                 cost = cost * (1 + self._depth_overhang * costs.depth_overhang)
-                cost = cost * np.where(self.cluster > 2, costs.wide_cluster, 1)
+                cost = cost * np.where(sharers > 2, costs.widely_shared, 1)
                 if not problem.lies_along_depth(side):
                     width = np.gcd((size * problem.dtype(side).size).astype(int), CACHE_LINE)
                     cost = cost * (1 + costs.narrow_box * (CACHE_LINE / width - 1))

@@ -118,7 +118,6 @@ def _check_tiling(recipe: Recipe, tiling: Tiling, name: str) -> None:
     if recipe.pipeline == "specialized":
         _require(tiling.teams <= 2, "there are at most 2 teams")
         _require(warps[0] * warps[1] % 4 == 0, "a team's warps must be a multiple of 4")
-        _require(1 in tiling.cluster, "a cluster runs along the rows or the columns, not both")
     else:
         _require(tiling.teams == 1 and tiling.cluster == (1, 1), f"{name} has no teams or clusters")
     if recipe.pipeline == "streaming":

@@ -232,13 +232,13 @@ def in_stage(
         box = (storage.swizzle // element.size, storage.slices // parts)
         is_rounded = element is F32 and recipe.instruction == "wgmma"
         if not problem.is_unfolded(side):
-            code = f"Tma<Config, {name}, {maps}, {parts}, {sharers}>"
+            code = f"Tma<Config, {name}, {maps}, {parts}>"
             return plain._replace(
                 loader=code, tensor_map=_map_strides(problem, side, box, is_rounded)
             )
         if box[1] > _MAX_BOX:
             raise TilingError(f"the copy engine takes up to {_MAX_BOX} windows at once")
-        code = f"TmaWindows<Config, {name}, {maps}, {sharers}>"
+        code = f"TmaWindows<Config, {name}, {maps}>"
         return plain._replace(
             loader=code, tensor_map=unfolding.tensor_map(problem, box, is_rounded)
         )
