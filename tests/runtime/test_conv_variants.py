@@ -9,6 +9,7 @@ import kernloom as kl
 from kernloom.runtime.binding import plan_untuned
 from kernloom.runtime.device import H100, like_h100
 from kernloom.runtime.inspection import described, record_of
+from kernloom.runtime.patterns.contract import choice
 from kernloom.runtime.records import Tiling
 from tests.backends import Gpu, assert_refused, count_changes
 from tests.numerics import NUMPY, assert_close
@@ -224,11 +225,13 @@ def test_every_tiling(backend, only, number, layout):
     check_conv(backend, layer, "bf16", variant="specialized")
 
 
-@shared_out("cluster", [(1, 4), (2, 4), (3, 2)], emulator=[(2, 4), (3, 2)])
-def test_a_stage_may_arrive_in_dozens_of_boxes(backend, only, cluster):
+@shared_out("cluster", [(1, 4), (2, 4), (3, 2)], emulator=[(1, 4), (3, 2)])
+def test_a_stage_may_arrive_in_dozens_of_boxes(backend, only, monkeypatch, cluster):
     """Each block of a cluster sends its windows of each of eight taps."""
+    monkeypatch.setattr(choice, "_turned", lambda problem, _: [problem])
     only(Tiling((64, 48, 256), (4, 1, 1), 4, cluster, 1))
-    check_conv(backend, Layer(16, 200, (12, 22), (3, 3)), "bf16", variant="specialized")
+    layer = Layer(16, 200, (6, 11), (3, 3), padding=1)
+    check_conv(backend, layer, "bf16", variant="specialized")
 
 
 @pytest.mark.gpu

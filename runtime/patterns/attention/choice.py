@@ -38,8 +38,8 @@ def rank(problem: Problem, allowed: Sequence[str], tiling: str | None) -> list[B
 
 
 def _blueprints(variant: str, problem: Problem) -> list[Blueprint]:
-    found, refusal = [], TilingError()
-    offered = list(variants.tilings(variant, problem))
+    found: list[Blueprint] = []
+    offered, refusal = list(variants.tilings(variant, problem)), TilingError()
     # A tile may be up to twice as high as there are rows to fill it.
     highest = max(2 * problem.extents[2] * problem.group - 1, min(each.rows for each in offered))
     for tiling in (each for each in offered if each.rows <= highest):
