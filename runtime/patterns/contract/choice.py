@@ -17,8 +17,7 @@ from kernloom.runtime.plan import Request
 from kernloom.runtime.records import Recipe, Record, Tiling
 
 _LISTED = 12  # how many of a variant's tilings a plan offers for tuning
-# Rows, up to which the transposed product may fit the tiles better.
-_FEW_FOR_WGMMA, _FEW_FOR_CPU = 4096, 1024
+_FEW, _FEW_FOR_WGMMA = 1024, 4096  # rows, up to which the transposed product may fit tiles better
 _NARROW = 64  # columns, which may fit the tiles better as rows
 _RINGED = ("multi_stage", "specialized")
 _SHALLOW = ("simple", "double_buffering", "ordered")
@@ -172,8 +171,10 @@ def _turned(problem: Problem, recipe: Recipe) -> list[Problem]:
     elif recipe.pipeline == "ordered":
         is_right = not problem.is_packed(LEFT)
     elif recipe.instruction == "wgmma" or recipe.pipeline == "blocked":  # their columns are finer
-        few = _FEW_FOR_CPU if recipe.pipeline == "blocked" else _FEW_FOR_WGMMA
-        return [problem, *[problem.swapped()] * (rows <= few or columns <= _NARROW)]
+        few = _FEW_FOR_WGMMA if recipe.instruction == "wgmma" else _FEW
+        # Once exported, transposed code would serve only some of the numbers of rows.
+        may_swap = rows <= _FEW if problem.is_regular else rows <= few or columns <= _NARROW
+        return [problem, *[problem.swapped()] * may_swap]
     elif recipe.pipeline == "multi_stage":  # its rows are
         return [problem, *[problem.swapped()] * (columns <= _NARROW < rows)]
     else:

@@ -98,6 +98,7 @@ class Problem(NamedTuple):
     operations: int  # of the epilogue, roughly
     terms: int  # that a result has, which padding does not add to
     unfolding: Unfolding | None = None
+    is_regular: bool = False  # as the Request has it
     is_swapped: bool = False
     repacks: tuple[Repack, ...] = ()
 

@@ -102,6 +102,7 @@ def problem_of(
         + sum(_function_operations(request.settings[name]) for name in record.functions),
         lined.terms,
         unfolding,
+        request.is_regular,
     )
     padded_depth = problem.depth * (32 if unfolding else 1)
     if max(rows.extent, columns.extent, padded_depth, problem.batch_count) > _MAX_EXTENT:
