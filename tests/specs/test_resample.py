@@ -222,3 +222,14 @@ def test_large_images_in_a_graph(mode, is_last):
         lambda seed: x.copy_(on_gpu(x.shape, "f32", seed=seed)),
         lambda result: assert_close_on_gpu(result, functional.interpolate(x.double(), **options)),
     )
+
+
+@shared_out(
+    "batch, width, mode",
+    list(product([1, 6, 12], [301, 1100], ["bilinear", "bicubic"])),
+    emulator=[(1, 301, "bilinear")],
+)
+def test_photos_shrink_however_many_results_a_thread_takes(backend, batch, width, mode):
+    rows = 10 if backend.name == "emulator" else 141
+    x = gaussian((batch, 3, rows + 9, width), "bf16")
+    check(backend, x, size=(rows, 224), mode=mode)

@@ -9,6 +9,7 @@ from kernloom.runtime.device import VECTOR_BYTES, Device
 from kernloom.runtime.layout import ceil_div, power_of_two_below
 from kernloom.runtime.patterns.contract.sliding_layout import ACROSS, DOWN, LANE, PLACE, Layout
 from kernloom.runtime.patterns.operands import launch_bound
+from kernloom.runtime.tile.projection import Boundary
 
 _CPU_VECTOR = 32
 _UNROLLED_TAPS = 16
@@ -49,7 +50,11 @@ def share_of(layout: Layout, device: Device, weight: int) -> Share:
 
     run = 8 if vector * size <= 4 or layout.extents[DOWN] > 4 else 4
     has_weights, lanes_move = _has_weights(layout), any(p.steps[LANE] for p in layout.positions)
-    if shrinks and not has_weights:  # one window's loads fill the queue
+    if _resamples_singly(layout):  # places share their lanes' positions and weights
+        wanted = min(max(power_of_two_below(int(2 * load)), 2), 8)
+        is_narrow = wanted < 4 or any(p.steps[LANE] >= 4 * p.divisor for p in layout.positions)
+        vector, run = gcd(vector, 1 if is_narrow else 2), 8 if layout.taps <= 4 else 4
+    elif shrinks and not has_weights:  # one window's loads fill the queue
         run = min(VECTOR_BYTES // (vector * size), 4)
     elif has_weights and not (shrinks or is_large or lanes_move):
         vector, run = gcd(vector, 4), 14  # each lane keeps its own weights, for as long as it can
@@ -63,7 +68,18 @@ def resident(layout: Layout, threads: int, device: Device) -> int:
     """A window's loads are best all in flight, unless weights and many threads want registers."""
     if layout.has_fixed_windows:
         return int(threads <= device.resident_threads or not _has_weights(layout))
+    if _resamples_singly(layout):
+        return int(results_per_thread(layout, device) * layout.taps < 64)
     return launch_bound(threads, device) if layout.taps > 1 else 0
+
+
+def _resamples_singly(layout: Layout) -> bool:
+    """Whether neighbouring threads neither load vectors of taps nor share many of them."""
+    if layout.has_fixed_windows or not 1 < layout.taps <= _UNROLLED_TAPS or _has_weights(layout):
+        return False
+    is_sparse = any(each.steps[LANE] > each.divisor for each in layout.positions)
+    is_clamped = all(each.boundary is Boundary.CLAMP for each in layout.positions)
+    return is_clamped and (is_sparse or layout.extents[LANE] % 2 == 1)
 
 
 def _has_weights(layout: Layout) -> bool:
