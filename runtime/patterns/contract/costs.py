@@ -43,7 +43,7 @@ class Costs(NamedTuple):
     # What reaches a stage.
     memory_byte: float = 3.77e-05
     cache_byte: float = 7.2e-06
-    hot_byte: float = 2.12e-06
+    hot_byte: float = 2.12e-06  # from L2, for the power that it takes
     tma_byte: float = 9.9e-06
     async_byte: float = 1.47e-05
     async_short_line: float = 0.000103
@@ -113,7 +113,7 @@ class Costs(NamedTuple):
     fold_memory_byte: float = 1.89e-05
     fold_term: float = 6.3e-05
     fold_strided_term: float = 0.000118
-    fold_strided_wait: float = 0.00368
+    fold_strided_wait: float = 0.02
     fold_result: float = 5.62e-06
     fold_sharpness: float = 3.71
 
@@ -127,6 +127,7 @@ class Costs(NamedTuple):
     window_term: float = 1.64e-05
     window_strided_term: float = 2.16e-05
     window_wait: float = 0.333
+    window_unrolled_wait: float = 0.12  # for a term, if there are so few that none is in a loop
     window_cache: float = 0.665  # the pixels in use, over L2's size, at which half of the taps miss
     window_shared: float = 0.108  # a share that is added if a cluster shares its windows
     window_team: float = 0.0548  # and one if teams take turns

@@ -21,6 +21,7 @@ from kernloom.runtime.patterns.contract.blueprint import stage_depth
 from kernloom.runtime.patterns.contract.costs import FITTED, Costs
 from kernloom.runtime.patterns.contract.pieces import GROUPED, LOADING_WARPS
 from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
+from kernloom.runtime.patterns.contract.sliding_share import UNROLLED_TAPS
 from kernloom.runtime.records import Recipe, Tiling
 from kernloom.runtime.tile.instructions import Instruction
 from kernloom.runtime.tile.launcher import REGISTER_FILE
@@ -78,7 +79,8 @@ def _slid(problem: Problem, costs: Costs) -> Array:
     moved = _input_bytes(problem, LEFT) + _input_bytes(problem, RIGHT) + results * dtype.size
     term = costs.window_strided_term if problem.is_unfolded(RIGHT) else costs.window_term
     busy = results * terms * term * problem.state.size / 4
-    bounds = (moved * costs.fold_memory_byte / count, busy / count, terms * costs.window_wait)
+    wait = costs.window_wait if terms > UNROLLED_TAPS else costs.window_unrolled_wait
+    bounds = (moved * costs.fold_memory_byte / count, busy / count, terms * wait)
     return costs.fold_launch + _slowest(*bounds, sharpness=costs.fold_sharpness)
 
 
@@ -275,11 +277,12 @@ class Tiled:
         rounds, share = np.ceil(turns / (self.resident * tilings.teams)), self.items / self.count
         arithmetic, alone = self._arithmetic()
         loading, cached, waiting = self._loading()
-        # Bytes from L2 take power even where they take no time, and so they slow the clock.
+        # Even loads that are hidden slow the clock.
         arithmetic = arithmetic + cached * costs.hot_byte
         step = _slowest(arithmetic, loading, sharpness=costs.step_sharpness)
         step = step * (1 + costs.shallow * self.is_specialized / tilings.stages**2)
-        step = step * (1 + costs.tall_cluster * np.log2(tilings.cluster[0]))
+        if not self.problem.unfolding:  # `_window_drag` has the cost of their clusters
+            step = step * (1 + costs.tall_cluster * np.log2(tilings.cluster[0]))
         alone = _slowest(alone, waiting, sharpness=costs.wait_sharpness)
 
         epilogue = self._epilogue()

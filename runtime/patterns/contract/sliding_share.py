@@ -11,8 +11,8 @@ from kernloom.runtime.patterns.contract.sliding_layout import ACROSS, DOWN, LANE
 from kernloom.runtime.patterns.operands import launch_bound
 from kernloom.runtime.tile.projection import Boundary
 
+UNROLLED_TAPS = 16
 _CPU_VECTOR = 32
-_UNROLLED_TAPS = 16
 _MOST_OPERATIONS = 6000  # that are unrolled: compiling takes more than their share of time
 _MOST_TERMS = 800  # or the compiler leaves loops rolled, and their arrays go to memory
 
@@ -39,7 +39,7 @@ def share_of(layout: Layout, device: Device, weight: int) -> Share:
     vector = _widest_vector(layout, size, most_terms, device)
 
     shrinks = any(abs(each.steps[PLACE]) >= 2 * each.divisor for each in layout.positions)
-    is_large, lanes_slide = layout.taps > _UNROLLED_TAPS, layout.extents[ACROSS] > 1
+    is_large, lanes_slide = layout.taps > UNROLLED_TAPS, layout.extents[ACROSS] > 1
     overlaps = layout.has_fixed_windows and (is_large or not (shrinks or lanes_slide))
     # Longer runs share more of their windows, which is worth fewer threads and narrower vectors.
     load = results_per_thread(layout, device)
@@ -61,7 +61,7 @@ def share_of(layout: Layout, device: Device, weight: int) -> Share:
     places, affordable = layout.extents[PLACE], most_terms // vector
     run = max(min(run, places, int(wanted / vector), affordable // layout.patch), 1)
     run = ceil_div(places, ceil_div(places, run))  # as few places as need no more threads
-    return Share(vector, run, min(_UNROLLED_TAPS, affordable // run))
+    return Share(vector, run, min(UNROLLED_TAPS, affordable // run))
 
 
 def resident(layout: Layout, threads: int, device: Device) -> int:
@@ -75,7 +75,7 @@ def resident(layout: Layout, threads: int, device: Device) -> int:
 
 def _resamples_singly(layout: Layout) -> bool:
     """Whether neighbouring threads neither load vectors of taps nor share many of them."""
-    if layout.has_fixed_windows or not 1 < layout.taps <= _UNROLLED_TAPS or _has_weights(layout):
+    if layout.has_fixed_windows or not 1 < layout.taps <= UNROLLED_TAPS or _has_weights(layout):
         return False
     is_sparse = any(each.steps[LANE] > each.divisor for each in layout.positions)
     is_clamped = all(each.boundary is Boundary.CLAMP for each in layout.positions)
