@@ -50,9 +50,8 @@ class Heads(NamedTuple):
         return record_of(kernloom.attention)
 
     def _view(self, heads: int, length: int) -> View:
-        view = dense_view(DTYPES[self.dtype], (self.batch, heads, length, self.size))
-        by_token = (view.strides[0], self.size, heads * self.size, 1)
-        return view._replace(strides=by_token) if self.is_token_major else view
+        order = (3, 1, 2, 0) if self.is_token_major else (3, 2, 1, 0)  # innermost first
+        return dense_view(DTYPES[self.dtype], (self.batch, heads, length, self.size), order)
 
     def request(self, variant: str | None = None, tiling: str = "") -> Request:
         q, k = self._view(self.heads, self.queries), self._view(self.key_heads, self.keys)

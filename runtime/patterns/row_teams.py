@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from kernloom.runtime.device import SHARED_BYTES, VECTOR_BYTES, Device
+from kernloom.runtime.device import CACHE_LINE, SHARED_BYTES, VECTOR_BYTES, Device
 from kernloom.runtime.errors import ArgumentValueError
 from kernloom.runtime.layout import ceil_div, power_of_two_above, power_of_two_below
 from kernloom.runtime.patterns import reduce_teams
@@ -22,7 +22,6 @@ _HAND_BYTES, _MAX_HAND_BYTES = 64, 128  # that a thread holds
 _PEELED_HAND_BYTES = 48
 _MAX_UNROLL = 32
 _ACROSS_DEPTH = 8
-_LINE_BYTES = 128  # of the cache: neighbouring columns should fill one
 
 
 class Choice(NamedTuple):
@@ -180,7 +179,7 @@ def _across(rows: Rows, variant: str, device: Device) -> Iterator[tuple[Rows, Te
         deepest = power_of_two_below(_depth(each, _MAX_HAND_BYTES))
         depth = min(deepest, _ACROSS_DEPTH if vector_bytes > 4 else 2 * _ACROSS_DEPTH)
         lanes, cluster = power_of_two_above(ceil_div(length, depth)), 1
-        columns = min(vectors, max(power_of_two_below(_LINE_BYTES // vector_bytes), 8))
+        columns = min(vectors, max(power_of_two_below(CACHE_LINE // vector_bytes), 8))
         if variant == "per_cluster":
             # Small blocks overlap their exchanges best, up to the cluster that any GPU can place.
             cluster = max(2, min(lanes // device.warp, 8), lanes * columns // _MAX_THREADS)
