@@ -202,8 +202,10 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
 
   // A block takes a tile of the two innermost dimensions. Transposed inputs are read along
   // their own dense direction into shared memory, so both sides of the map are coalesced.
+  // Their vectors have DOWN_VEC elements, so one side's odd size does not narrow the other's.
   static constexpr int WIDTH = Config::WIDTH ? Config::WIDTH : VEC, HEIGHT = Config::HEIGHT ? Config::HEIGHT : VEC;
-  static constexpr int STEPS = WIDTH * HEIGHT / VEC / THREADS;
+  static constexpr int DOWN_VEC = Config::DOWN_VEC, SHARE = WIDTH * HEIGHT / THREADS;
+  static constexpr int STEPS = SHARE / VEC, DOWN_STEPS = SHARE / DOWN_VEC;
 
   // It has a line for each column of the tile.
   template <class Op>
@@ -211,14 +213,18 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
     // The banks must be kept apart both along lines and across them. Padding costs no instructions,
     // but would misalign vectors, so each line's vectors are permuted by the line instead.
     static constexpr int BANK = (4 + sizeof(typename Op::Element) - 1) / sizeof(typename Op::Element);
-    static constexpr int PITCH = HEIGHT + (VEC == 1 ? BANK : 0), UNIT = VEC < BANK ? BANK : VEC;
+    static constexpr bool IS_PADDED = VEC == 1 && DOWN_VEC == 1;
+    static constexpr int PITCH = HEIGHT + (IS_PADDED ? BANK : 0);
+    // What stays together: a vector, a bank, and the rows that a warp reads at once.
+    static constexpr int ROWS = WIDTH < 32 * VEC ? 32 * VEC / WIDTH : 1, RUN = DOWN_VEC < ROWS ? ROWS : DOWN_VEC;
+    static constexpr int UNIT = RUN < BANK ? BANK : RUN;
     // Lines that are shorter than the banks are permuted together.
     static constexpr int SPAN = HEIGHT < 32 * BANK ? 32 * BANK : HEIGHT;
     static constexpr int LINES = VEC * HEIGHT < SPAN ? SPAN / HEIGHT : VEC;
     alignas(16) typename Op::Element cells[Op::ACCESS == Access::transposed ? WIDTH * PITCH : 1];
 
     KL_FN auto* cell(int line, int place) {
-      const int turn = WARP > 1 && VEC > 1 ? unsigned(line) / LINES * UNIT % SPAN : 0;
+      const int turn = WARP > 1 && !IS_PADDED ? unsigned(line) / LINES * UNIT % SPAN : 0;
       return cells + (SPAN == HEIGHT ? line * PITCH + (place ^ turn) : (line * PITCH + place) ^ turn);
     }
   };
@@ -226,12 +232,12 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
 
   // This thread's vector of one step, in rows of LENGTH elements.
   struct Cell { int row, column; };
-  template <int LENGTH>
+  template <int LENGTH, int N>
   static KL_FN Cell cell_of(int step) {
     // Both are divided separately, which powers of two allow, so that a step is a constant offset.
-    constexpr unsigned VECTORS = LENGTH / VEC;
+    constexpr unsigned VECTORS = LENGTH / N;
     const unsigned thread = thread_index(), first = step * THREADS;
-    return {int(thread / VECTORS + first / VECTORS), int((thread % VECTORS + first % VECTORS) * VEC)};
+    return {int(thread / VECTORS + first / VECTORS), int((thread % VECTORS + first % VECTORS) * N)};
   }
 
   template <class Body>
@@ -251,16 +257,16 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
       return place;
     };
 
-    // A step fetches its share of every input at once: transposed ones with the roles swapped.
-    const auto fetch = [&](auto op, auto& elements, int step) KL_LAMBDA {
+    const auto fetch_down = [&](auto op, auto& lanes, Cell cell) KL_LAMBDA {
       using Op = decltype(op);
-      const Cell cell = cell_of<Op::ACCESS == Access::transposed ? HEIGHT : WIDTH>(step);
       if constexpr (Op::ACCESS == Access::transposed) {
         const auto* base = a.slots[Op::SLOT].template as_pointer<typename Op::Element>();
-        load_vector(elements.template of<Op>().stored, base + offset<Op>(a, nearest(cell.row, cell.column, 1, VEC)));
-      } else {
-        load<Op>(elements, a, nearest(cell.column, cell.row, VEC, 1));
+        load_vector(lanes.stored, base + offset<Op>(a, nearest(cell.row, cell.column, 1, DOWN_VEC)));
       }
+    };
+    const auto fetch = [&](auto op, auto& elements, Cell cell) KL_LAMBDA {
+      using Op = decltype(op);
+      if constexpr (Op::ACCESS != Access::transposed) load<Op>(elements, a, nearest(cell.column, cell.row, VEC, 1));
     };
     Stages& stages = shared<Stages>();
     const auto stage = [&](auto op, const auto& lanes, Cell cell) KL_LAMBDA {
@@ -275,13 +281,17 @@ struct Schedule<Config, List<Inputs...>, List<Results...>> {
           lanes.stored.at[j] = *static_cast<Stage<Op>&>(stages).cell(cell.column + j, cell.row);
     };
 
+    // Every load starts before any is awaited.
+    Elements<DOWN_VEC> crossing[DOWN_STEPS];
     Elements<VEC> elements[STEPS];
-    KL_STEPS for (int s = 0; s < STEPS; ++s) (fetch(Inputs{}, elements[s], s), ...);
-    KL_STEPS for (int s = 0; s < STEPS; ++s)
-      (stage(Inputs{}, elements[s].template of<Inputs>(), cell_of<HEIGHT>(s)), ...);
+    KL_STEPS for (int s = 0; s < DOWN_STEPS; ++s)
+      (fetch_down(Inputs{}, crossing[s].template of<Inputs>(), cell_of<HEIGHT, DOWN_VEC>(s)), ...);
+    KL_STEPS for (int s = 0; s < STEPS; ++s) (fetch(Inputs{}, elements[s], cell_of<WIDTH, VEC>(s)), ...);
+    KL_STEPS for (int s = 0; s < DOWN_STEPS; ++s)
+      (stage(Inputs{}, crossing[s].template of<Inputs>(), cell_of<HEIGHT, DOWN_VEC>(s)), ...);
     sync_block();  // the tiles are whole
     KL_STEPS for (int s = 0; s < STEPS; ++s) {
-      const Cell cell = cell_of<WIDTH>(s);
+      const Cell cell = cell_of<WIDTH, VEC>(s);
       (unstage(Inputs{}, elements[s].template of<Inputs>(), cell), ...);
       Place place{0, corner};
       place.point.at[0] += cell.column, place.point.at[1] += cell.row;

@@ -11,7 +11,7 @@ from kernloom.runtime.device import Device
 from kernloom.runtime.dtypes import UNSIGNED, DType
 from kernloom.runtime.errors import ArgumentTypeError, ArgumentValueError
 from kernloom.runtime.layout import Dimensions, Shape, View, ceil_div, memory_order, merge
-from kernloom.runtime.patterns import map_walks
+from kernloom.runtime.patterns import map_tiles, map_walks
 from kernloom.runtime.patterns.inputs import Inputs, asserted, indexed, survey
 from kernloom.runtime.patterns.map_walks import Walk
 from kernloom.runtime.patterns.operands import (
@@ -68,7 +68,8 @@ def plan(record: Record, request: Request) -> Plan:
         )
         walk = _walk(operands, len(inputs.operands), shape, variants, request.device)
         if not request.is_regular:
-            walk = map_walks.spread_out(walk, request.device)
+            planner = map_tiles if walk.variant == "tiled" else map_walks
+            walk = planner.spread_out(walk, request.device)
         variant = walk.variant
         count, is_sized = len(inputs.operands), not request.is_regular
         launches.append(_launch(program, operands, count, walk, request.device, is_sized))
@@ -149,7 +150,7 @@ def _walk(
     )
     is_forced = "linear" not in variants
     may_tile = "tiled" in variants and not is_packed and all(op.is_plain for op in operands)
-    if may_tile and (walk := map_walks.tiled(operands, inputs, space, is_forced, device)):
+    if may_tile and (walk := map_tiles.tiled(operands, inputs, space, is_forced, device)):
         return walk
     if is_forced:
         raise ArgumentValueError(
@@ -191,6 +192,7 @@ def _launch(
         HAS_TAIL=walk.has_tail,
         WIDTH=walk.tile[0],
         HEIGHT=walk.tile[1],
+        DOWN_VEC=walk.down_vector,
         DOWN_FIRST=walk.down_first,
         **({"ALONG": _strided_dimensions(space)} if walk.by_lane else {}),
     )

@@ -1,14 +1,14 @@
-"""The map pattern's heuristic: how its threads go through the elements."""
+"""The map pattern's heuristic: how its threads go through the elements, in a line."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
-from math import gcd, prod
+from math import gcd
 from operator import mul
 from typing import NamedTuple
 
-from kernloom.runtime.device import SHARED_BYTES, VECTOR_BYTES, Device
+from kernloom.runtime.device import VECTOR_BYTES, Device
 from kernloom.runtime.layout import (
     Dimensions,
     View,
@@ -21,11 +21,8 @@ from kernloom.runtime.patterns.operands import Operand, access
 _THREADS = 512  # an H100 starts smaller blocks too slowly to keep its memory busy
 _THREAD_BYTES = 24  # for the same reason; two or four times as many are up to 2% slower
 _LANE_THREADS = 128  # where index arithmetic bounds a map, small blocks even it out best
-_BRIEF_THREADS, _BRIEF_SIDE = 128, 32
+_BRIEF_THREADS = 128
 _SHORT_ROW_VECTORS = 16
-_LINE_PADDING_BYTES = 4
-_NARROWEST_TILE = 16  # below it, a warp's stores span several rows anyway
-_SHORT_RUN_BYTES = 2048  # DRAM is quicker to give such a run whole than a tile's width at a time
 
 
 class Walk(NamedTuple):
@@ -39,6 +36,7 @@ class Walk(NamedTuple):
     ragged: bool = False
     has_tail: bool = False
     tile: tuple[int, int] = (0, 0)  # width and height
+    down_vector: int = 1
     down_first: bool = False
     by_lane: bool = False
 
@@ -184,87 +182,9 @@ def _linear_shape(
     return _THREADS, min(unroll, 8)
 
 
-def tiled(
-    operands: Sequence[Operand], inputs: int, space: Dimensions, is_forced: bool, device: Device
-) -> Walk | None:
-    """None unless an input is dense along another dimension than the first, and tiles would pay."""
-    crossing = next(
-        (
-            slot
-            for slot, strides in enumerate(space.strides[:inputs])
-            if 1 in strides and abs(strides[0]) > 1
-        ),
-        None,
-    )
-    if crossing is None:
-        return None
-    down = space.strides[crossing].index(1)
-    width, height = space.extents[0], space.extents[down]
-    # A linear walk passes over the input once for each row, which the cache hides if they are few.
-    plane_bytes = width * height * operands[crossing].size
-    is_hidden = height < 4 and 8 * plane_bytes <= device.cache_bytes
-    if not is_forced and (
-        width < _NARROWEST_TILE or is_hidden or (device.is_fast_cpu and height < 16)
-    ):
-        return None
-    order = [0, down, *(d for d in range(1, len(space.extents)) if d != down)]
-    space = Dimensions(
-        tuple(space.extents[d] for d in order),
-        tuple(tuple(strides[d] for d in order) for strides in space.strides),
-    )
-    crossed = [
-        (slot, operands[slot], strides)
-        for slot, strides in enumerate(space.strides[:inputs])
-        if strides[1] == 1 and abs(strides[0]) > 1
-    ]
-
-    vector = 16 if device.is_fast_cpu else VECTOR_BYTES // max(op.size for op in operands)
-    while vector > 1 and (
-        any(extent % vector for extent in space.extents[:2])
-        or not all(op.is_aligned(vector, (s[0], *s[2:]), device) for _, op, s in crossed)
-    ):
-        vector //= 2
-    staged_bytes = sum(op.size for _, op, _ in crossed)
-    threads, tile = _tile_shape(width, height, staged_bytes, vector, device)
-    down_first = height < width and height * staged_bytes <= _SHORT_RUN_BYTES
-
-    accesses = [
-        access(operands, slot, space.strides, vector, device) for slot in range(len(operands))
-    ]
-    room = SHARED_BYTES - VECTOR_BYTES * inputs
-    for slot, operand, _ in crossed:
-        room -= tile[0] * (tile[1] * operand.size + max(_LINE_PADDING_BYTES, operand.size))
-        if room >= 0:
-            accesses[slot] = "transposed"
-    return Walk(space, accesses, threads, vector, tile=tile, down_first=down_first)
-
-
-def _tile_shape(
-    width: int, height: int, staged_bytes: int, vector: int, device: Device
-) -> tuple[int, tuple[int, int]]:
-    """Threads, and a tile's width and height."""
-    if device.is_fast_cpu:
-        return 1, (64, 64)
-    # Longer runs stream faster, until a thread's share no longer fits its registers.
-    side = min(128 if vector >= 4 else 64, max(power_of_two_above(min(width, height)), 64))
-    while side > 32 and side * side * staged_bytes >= SHARED_BYTES:
-        side //= 2
-    # What a short dimension cannot fill goes to the other.
-    short = min(power_of_two_above(min(width, height)), side)
-    area = side * side // (2 if short <= 16 and vector >= 4 else 1)
-    long = max(min(area // short, power_of_two_above(max(width, height)), 1024), 1024 // short)
-    threads = min(_THREADS, short * long // max(vector, 4))
-    return threads, (short, long) if width < height else (long, short)
-
-
 def spread_out(walk: Walk, device: Device) -> Walk:
     """With smaller blocks if most multiprocessors would have none: the busiest sets the time."""
-    block = prod(walk.tile) or walk.threads * walk.vector * walk.unroll
+    block = walk.threads * walk.vector * walk.unroll
     if device.is_fast_cpu or 2 * walk.space.size >= block * device.multiprocessors:
         return walk
-    if walk.variant == "linear":
-        return walk._replace(threads=min(walk.threads, _BRIEF_THREADS), unroll=1)
-    if min(walk.tile) < _BRIEF_SIDE:
-        return walk
-    threads = _BRIEF_SIDE**2 // max(walk.vector, 4)
-    return walk._replace(threads=threads, tile=(_BRIEF_SIDE, _BRIEF_SIDE))
+    return walk._replace(threads=min(walk.threads, _BRIEF_THREADS), unroll=1)

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +9,7 @@ import kernloom as kl
 from tests.backends import HAS_GPU
 from tests.numerics import assert_same, bf16, small_integers
 from tests.runtime.layouts import shapes, views
-from tests.sampling import examples, one_host, sampled
+from tests.sampling import examples, hosts_in_turn, one_host, sampled
 
 
 @examples(70)
@@ -57,6 +59,28 @@ def test_a_tile_follows_a_short_dimension(backend, shape, dtype):
     x = small_integers(shape[::-1], dtype)
     assert_same(backend.call(kl.transpose, x), x.T)
     assert backend.name == "cpu" or kl.explain(kl.transpose, backend.put(x)).variant == "tiled"
+
+
+@hosts_in_turn(
+    "shape, vectors",
+    [
+        ((144, 125), (8, 1)),
+        ((125, 144), (1, 4)),
+        ((132, 250), (4, 2)),
+        ((250, 16), (2, 4)),
+        ((144, 4001), (8, 1)),  # large enough for other tiles
+        ((4001, 160), (1, 4)),
+        ((1000, 3302), (8, 2)),
+    ],
+    cpu=slice(0, 2),
+    emulator=slice(None),
+)
+def test_an_odd_side_does_not_narrow_the_others_vectors(backend, shape, vectors):
+    x = np.random.default_rng(0).standard_normal(shape).astype(np.float16)
+    assert_same(backend.call(kl.transpose, x), x.T)
+    source = kl.explain(kl.transpose, backend.put(x)).source
+    found = tuple(int(re.search(rf" {name} = (\d+)", source)[1]) for name in ("VEC", "DOWN_VEC"))
+    assert backend.name == "cpu" or found == vectors
 
 
 def test_a_coordinate_that_is_always_zero_beside_ragged_rows(backend):
