@@ -11,7 +11,7 @@ from torch.nn import functional
 
 import kernloom as kl
 from tests.backends import assert_refused
-from tests.numerics import EXACT, assert_close, assert_same, computing, exact, gaussian
+from tests.numerics import EXACT, NUMPY, assert_close, assert_same, computing, exact, gaussian
 from tests.products import arbitrary, assert_close_on_gpu, assert_replays, on_gpu, shared_out
 from tests.sampling import gpu_and, without_emulator
 from tests.windows import as_f64, assert_writes_only_out, framed, is_channels_last, stored
@@ -103,6 +103,21 @@ def test_every_mode(backend, mode, align_corners, layout):
 def test_the_same_size_is_a_copy(backend, mode):
     x = gaussian((2, 3, 7, 11))
     assert_same(backend.call(kl.interpolate, x, (7, 11), mode=mode), x)
+
+
+@gpu_and("emulator")
+@pytest.mark.parametrize(
+    ("mode", "dtype", "size"),
+    [
+        ("bilinear", "f32", (531, 700)),
+        ("bilinear", "u8", (640, 512)),
+        ("bicubic", "f16", (299, 301)),
+    ],
+)
+def test_a_thread_takes_all_three_colours_of_a_pixel(backend, mode, dtype, size):
+    x = stored(abs(gaussian((1, 3, 150, 401), "f32", std=60)).astype(NUMPY[dtype]), "last")
+    check(backend, x, size=size, mode=mode)
+    assert "VEC = 3;" in kl.explain(kl.interpolate, backend.put(x), size, mode=mode).source
 
 
 @gpu_and("cpu")

@@ -142,7 +142,8 @@ class Layout(NamedTuple):
         if step == 0 and slot < self.inputs:
             return "broadcast"
         others += [each.pitch for each in own]
-        return "dense" if step == 1 and operand.is_aligned(vector, others, device) else "strided"
+        is_whole = step == 1 and vector.bit_count() == 1
+        return "dense" if is_whole and operand.is_aligned(vector, others, device) else "strided"
 
     def chunks(self, number: int, vector: int, device: Device) -> Chunks:
         """None, unless this position alone moves its array along the lanes and across the taps."""

@@ -13,6 +13,7 @@ from kernloom.runtime.tile.projection import Boundary
 
 UNROLLED_TAPS = 16
 _CPU_VECTOR = 32
+_COLOURS = 3
 _MOST_OPERATIONS = 6000  # that are unrolled: compiling takes more than their share of time
 _MOST_TERMS = 800  # or the compiler leaves loops rolled, and their arrays go to memory
 
@@ -53,7 +54,10 @@ def share_of(layout: Layout, device: Device, weight: int) -> Share:
     if _resamples_singly(layout):  # places share their lanes' positions and weights
         wanted = min(max(power_of_two_below(int(2 * load)), 2), 8)
         is_narrow = wanted < 4 or any(p.steps[LANE] >= 4 * p.divisor for p in layout.positions)
-        vector, run = gcd(vector, 1 if is_narrow else 2), 8 if layout.taps <= 4 else 4
+        vector, run = gcd(vector, 1 if is_narrow else 2), 8 if layout.taps * size <= 8 else 4
+        is_pixel = layout.extents[LANE] == _COLOURS and not lanes_move
+        if is_pixel and load * layout.taps >= 12 and _COLOURS * layout.patch <= most_terms:
+            vector, wanted = _COLOURS, _COLOURS * (1 if load < 4 else 2)  # and so do its colours
     elif shrinks and not has_weights:  # one window's loads fill the queue
         run = min(VECTOR_BYTES // (vector * size), 4)
     elif has_weights and not (shrinks or is_large or lanes_move):
