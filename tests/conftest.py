@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 import kernloom as kl
 from kernloom.generator.tables import BUILT_IN
 from kernloom.runtime.kernel import forget_all_calls
-from kernloom.runtime.patterns import map_walks, reduce_teams, row_teams
+from kernloom.runtime.patterns import map_tiles, map_walks, reduce, reduce_teams, row_teams
 from kernloom.runtime.patterns.contract import sliding_share
 from tests import initcheck
 from tests.backends import HAS_GPU, Gpu, Host
@@ -71,6 +71,8 @@ def blocks_of_either_size(request, monkeypatch):
     """Tests have small arrays, so every other one gets the threads that large ones would."""
     if crc32(request.node.nodeid.encode()) % 2:
         monkeypatch.setattr(map_walks, "spread_out", lambda walk, _: walk)
+        monkeypatch.setattr(map_tiles, "spread_out", lambda walk, _: walk)
+        monkeypatch.setattr(reduce, "narrowed", lambda rows, _: rows)
         monkeypatch.setattr(reduce_teams, "spare_lanes", lambda *_: 1)
         monkeypatch.setattr(row_teams, "for_brief_columns", lambda *_: None)
         monkeypatch.setattr(sliding_share, "results_per_thread", lambda *_: 64)

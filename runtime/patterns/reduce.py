@@ -47,9 +47,7 @@ def plan(record: Record, request: Request) -> Plan:
     if found.rows is None:
         return found.plan
     rows = narrowed(found.rows, device)
-    team = reduce_teams.for_brief_columns(rows.work, device)
-    if not team or team.variant(device) not in found.variants:
-        rows, team = found.rows, reduce_teams.choose(found.rows.work, found.variants, device)
+    team = reduce_teams.choose(rows.work, found.variants, device)
     if rows.vector == 1 and not (rows.across or device.is_fast_cpu):
         rows, team = _in_steps(rows, team)
     return completed(found, rows, team, team.variant(device), request)

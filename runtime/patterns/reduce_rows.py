@@ -15,7 +15,7 @@ from kernloom.runtime.records import Folds
 # Across rows, a thread holds a state for each element of its vector, and 256 threads post theirs
 # in 48 KiB of shared memory.
 _THREAD_STATE_BYTES = 192
-_SINGLY_LOADED = 19_000  # elements for each multiprocessor
+_LONG_ROW_VECTORS = 256
 
 
 class Rows(NamedTuple):
@@ -30,6 +30,7 @@ class Rows(NamedTuple):
     may_repeat_rows: bool = True  # doing a row twice is harmless, unless it is done in place
     across: bool = False
     vector: int = 1
+    is_requested: bool = False  # the spec sets the vector
     peel: bool = False  # rows may start and end within a vector
 
     @property
@@ -52,6 +53,12 @@ class Rows(NamedTuple):
     def carries(self) -> bool:
         """Whether a split leaves results for later launches."""
         return self.folds.passes > 1 or bool(self.folds.spread)
+
+    @property
+    def posted_bytes(self) -> int:
+        """An upper bound on a row's states in shared memory, where each pass has its own."""
+        folds = self.folds
+        return (self.is_narrow and folds.narrow_bytes) or folds.passes * folds.state_bytes
 
     @property
     def needed(self) -> int:
@@ -101,11 +108,13 @@ class Rows(NamedTuple):
             vector=self.vector,
             vector_bytes=self.vector * max(sum(sizes), 1),
             state_bytes=self.folds.state_bytes,
+            posted_bytes=self.posted_bytes,
             may_split=not self.folds.repeats,
+            is_spread=bool(self.folds.spread),
         )
 
 
-def vectorised(rows: Rows, requested: int | None, device: Device) -> Rows:
+def vectorised(rows: Rows, requested: int | None, device: Device, may_peel: bool = True) -> Rows:
     """Points vectors along memory, and makes them as wide as the largest input allows."""
     operands, strides, least = rows.operands, rows.strides, rows.least_vector
     leaders = [slot for slot in rows.spread if operands[slot].packing > 1] or rows.read
@@ -113,9 +122,10 @@ def vectorised(rows: Rows, requested: int | None, device: Device) -> Rows:
         return rows
     main = max(leaders, key=lambda slot: (sum(map(bool, strides[slot])), operands[slot].size))
     kept_step, folded_step = (abs(space.strides[main][0]) for space in (rows.kept, rows.folded))
-    rows = rows._replace(across=kept_step != 0 and (folded_step == 0 or kept_step < folded_step))
+    across = kept_step != 0 and (folded_step == 0 or kept_step < folded_step)
+    rows = rows._replace(across=across, is_requested=requested is not None)
     extent = (rows.kept if rows.across else rows.folded).extents[0]
-    may_peel = not rows.across and len(rows.folded.extents) == 1 and least == 1
+    may_peel &= not rows.across and len(rows.folded.extents) == 1 and least == 1
     strides = rows.strides
     moved = [n for n in rows.read + rows.spread if strides[n][0] and not rows.is_shared(n)]
 
@@ -127,7 +137,8 @@ def vectorised(rows: Rows, requested: int | None, device: Device) -> Rows:
         widest = 256 if extent >= 2048 else 64 if extent >= 256 else 32 if rows.spread else 16
     vector = min(requested or widest, power_of_two_below(extent))
     if rows.across and not device.is_fast_cpu:
-        vector = min(vector, power_of_two_below(_THREAD_STATE_BYTES // rows.folds.state_bytes))
+        state_bytes = max(rows.folds.state_bytes, rows.posted_bytes)
+        vector = min(vector, power_of_two_below(_THREAD_STATE_BYTES // state_bytes))
 
     if device.is_fast_cpu and may_peel and folded_step != 1:
         return rows._replace(vector=vector, peel=True)  # gathered, for the sake of pairwise sums
@@ -151,11 +162,22 @@ def vectorised(rows: Rows, requested: int | None, device: Device) -> Rows:
 
 
 def narrowed(rows: Rows, device: Device) -> Rows:
-    """For many threads with little to do each. Pairs halve the loads, once those are many."""
-    vector = (
-        1 if rows.kept.size * rows.folded.size <= _SINGLY_LOADED * device.multiprocessors else 2
-    )
-    return rows._replace(vector=max(min(vector, rows.vector), rows.least_vector))
+    """With narrower vectors, where wide ones would cost a GPU more than the loads they save."""
+    if device.is_fast_cpu or rows.is_requested:
+        return rows
+    load = rows.kept.size * rows.folded.size / device.resident_threads
+    if rows.across:
+        # Each element of a vector is a state to hold and to merge, which only many loads repay.
+        vector, (most, growth) = 1, (16, 16) if rows.work.has_wide_states else (6, 4)
+        while vector < rows.vector and load > most:
+            vector, most = 2 * vector, growth * most
+        return rows._replace(vector=max(vector, rows.least_vector))
+    if not rows.peel or rows.work.length >= _LONG_ROW_VECTORS:
+        return rows
+    # A peeled row's two edges are waited for in turn, an element at a time.
+    exact = vectorised(rows._replace(vector=1, peel=False), rows.vector, device, may_peel=False)
+    saves_loads = 2 * exact.vector < rows.vector and rows.work.length * exact.vector >= 8
+    return rows if saves_loads and load > 4 else exact
 
 
 def widened(rows: Rows, device: Device) -> Rows:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernloom.runtime.device import Device
+from kernloom.runtime.device import SHARED_BYTES, VECTOR_BYTES, Device
 from kernloom.runtime.errors import ArgumentValueError
 from kernloom.runtime.layout import ceil_div, power_of_two_above, power_of_two_below
 
@@ -14,6 +14,10 @@ VARIANTS = ("per_unit", "per_plane", "per_cube", "multi_cube")
 _THREADS = 256
 _MAX_THREADS = 1024
 _MAX_SPLITS = 4096  # as many states as one block merges in one step
+_LEAST_COLUMNS = 8
+_LEAST_TERMS = 6  # that are worth a lane
+_TERMS_OF_A_LAUNCH = 48  # a thread folds so many in the time that a second launch takes
+_MANY_TERMS = 128  # from which deeper steps pay
 
 
 class Work(NamedTuple):
@@ -25,7 +29,9 @@ class Work(NamedTuple):
     vector: int
     vector_bytes: int  # of all the inputs together
     state_bytes: int
+    posted_bytes: int  # of all passes' states
     may_split: bool = True
+    is_spread: bool = False  # its elements are written too
 
     @property
     def has_wide_states(self) -> bool:
@@ -63,25 +69,6 @@ def choose(work: Work, variants: Sequence[str], device: Device) -> Team:
     return team if nearest == VARIANTS[best] else _as_variant(team, nearest, work, device)
 
 
-def for_brief_columns(work: Work, device: Device) -> Team | None:
-    """A few microseconds' work is all waiting, so one launch of many shallow threads is best."""
-    threads = device.resident_threads // 2
-    if device.is_fast_cpu or not work.across or work.rows * work.length > 32 * threads:
-        return None
-    lanes = min(
-        power_of_two_below(max(threads // work.rows, 4)),
-        power_of_two_above(ceil_div(work.length, 4)),
-        64 if work.state_bytes <= 16 else 16,  # for the states to fit in shared memory
-    )
-    # A second launch costs as much as so many steps, and more with wide states.
-    if work.length > lanes * (64 if work.has_wide_states else 32):
-        return None
-    columns = min(power_of_two_above(work.rows), device.warp if lanes <= 8 else 16)
-    return Team(
-        max(_THREADS, lanes * columns), lanes, columns, 8 if work.length >= 8 * lanes else 4
-    )
-
-
 def merger(rows: int, splits: int, device: Device) -> Team:
     """The team that merges a split's states, which lie with neighbouring rows side by side."""
     if device.is_fast_cpu:
@@ -110,8 +97,8 @@ def _splits(team: Team, work: Work, threads: int) -> int:
 
 def _along(work: Work, device: Device) -> Team:
     """DRAM streams fastest when a team takes its row in one step, and the grid sweeps in order."""
-    thread_bytes = 32 if work.length * work.vector_bytes <= 8192 else 64
-    unroll = min(power_of_two_below(thread_bytes // work.vector_bytes), 16)
+    is_short = work.length * work.vector_bytes <= 8192
+    unroll = min(_depth(work, 32), 8) if is_short else _depth(work, 64)
     lanes = power_of_two_above(ceil_div(work.length, unroll + unroll // 2))
     if lanes == 2 * device.warp and unroll <= 2:
         lanes = device.warp  # merging through shared memory would cost more than the deeper step
@@ -121,49 +108,70 @@ def _along(work: Work, device: Device) -> Team:
         return Team(max(lanes, _THREADS), lanes, 1, max(ceil_div(work.length, lanes), 1))
 
     lanes, rows_each = 2 * _THREADS, work.rows / device.multiprocessors
-    if rows_each >= 1.5:
+    split = Team(lanes, lanes, 1, unroll, min(ceil_div(work.length, lanes * unroll), _MAX_SPLITS))
+    caches = work.rows * work.length * work.vector_bytes / device.cache_bytes
+    if rows_each < 4 and caches >= 3 and work.may_split and not work.is_spread:
+        return split  # which sweeps in order, and here that repays a second launch
+    if rows_each > 1:
         # Shallower steps take fewer registers, so more blocks are resident at once.
-        shallow = rows_each >= 3 or work.vector * unroll > 16
+        shallow = rows_each >= 3 or (rows_each >= 1.5 and work.vector * unroll > 16)
         return Team(lanes, lanes, 1, ceil_div(unroll, 1 + shallow))
-    # A second launch pays only if some multiprocessors would otherwise idle for a while.
-    if rows_each >= 0.75 or work.length <= 2 * _MAX_THREADS * unroll:
+    # A second launch pays only if many multiprocessors would otherwise idle for a while.
+    enough = 0.45 if caches < 1 and work.vector > 2 else 0.75
+    if rows_each >= enough or work.length <= 2 * _MAX_THREADS * unroll:
         return Team(_MAX_THREADS, _MAX_THREADS, 1, unroll)
-    return Team(lanes, lanes, 1, unroll, min(ceil_div(work.length, lanes * unroll), _MAX_SPLITS))
+    return split
 
 
 def spare_lanes(work: Work, device: Device) -> int:
     """With few rows, a call takes as long as one thread does, so each should take little."""
-    wanted = power_of_two_above(ceil_div(work.length, max(4 // work.vector, 1)))
+    wanted = power_of_two_above(ceil_div(work.length, max(min(8 // work.vector, 4), 1)))
     most = _MAX_THREADS if work.vector <= 2 else 8  # wide vectors take few steps anyway
     return min(wanted, most, power_of_two_below(max(device.resident_threads // 2 // work.rows, 1)))
 
 
 def _across(work: Work, device: Device) -> Team:
-    resident = device.resident_threads
-    unroll = max(2, min(power_of_two_below(64 // work.vector_bytes), 16))
-    columns = min(power_of_two_above(work.rows), device.warp)
-    if work.vector_bytes <= 4 and work.rows >= 32 * _THREADS:
-        # Narrow vectors mean misaligned rows, whose sectors are shared best by wide blocks.
-        team, threads = Team(_THREADS, 1, columns, unroll), 4 * resident
-    else:
-        wanted = min(
-            power_of_two_above(ceil_div(resident // 4, work.rows)),
-            power_of_two_below(work.length // unroll),
-        )
-        if wanted * columns <= _THREADS:
-            deep = work.length >= 2 * wanted * unroll
-            return Team(_THREADS, wanted, columns, min(unroll * (1 + deep), 16))
-        # All the blocks are resident at once; with many splits, fewer states to merge matter more.
-        columns = min(columns, max(16, power_of_two_below(256 // work.vector_bytes)))
-        team = Team(_THREADS, _THREADS // columns, columns, unroll)
-        threads = resident if work.vector_bytes <= 4 else resident // (2 if work.rows >= 512 else 4)
-        # Fewer and deeper threads suit states that take many registers, and very narrow arrays.
-        if work.vector_bytes > 4 and work.has_wide_states:
-            team, threads = team._replace(unroll=min(2 * unroll, 16)), resident // 4
-        elif work.vector_bytes > 4 and work.rows <= 8:
-            team = Team(2 * _THREADS, 2 * team.lanes, columns, min(2 * unroll, 16))
+    """Few and deep threads, all resident at once: each has states to merge, and perhaps to save."""
+    resident, vectors = device.resident_threads, power_of_two_above(work.rows)
+    is_widest = work.vector_bytes >= VECTOR_BYTES
+    if work.is_spread and not is_widest:
+        # Such rows are misaligned, and their stores share sectors best in wide, brief blocks.
+        columns = min(vectors, device.warp)
+        lanes = 1 if work.rows >= 32 * _THREADS else _THREADS // columns
+        return _split(Team(_THREADS, lanes, columns, _depth(work, 128)), work, 4 * resident)
+
+    has_room = 2 * _THREADS * work.vector * work.posted_bytes <= SHARED_BYTES
+    block = 2 * _THREADS if has_room else _THREADS
+    # The widest vectors take registers for their values, and the narrowest for their addresses.
+    fitting = 3 * resident // 8 if is_widest or work.vector_bytes <= 2 else resident // 2
+    lanes = min(
+        power_of_two_below(fitting // work.rows),
+        max(power_of_two_below(resident // 4 // work.rows), 16),  # more narrow a warp's loads
+        power_of_two_above(ceil_div(work.length, _LEAST_TERMS)),
+        block // min(vectors, _LEAST_COLUMNS),
+    )
+    # Splitting would fill the memory's queues, and spare each thread that share of its terms.
+    filling, terms = resident // (4 if is_widest else 2), work.length // lanes
+    if terms * (1 - work.rows * lanes / filling) <= _TERMS_OF_A_LAUNCH:
+        columns = min(vectors, device.warp // (1 if lanes <= 8 else 2), block // lanes)
+        deepest = _depth(work, 128 if terms >= _MANY_TERMS else 64)
+        unroll = max(min(deepest, max(power_of_two_below(terms), 4)), 2)
+        return Team(max(_THREADS, lanes * columns), lanes, columns, unroll)
+
+    # At least four blocks side by side, so that the last one's spare columns matter little.
+    columns = min(vectors, max(power_of_two_below(work.rows // 4), _LEAST_COLUMNS), device.warp)
+    unroll = max(_depth(work, 64 if work.vector_bytes > 8 else 32), 2)
+    return _split(Team(_THREADS, _THREADS // columns, columns, unroll), work, filling)
+
+
+def _split(team: Team, work: Work, threads: int) -> Team:
     splits = _splits(team, work, threads)
     return team._replace(splits=splits) if splits > 1 else team
+
+
+def _depth(work: Work, thread_bytes: int) -> int:
+    """The vectors that put so many bytes in flight."""
+    return min(power_of_two_below(thread_bytes // work.vector_bytes), 16)
 
 
 def _on_cpu(work: Work) -> Team:

@@ -141,7 +141,7 @@ def _along(rows: Rows, variant: str, device: Device) -> Team:
             lanes = max(lanes, ceil_div(work.length + 2, _depth(rows, _PEELED_HAND_BYTES)))
         # A lane for each vector streams 2% faster, as long as the shuffles are few. Failing that,
         # neighbouring lanes at least fill whole sectors before any takes a second vector.
-        shuffles = (work.length.bit_length() - 1) * _state_bytes(rows) // 4
+        shuffles = (work.length.bit_length() - 1) * rows.posted_bytes // 4
         is_even = not rows.peel and work.length == power_of_two_below(work.length)
         most = work.length if is_even and shuffles <= 9 else min(4, 64 // work.vector_bytes)
         fewest = max(power_of_two_below(min(work.length, most)), 2)
@@ -192,16 +192,10 @@ def _across(rows: Rows, variant: str, device: Device) -> Iterator[tuple[Rows, Te
         vector //= 2
 
 
-def _state_bytes(rows: Rows) -> int:
-    """An upper bound, for all passes together."""
-    folds = rows.folds
-    return (rows.is_narrow and folds.narrow_bytes) or folds.passes * folds.state_bytes
-
-
 def _shared_bytes(rows: Rows, team: Team) -> int:
     """An upper bound on the boards of row_team.cuh."""
     if not rows.across:
         states = team.cluster * team.threads // 32 + 1
     else:
         states = (team.lanes > 1) * (team.cluster + team.lanes) * team.columns * rows.vector
-    return states * _state_bytes(rows) + 32 * rows.folds.passes
+    return states * rows.posted_bytes + 32 * rows.folds.passes

@@ -42,7 +42,7 @@ def q4(rows, columns):
 # Each function's case; the same call in Python; and sizes at which the runtime picks the same code.
 CALLS = {
     "add_f16": ("add 64x1001 1001", lambda n: (f16(n, 1001), f16(1001)), {}, (1, 2, 64, 9001)),
-    "sum_f16": ("sum 64x100000", lambda n: (f16(n, 100000),), {"dim": 1}, (5, 64, 97)),
+    "sum_f16": ("sum 32x100000", lambda n: (f16(n, 100000),), {"dim": 1}, (5, 32, 57)),
     "softmax_f16": ("softmax 256x50257", lambda n: (f16(n, 50257),), {}, (1, 199, 256, 1031)),
     "topk_f16": ("topk 16x4096", lambda n: (f16(n, 4096),), {"k": 5}, (1, 2, 16, 77)),
     "concat_f16": (

@@ -18,7 +18,7 @@ FEATURES = (
 CASES = [
     "leaky_gate 64x1001 1001",
     "sum 64x1000 --set dim=1",
-    "sum 64x100000 --set dim=1",
+    "sum 32x100000 --set dim=1",
     "softmax 64x1000",
     "softmax 256x50257",
     "topk 16x4096 --set k=5",

@@ -4,6 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kernloom as kl
+from kernloom.runtime.backends import nvrtc
+from kernloom.runtime.binding import plan_untuned
+from kernloom.runtime.device import H100
+from kernloom.runtime.inspection import described
 from tests.numerics import assert_close, assert_same, bf16, small_integers
 from tests.runtime.layouts import shapes, views
 from tests.sampling import examples, hosts_in_turn, in_turn, one_host
@@ -74,6 +78,10 @@ def test_two_inputs_of_different_layouts(backend, write_spec, data, shape):
         ((70, 9001), 0),
         ((1300, 4096), 0),
         ((5, 40_000), 0),
+        ((3, 400, 2601), 1),
+        ((41_000, 24), 0),
+        ((30_000, 45), 1),
+        ((12_000, 101), 1),
         ((6, 50, 200), 1),
         ((6, 50, 200), (0, 2)),
     ],
@@ -126,6 +134,55 @@ def test_the_most_folds_fit_in_shared_memory(backend, write_spec):
     x = small_integers((600, 64), np.float64)
     expected = 204 * 600 * x.var(0)
     assert_close(backend.call(many, x, 0), expected, 1e-13 * expected)
+
+
+PASSES = """
+two:
+  pattern: reduce
+  inputs: [x]
+  precision: [{input: f16, accumulator: f64, vector: 8}]
+  body: logsumexp(x - squared_deviations(x))
+four:
+  pattern: reduce
+  inputs: [x]
+  body: argmax(x * sum(x - logsumexp(x - squared_deviations(x))))
+"""
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("two", np.float16), ("four", np.float64)])
+def test_the_states_of_all_passes_fit_in_shared_memory(write_spec, name, dtype):
+    """For sm_80, since sm_90a would let a block declare more than 48 KiB."""
+    kernel = getattr(kl.load(write_spec(PASSES, "[f16, f64]")), name)
+    for shape in ((64, 4096), (1500, 4096)):
+        plan = plan_for_h100(kernel, np.empty(shape, dtype), 0)
+        assert all(nvrtc.cubin(launch.program, "sm_80").image for launch in plan.launches)
+
+
+def plan_for_h100(kernel, *arguments):
+    record, (request, _, _), _ = described(kernel, arguments, {})
+    return plan_untuned(record, request._replace(device=H100))
+
+
+def constant(name, kernel, shape, dim):
+    launch = plan_for_h100(kernel, np.empty(shape, np.float16), dim).launches[0]
+    return dict(launch.program.config)[f"static constexpr auto {name}"]
+
+
+def test_only_long_rows_are_peeled():
+    shapes = [(2800, 11), (400_000, 11), (4000, 100), (4000, 1001), (3, 20_003)]
+    peeled = [constant("PEEL", kl.sum, shape, 1) == "true" for shape in shapes]
+    assert peeled == [False, False, False, True, True]
+
+
+def test_columns_get_wider_vectors_as_they_grow_unless_their_states_are_wide():
+    shapes = [(rows, 4096) for rows in (64, 1024, 4096, 16384)]
+    assert [constant("VEC", kl.sum, shape, 0) for shape in shapes] == ["1", "2", "4", "8"]
+    assert [constant("VEC", kl.argmax, shape, 0) for shape in shapes] == ["1", "1", "2", "2"]
+
+
+def test_a_specs_own_vector_is_not_narrowed(write_spec):
+    two = kl.load(write_spec(PASSES.replace("vector: 8", "vector: 2"), "[f16]")).two
+    assert constant("VEC", two, (64, 64), 0) == "2"
 
 
 def test_out_may_overlap_the_input(backend):
