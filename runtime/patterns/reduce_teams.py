@@ -155,6 +155,8 @@ def _across(work: Work, device: Device) -> Team:
     if terms * (1 - work.rows * lanes / filling) <= _TERMS_OF_A_LAUNCH:
         columns = min(vectors, device.warp // (1 if lanes <= 8 else 2), block // lanes)
         deepest = _depth(work, 128 if terms >= _MANY_TERMS else 64)
+        if 8 * work.rows * lanes > 3 * resident:
+            deepest = min(deepest, 8)  # or some blocks would wait for registers
         unroll = max(min(deepest, max(power_of_two_below(terms), 4)), 2)
         return Team(max(_THREADS, lanes * columns), lanes, columns, unroll)
 

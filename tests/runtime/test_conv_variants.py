@@ -271,10 +271,11 @@ def test_an_h100s_plans_neither_spill_nor_serialise(call):
     assert_runs_at_full_speed(plan(*H100_CALLS[call]))
 
 
-@pytest.mark.parametrize(("batch", "channels", "side"), [(2, 32, 20), (1, 48, 14), (1, 16, 28)])
-def test_a_tiny_depthwise_layer_is_not_repacked_into_tiles(batch, channels, side):
-    shapes = [(batch, channels, side, side), (channels, 1, 3, 3)]
-    assert plan("conv2d", shapes, {"padding": 1, "groups": channels}).variant == "direct"
+@pytest.mark.parametrize("taps", [3, 5, 7])
+@pytest.mark.parametrize(("batch", "channels", "side"), [(2, 32, 20), (1, 192, 14), (1, 16, 28)])
+def test_a_tiny_depthwise_layer_is_not_repacked_into_tiles(batch, channels, side, taps):
+    shapes = [(batch, channels, side, side), (channels, 1, taps, taps)]
+    assert plan("conv2d", shapes, {"padding": taps // 2, "groups": channels}).variant == "direct"
 
 
 @pytest.mark.parametrize(("name", "side"), [("avg_pool2d", 5), ("max_pool2d", 7)])

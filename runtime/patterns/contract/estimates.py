@@ -79,8 +79,12 @@ def _slid(problem: Problem, costs: Costs) -> Array:
     moved = _input_bytes(problem, LEFT) + _input_bytes(problem, RIGHT) + results * dtype.size
     term = costs.window_strided_term if problem.is_unfolded(RIGHT) else costs.window_term
     busy = results * terms * term * problem.state.size / 4
-    wait = costs.window_wait if terms > UNROLLED_TAPS else costs.window_unrolled_wait
-    bounds = (moved * costs.fold_memory_byte / count, busy / count, terms * wait)
+    waiting = terms * (costs.window_wait if terms > UNROLLED_TAPS else costs.window_unrolled_wait)
+    if terms > UNROLLED_TAPS and problem.unfolding and problem.unfolding.channels == 1:
+        # A depthwise window is loaded a whole line of taps at a time.
+        lines = [each.taps for each in problem.unfolding.sweeps if each.taps <= UNROLLED_TAPS]
+        waiting /= max(lines, default=1)
+    bounds = (moved * costs.fold_memory_byte / count, busy / count, waiting)
     return costs.fold_launch + _slowest(*bounds, sharpness=costs.fold_sharpness)
 
 

@@ -65,7 +65,9 @@ def share_of(layout: Layout, device: Device, weight: int) -> Share:
     places, affordable = layout.extents[PLACE], most_terms // vector
     run = max(min(run, places, int(wanted / vector), affordable // layout.patch), 1)
     run = ceil_div(places, ceil_div(places, run))  # as few places as need no more threads
-    return Share(vector, run, min(UNROLLED_TAPS, affordable // run))
+    # With few threads, nothing hides the wait for each turn of a loop.
+    unrolled = UNROLLED_TAPS * (4 if load < 1 / 2 and layout.has_fixed_windows else 1)
+    return Share(vector, run, min(unrolled, affordable // run))
 
 
 def resident(layout: Layout, threads: int, device: Device) -> int:
