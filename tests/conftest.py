@@ -71,7 +71,7 @@ def blocks_of_either_size(request, monkeypatch):
     """Tests have small arrays, so every other one gets the threads that large ones would."""
     if crc32(request.node.nodeid.encode()) % 2:
         monkeypatch.setattr(map_walks, "spread_out", lambda walk, _: walk)
-        monkeypatch.setattr(map_tiles, "spread_out", lambda walk, _: walk)
+        monkeypatch.setattr(map_tiles, "elements_per_thread", lambda *_: 1000)
         monkeypatch.setattr(reduce, "narrowed", lambda rows, _: rows)
         monkeypatch.setattr(reduce_teams, "spare_lanes", lambda *_: 1)
         monkeypatch.setattr(row_teams, "for_brief_columns", lambda *_: None)

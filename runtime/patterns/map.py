@@ -66,12 +66,9 @@ def plan(record: Record, request: Request) -> Plan:
             constants(HOISTS=record.hoists),
             types.definitions,
         )
-        walk = _walk(operands, len(inputs.operands), shape, variants, request.device)
-        if not request.is_regular:
-            planner = map_tiles if walk.variant == "tiled" else map_walks
-            walk = planner.spread_out(walk, request.device)
-        variant = walk.variant
         count, is_sized = len(inputs.operands), not request.is_regular
+        walk = _walk(operands, count, shape, variants, request.device, is_sized)
+        variant = walk.variant
         launches.append(_launch(program, operands, count, walk, request.device, is_sized))
     flops = prod(shape) * record.operations
     return Plan(
@@ -137,7 +134,12 @@ def _strided_dimensions(space: Dimensions) -> str:
 
 
 def _walk(
-    operands: Sequence[Operand], inputs: int, shape: Shape, variants: Sequence[str], device: Device
+    operands: Sequence[Operand],
+    inputs: int,
+    shape: Shape,
+    variants: Sequence[str],
+    device: Device,
+    is_sized: bool = False,
 ) -> Walk:
     # Stores gain most from being coalesced, so a result sets the order. Codes are packed row-major.
     leaders = [*operands[inputs:], *operands[:inputs]]
@@ -150,14 +152,15 @@ def _walk(
     )
     is_forced = "linear" not in variants
     may_tile = "tiled" in variants and not is_packed and all(op.is_plain for op in operands)
-    if may_tile and (walk := map_tiles.tiled(operands, inputs, space, is_forced, device)):
+    if may_tile and (walk := map_tiles.tiled(operands, inputs, space, is_forced, device, is_sized)):
         return walk
     if is_forced:
         raise ArgumentValueError(
             "variant 'tiled' needs an input that is dense along another dimension "
             "than the result, and a body without indices, assertions or random numbers"
         )
-    return map_walks.linear(operands, inputs, space, device)
+    walk = map_walks.linear(operands, inputs, space, device)
+    return map_walks.spread_out(walk, device) if is_sized else walk
 
 
 def _launch(

@@ -13,7 +13,7 @@ from kernloom.runtime.patterns.operands import Operand, access
 Tile = tuple[int, int]  # width and height
 
 _MOST_THREADS = 512
-_BRIEF, _SMALL = (32, 32), (32, 64)
+_BRIEF, _SMALL, _SQUARE = (32, 32), (32, 64), (64, 64)
 _LEAST_SHARE, _SMALL_SHARE = 4, 8  # of a tile's elements, for each thread
 _LEAST_SIDE, _MOST_SIDE = 32, 128  # unless a dimension is shorter, and the other makes up for it
 _MOST_WASTE = 1.2  # how much more a tile may cover than one of half its side
@@ -23,9 +23,15 @@ _SHORT_RUN_BYTES = 2048  # DRAM is quicker to give such a run whole than a tile'
 
 
 def tiled(
-    operands: Sequence[Operand], inputs: int, space: Dimensions, is_forced: bool, device: Device
+    operands: Sequence[Operand],
+    inputs: int,
+    space: Dimensions,
+    is_forced: bool,
+    device: Device,
+    is_sized: bool,
 ) -> Walk | None:
-    """None unless there is such an input, and tiles would pay."""
+    """None unless there is such an input, and tiles would pay. Unless it `is_sized`, an export may
+    run its code on other sizes, so that follows them as little as it can."""
     crossing = next(
         (
             slot
@@ -59,16 +65,20 @@ def tiled(
     down_vector = gcd(widest, height, max(vector, _LEAST_SHARE))
     while not all(op.is_aligned(down_vector, (s[0], *s[2:]), device) for _, op, s in crossed):
         down_vector //= 2
+    if not is_sized:
+        vector = down_vector = min(vector, down_vector)
     staged_bytes = sum(op.size for _, op, _ in crossed)
     down_first = height < width and height * staged_bytes <= _SHORT_RUN_BYTES
 
     accesses = [
         access(operands, slot, space.strides, vector, device) for slot in range(len(operands))
     ]
-    walk = Walk(space, accesses, 1, vector, tile=(64, 64))
+    walk = Walk(space, accesses, 1, vector, tile=_SQUARE)
     walk = walk._replace(down_vector=down_vector, down_first=down_first)
     if not device.is_fast_cpu:
-        walk = _for_streaming(walk, staged_bytes)
+        tile, share = _suited(walk, device) if is_sized else _general(walk)
+        tile = _staged(tile, staged_bytes)
+        walk = _with_tile(walk, _trimmed(tile, space) if is_sized else tile, share)
     room, (lines, length) = SHARED_BYTES - VECTOR_BYTES * inputs, walk.tile
     for slot, operand, _ in crossed:
         room -= lines * (length * operand.size + max(_LINE_PADDING_BYTES, operand.size))
@@ -77,31 +87,40 @@ def tiled(
     return walk._replace(accesses=accesses)
 
 
-def spread_out(walk: Walk, device: Device) -> Walk:
-    """With tiles that suit the work's size. Small ones start and end more evenly."""
-    if device.is_fast_cpu:
-        return walk
-    load, is_short = walk.space.size / device.resident_threads, min(walk.tile) < _LEAST_SIDE
-    if load < (8 if is_short else 2):
-        return _with_tile(walk, _BRIEF, _LEAST_SHARE)
-    if is_short or prod(walk.tile) <= prod(_SMALL):
-        return walk
+def elements_per_thread(space: Dimensions, device: Device) -> float:
+    """If the device were full of threads."""
+    return space.size / device.resident_threads
+
+
+def _is_short(walk: Walk) -> bool:
+    return 2 * min(walk.space.extents[:2]) <= _LEAST_SIDE
+
+
+def _general(walk: Walk) -> tuple[Tile, int]:
+    """A tile that does fairly at any size, and a thread's share of it."""
+    return (_SMALL, _SMALL_SHARE) if _is_short(walk) else (_SQUARE, 2 * max(walk.vector, 4))
+
+
+def _suited(walk: Walk, device: Device) -> tuple[Tile, int]:
+    """Small tiles start and end more evenly, and long runs stream faster."""
+    load = elements_per_thread(walk.space, device)
+    if load < (8 if _is_short(walk) else 2):
+        return _BRIEF, _LEAST_SHARE
     # Neighbouring tiles that share a sector of the result both write it, so those must be wide.
     fills_sectors = walk.space.extents[0] % (2 * walk.vector) == 0
-    if load < (256 if fills_sectors else 12):
-        return _with_tile(walk, _trimmed(_SMALL, walk.space), _SMALL_SHARE)
-    return _with_tile(walk, _trimmed(walk.tile, walk.space), _LEAST_SHARE)
-
-
-def _for_streaming(walk: Walk, staged_bytes: int) -> Walk:
-    """Longer runs stream faster, until a thread's loads no longer fit its registers."""
-    width, share = _MOST_SIDE, _LEAST_SHARE
+    if _is_short(walk) or load < (256 if fills_sectors else 12):
+        return _SMALL, _SMALL_SHARE
+    # Narrow vectors each take a register, so a thread holds fewer elements.
     height = _LEAST_SIDE if walk.vector < 4 else _MOST_SIDE // (1 + (walk.down_vector < 4))
-    if 2 * min(walk.space.extents[:2]) <= _LEAST_SIDE:
-        (width, height), share = _SMALL, _SMALL_SHARE
-    while width * height > prod(_BRIEF) and width * height * staged_bytes >= SHARED_BYTES:
+    return (_MOST_SIDE, height), _LEAST_SHARE
+
+
+def _staged(tile: Tile, element_bytes: int) -> Tile:
+    """Halved until it fits in shared memory."""
+    width, height = tile
+    while width * height > prod(_BRIEF) and width * height * element_bytes >= SHARED_BYTES:
         width, height = (width, height // 2) if height > _LEAST_SIDE else (width // 2, height)
-    return _with_tile(walk, (width, height), share)
+    return width, height
 
 
 def _trimmed(tile: Tile, space: Dimensions) -> Tile:

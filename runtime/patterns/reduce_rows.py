@@ -137,6 +137,7 @@ def vectorised(rows: Rows, requested: int | None, device: Device, may_peel: bool
         widest = 256 if extent >= 2048 else 64 if extent >= 256 else 32 if rows.spread else 16
     vector = min(requested or widest, power_of_two_below(extent))
     if rows.across and not device.is_fast_cpu:
+        # Even where states are known to be narrow, registers limit a thread to as many.
         state_bytes = max(rows.folds.state_bytes, rows.posted_bytes)
         vector = min(vector, power_of_two_below(_THREAD_STATE_BYTES // state_bytes))
 
@@ -177,7 +178,7 @@ def narrowed(rows: Rows, device: Device) -> Rows:
     # A peeled row's two edges are waited for in turn, an element at a time.
     exact = vectorised(rows._replace(vector=1, peel=False), rows.vector, device, may_peel=False)
     saves_loads = 2 * exact.vector < rows.vector and rows.work.length * exact.vector >= 8
-    return rows if saves_loads and load > 4 else exact
+    return rows if saves_loads and load > 4 else exact._replace(is_requested=False)
 
 
 def widened(rows: Rows, device: Device) -> Rows:

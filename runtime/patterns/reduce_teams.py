@@ -98,7 +98,8 @@ def _splits(team: Team, work: Work, threads: int) -> int:
 def _along(work: Work, device: Device) -> Team:
     """DRAM streams fastest when a team takes its row in one step, and the grid sweeps in order."""
     is_short = work.length * work.vector_bytes <= 8192
-    unroll = min(_depth(work, 32), 8) if is_short else _depth(work, 64)
+    # With a single vector each, up to half of a team's lanes would have none.
+    unroll = min(max(_depth(work, 32), 2), 8) if is_short else _depth(work, 64)
     lanes = power_of_two_above(ceil_div(work.length, unroll + unroll // 2))
     if lanes == 2 * device.warp and unroll <= 2:
         lanes = device.warp  # merging through shared memory would cost more than the deeper step
@@ -131,11 +132,11 @@ def spare_lanes(work: Work, device: Device) -> int:
 
 
 def _across(work: Work, device: Device) -> Team:
-    """Few and deep threads, all resident at once: each has states to merge, and perhaps to save."""
+    """Mostly few and deep threads, all resident at once: each has states to merge, or to save."""
     resident, vectors = device.resident_threads, power_of_two_above(work.rows)
     is_widest = work.vector_bytes >= VECTOR_BYTES
     if work.is_spread and not is_widest:
-        # Such rows are misaligned, and their stores share sectors best in wide, brief blocks.
+        # Stores of narrow vectors share their sectors best in many wide, brief blocks.
         columns = min(vectors, device.warp)
         lanes = 1 if work.rows >= 32 * _THREADS else _THREADS // columns
         return _split(Team(_THREADS, lanes, columns, _depth(work, 128)), work, 4 * resident)
@@ -146,13 +147,13 @@ def _across(work: Work, device: Device) -> Team:
     fitting = 3 * resident // 8 if is_widest or work.vector_bytes <= 2 else resident // 2
     lanes = min(
         power_of_two_below(fitting // work.rows),
-        max(power_of_two_below(resident // 4 // work.rows), 16),  # more narrow a warp's loads
+        max(power_of_two_below(resident // 4 // work.rows), 16),  # lanes narrow a warp's loads
         power_of_two_above(ceil_div(work.length, _LEAST_TERMS)),
         block // min(vectors, _LEAST_COLUMNS),
     )
     # Splitting would fill the memory's queues, and spare each thread that share of its terms.
     filling, terms = resident // (4 if is_widest else 2), work.length // lanes
-    if terms * (1 - work.rows * lanes / filling) <= _TERMS_OF_A_LAUNCH:
+    if terms * (filling - work.rows * lanes) <= _TERMS_OF_A_LAUNCH * filling:
         columns = min(vectors, device.warp // (1 if lanes <= 8 else 2), block // lanes)
         deepest = _depth(work, 128 if terms >= _MANY_TERMS else 64)
         if 8 * work.rows * lanes > 3 * resident:

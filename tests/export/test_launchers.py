@@ -236,6 +236,19 @@ def test_a_size_may_have_to_be_a_multiple(mine):
     assert statuses == [0, *[support.SIZE] * 3, 0]
 
 
+@pytest.mark.parametrize(
+    ("case", "sizes"),
+    [
+        ("transpose 1001x1001", "n is from 33 to"),
+        ("transpose 64x1000", "n is a multiple of 4 from 36 to"),
+        ("sum 300000x64 --set dim=0", "300000"),
+    ],
+)
+def test_code_that_a_size_would_choose_still_serves_a_range(tmp_path, case, sizes):
+    library, _ = mocked(tmp_path, "--features", "kernels-all dtype-f32", cases=[case])
+    assert sizes in (library.out / "kernloom.h").read_text()
+
+
 def test_a_shape_that_is_one_integer_is_the_leading_size(mine):
     header = (mine[0].out / "kernloom.h").read_text()
     assert "out: f32 [n]" in header.partition("// bernoulli in f32")[2].partition("_workspace")[0]

@@ -180,6 +180,14 @@ def test_columns_get_wider_vectors_as_they_grow_unless_their_states_are_wide():
     assert [constant("VEC", kl.argmax, shape, 0) for shape in shapes] == ["1", "1", "2", "2"]
 
 
+@pytest.mark.parametrize("depth", [608, 1032, 1152, 1376])
+def test_most_lanes_of_a_matrix_vector_product_have_work(depth):
+    x, weight = np.empty((1, depth), np.float16), np.empty((18944, depth), np.float16)
+    config = dict(plan_for_h100(kl.linear, x, weight).launches[0].program.config)
+    lanes, unroll = (int(config[f"static constexpr auto {name}"]) for name in ("LANES", "UNROLL"))
+    assert 0.75 * lanes * unroll <= depth // 8 <= lanes * unroll
+
+
 def test_a_specs_own_vector_is_not_narrowed(write_spec):
     two = kl.load(write_spec(PASSES.replace("vector: 8", "vector: 2"), "[f16]")).two
     assert constant("VEC", two, (64, 64), 0) == "2"

@@ -81,7 +81,7 @@ def _slid(problem: Problem, costs: Costs) -> Array:
     busy = results * terms * term * problem.state.size / 4
     waiting = terms * (costs.window_wait if terms > UNROLLED_TAPS else costs.window_unrolled_wait)
     if terms > UNROLLED_TAPS and problem.unfolding and problem.unfolding.channels == 1:
-        # A depthwise window is loaded a whole line of taps at a time.
+        # A window on one channel is loaded a whole line of taps at a time.
         lines = [each.taps for each in problem.unfolding.sweeps if each.taps <= UNROLLED_TAPS]
         waiting /= max(lines, default=1)
     bounds = (moved * costs.fold_memory_byte / count, busy / count, waiting)

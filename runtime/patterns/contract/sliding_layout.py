@@ -142,7 +142,7 @@ class Layout(NamedTuple):
         if step == 0 and slot < self.inputs:
             return "broadcast"
         others += [each.pitch for each in own]
-        is_whole = step == 1 and vector.bit_count() == 1
+        is_whole = step == 1 and vector.bit_count() == 1  # no load or store has three elements
         return "dense" if is_whole and operand.is_aligned(vector, others, device) else "strided"
 
     def chunks(self, number: int, vector: int, device: Device) -> Chunks:

@@ -55,9 +55,10 @@ def share_of(layout: Layout, device: Device, weight: int) -> Share:
         wanted = min(max(power_of_two_below(int(2 * load)), 2), 8)
         is_narrow = wanted < 4 or any(p.steps[LANE] >= 4 * p.divisor for p in layout.positions)
         vector, run = gcd(vector, 1 if is_narrow else 2), 8 if layout.taps * size <= 8 else 4
+        # A pixel's colours share all of theirs.
         is_pixel = layout.extents[LANE] == _COLOURS and not lanes_move
         if is_pixel and load * layout.taps >= 12 and _COLOURS * layout.patch <= most_terms:
-            vector, wanted = _COLOURS, _COLOURS * (1 if load < 4 else 2)  # and so do its colours
+            vector, wanted = _COLOURS, _COLOURS * (1 if load < 4 else 2)
     elif shrinks and not has_weights:  # one window's loads fill the queue
         run = min(VECTOR_BYTES // (vector * size), 4)
     elif has_weights and not (shrinks or is_large or lanes_move):
