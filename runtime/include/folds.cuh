@@ -151,7 +151,8 @@ struct SquaredDeviations {
 
     const T sum = total<N>(deviation), shift = sum * one_over(before.count + N);
     const T squares = total<N>([&](int j) KL_LAMBDA { return deviation(j) * deviation(j); });
-    const State after{before.count + N, pivot + shift, before.squares + maximum(squares - sum * shift, T(0))};
+    // Rounding can leave the difference just below 0, and overflow at -inf if the squares are fused into it.
+    const State after{before.count + N, pivot + shift, before.squares + fabs(squares - sum * shift)};
     state = IS_WIDE ? merge(state, after) : after;
   }
 

@@ -224,11 +224,13 @@ def test_integers_keep_their_low_digits_for_a_float_result(backend):
     assert_same(backend.call(kl.sum, np.int32([2**30 + 1, -(2**30)]), dtype="f32"), np.float32(1))
 
 
-@pytest.mark.parametrize("length", [3, 5000])
+@pytest.mark.parametrize("length", [3, 7, 8, 5000])
 def test_a_variance_that_overflows_is_infinite(backend, length):
     x = np.zeros((4, length), np.float32)
     x[0, 0], x[1, :2], x[2, 1], x[3, 1] = 1e22, (1e22, -1e22), np.inf, np.nan
-    assert_same(backend.call(kl.var, x, 1), np.float32([np.inf, np.inf, np.nan, np.nan]))
+    expected = np.float32([np.inf, np.inf, np.nan, np.nan])
+    assert_same(backend.call(kl.var, x, 1), expected)
+    assert_same(backend.call(kl.var, x.T.copy(), 0), expected)
     assert_close(backend.call(kl.std, x[0], acc="f64"), x[0].astype("f8").std(ddof=1), 1e15)
 
 
