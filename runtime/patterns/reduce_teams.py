@@ -155,7 +155,8 @@ def _across(work: Work, device: Device) -> Team:
     filling, terms = resident // (4 if is_widest else 2), work.length // lanes
     if terms * (filling - work.rows * lanes) <= _TERMS_OF_A_LAUNCH * filling:
         columns = min(vectors, device.warp // (1 if lanes <= 8 else 2), block // lanes)
-        deepest = _depth(work, 128 if terms >= _MANY_TERMS else 64)
+        is_deep = terms >= _MANY_TERMS or (is_widest and work.rows > fitting)
+        deepest = _depth(work, 128 if is_deep else 64)
         if 8 * work.rows * lanes > 3 * resident:
             deepest = min(deepest, 8)  # or some blocks would wait for registers
         unroll = max(min(deepest, max(power_of_two_below(terms), 4)), 2)
