@@ -31,7 +31,7 @@ def tiled(
     is_sized: bool,
 ) -> Walk | None:
     """None unless there is such an input, and tiles would pay. Unless it `is_sized`, an export may
-    run its code on other sizes, so that follows them as little as it can."""
+    run the code on other sizes, so it depends on these as little as it can."""
     crossing = next(
         (
             slot
@@ -73,8 +73,9 @@ def tiled(
     accesses = [
         access(operands, slot, space.strides, vector, device) for slot in range(len(operands))
     ]
-    walk = Walk(space, accesses, 1, vector, tile=_SQUARE)
-    walk = walk._replace(down_vector=down_vector, down_first=down_first)
+    walk = Walk(
+        space, accesses, 1, vector, tile=_SQUARE, down_vector=down_vector, down_first=down_first
+    )
     if not device.is_fast_cpu:
         tile, share = _suited(walk, device) if is_sized else _general(walk)
         tile = _staged(tile, staged_bytes)

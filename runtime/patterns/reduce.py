@@ -40,13 +40,14 @@ class Draft(NamedTuple):
     program: Program
     variants: Sequence[str]
     rows: Rows | None
+    vector: int | None = None  # if the spec sets it
 
 
 def plan(record: Record, request: Request) -> Plan:
     found, device = draft(record, request, request.settings["keepdim"]), request.device
     if found.rows is None:
         return found.plan
-    rows = narrowed(found.rows, device)
+    rows = found.rows if found.vector else narrowed(found.rows, device)
     team = reduce_teams.choose(rows.work, found.variants, device)
     if rows.vector == 1 and not (rows.across or device.is_fast_cpu):
         rows, team = _in_steps(rows, team)
@@ -111,8 +112,8 @@ def draft(record: Record, request: Request, keepdim: bool) -> Draft:
         is_narrow=all(each.is_float and each.size <= 4 for each in (dtype, accumulator)),
         may_repeat_rows=request.outs is None or not folds.spread,
     )
-    rows = vectorised(rows, record.precision[dtype.name].vector, request.device)
-    return Draft(empty, program, variants, rows)
+    vector = record.precision[dtype.name].vector
+    return Draft(empty, program, variants, vectorised(rows, vector, request.device), vector)
 
 
 def completed(found: Draft, rows: Rows, team: Team, variant: str, request: Request) -> Plan:

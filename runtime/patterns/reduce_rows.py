@@ -30,7 +30,6 @@ class Rows(NamedTuple):
     may_repeat_rows: bool = True  # doing a row twice is harmless, unless it is done in place
     across: bool = False
     vector: int = 1
-    is_requested: bool = False  # the spec sets the vector
     peel: bool = False  # rows may start and end within a vector
 
     @property
@@ -122,8 +121,7 @@ def vectorised(rows: Rows, requested: int | None, device: Device, may_peel: bool
         return rows
     main = max(leaders, key=lambda slot: (sum(map(bool, strides[slot])), operands[slot].size))
     kept_step, folded_step = (abs(space.strides[main][0]) for space in (rows.kept, rows.folded))
-    across = kept_step != 0 and (folded_step == 0 or kept_step < folded_step)
-    rows = rows._replace(across=across, is_requested=requested is not None)
+    rows = rows._replace(across=kept_step != 0 and (folded_step == 0 or kept_step < folded_step))
     extent = (rows.kept if rows.across else rows.folded).extents[0]
     may_peel &= not rows.across and len(rows.folded.extents) == 1 and least == 1
     strides = rows.strides
@@ -164,7 +162,7 @@ def vectorised(rows: Rows, requested: int | None, device: Device, may_peel: bool
 
 def narrowed(rows: Rows, device: Device) -> Rows:
     """With narrower vectors, where wide ones would cost a GPU more than the loads they save."""
-    if device.is_fast_cpu or rows.is_requested:
+    if device.is_fast_cpu:
         return rows
     load = rows.kept.size * rows.folded.size / device.resident_threads
     if rows.across:
@@ -178,7 +176,7 @@ def narrowed(rows: Rows, device: Device) -> Rows:
     # A peeled row's two edges are waited for in turn, an element at a time.
     exact = vectorised(rows._replace(vector=1, peel=False), rows.vector, device, may_peel=False)
     saves_loads = 2 * exact.vector < rows.vector and rows.work.length * exact.vector >= 8
-    return rows if saves_loads and load > 4 else exact._replace(is_requested=False)
+    return rows if saves_loads and load > 4 else exact
 
 
 def widened(rows: Rows, device: Device) -> Rows:

@@ -132,14 +132,11 @@ def spare_lanes(work: Work, device: Device) -> int:
 
 
 def _across(work: Work, device: Device) -> Team:
-    """Mostly few and deep threads, all resident at once: each has states to merge, or to save."""
+    """Few and deep threads, all resident at once: each has states to merge, and perhaps to save."""
     resident, vectors = device.resident_threads, power_of_two_above(work.rows)
     is_widest = work.vector_bytes >= VECTOR_BYTES
     if work.is_spread and not is_widest:
-        # Stores of narrow vectors share their sectors best in many wide, brief blocks.
-        columns = min(vectors, device.warp)
-        lanes = 1 if work.rows >= 32 * _THREADS else _THREADS // columns
-        return _split(Team(_THREADS, lanes, columns, _depth(work, 128)), work, 4 * resident)
+        return _for_narrow_stores(work, device)
 
     has_room = 2 * _THREADS * work.vector * work.posted_bytes <= SHARED_BYTES
     block = 2 * _THREADS if has_room else _THREADS
@@ -166,6 +163,14 @@ def _across(work: Work, device: Device) -> Team:
     columns = min(vectors, max(power_of_two_below(work.rows // 4), _LEAST_COLUMNS), device.warp)
     unroll = max(_depth(work, 64 if work.vector_bytes > 8 else 32), 2)
     return _split(Team(_THREADS, _THREADS // columns, columns, unroll), work, filling)
+
+
+def _for_narrow_stores(work: Work, device: Device) -> Team:
+    """Across rows, they share their sectors best in many wide, brief blocks."""
+    columns = min(power_of_two_above(work.rows), device.warp)
+    lanes = 1 if work.rows >= 32 * _THREADS else _THREADS // columns
+    team = Team(_THREADS, lanes, columns, _depth(work, 128))
+    return _split(team, work, 4 * device.resident_threads)
 
 
 def _split(team: Team, work: Work, threads: int) -> Team:

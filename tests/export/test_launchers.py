@@ -241,7 +241,7 @@ def test_a_size_may_have_to_be_a_multiple(mine):
     [
         ("transpose 1001x1001", "n is from 33 to"),
         ("transpose 64x1000", "n is a multiple of 4 from 36 to"),
-        ("sum 300000x64 --set dim=0", "300000"),
+        ("sum 300000x64 --set dim=0", " to 300000."),
     ],
 )
 def test_code_that_a_size_would_choose_still_serves_a_range(tmp_path, case, sizes):

@@ -15,11 +15,12 @@ from kernloom.runtime.device import H100, like_h100
 from kernloom.runtime.dtypes import DTYPES, F32
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.functions import function_of
-from kernloom.runtime.inspection import described, record_of
+from kernloom.runtime.inspection import record_of
 from kernloom.runtime.layout import dense_view
 from kernloom.runtime.patterns.contract import choice
 from kernloom.runtime.plan import Request
 from kernloom.runtime.quantized import Layout
+from tests.plans import plan_for_gpu
 from tests.products import (
     GENERAL,
     amid,
@@ -233,8 +234,7 @@ def test_results_of_every_width_compile(dtype):
 def test_a_small_product_with_a_strided_weight_is_tiled():
     """`direct` would wait for each of its loads in turn."""
     arrays = np.empty((4, 51, 51), np.float32), np.empty((4, 51, 128), np.float32)
-    record, (request, *_), _ = described(kl.matmul, arrays, {})
-    assert plan_untuned(record, request._replace(device=H100)).variant != "direct"
+    assert plan_for_gpu(kl.matmul, *arrays).variant != "direct"
 
 
 def test_only_small_results_are_summed_in_parts():

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import kernloom as kl
-from kernloom.runtime.binding import plan_untuned
 from kernloom.runtime.device import H100, like_h100
-from kernloom.runtime.inspection import described, record_of
+from kernloom.runtime.inspection import record_of
 from kernloom.runtime.patterns.contract import choice
 from kernloom.runtime.records import Tiling
 from tests.backends import Gpu, assert_refused, count_changes
 from tests.numerics import NUMPY, assert_close
+from tests.plans import plan_for_gpu
 from tests.products import GENERAL, arbitrary, integers, shared_out, takes, usual
 from tests.runtime.test_contract_tilings import assert_runs_at_full_speed, compiled
 from tests.sampling import gpu_and, one_in
@@ -243,8 +243,7 @@ def test_the_same_bits_every_time(variant):
 
 def plan(name, shapes, options, dtype="bf16", device=H100, layout="last"):
     arrays = [unwritten(shape, NUMPY[dtype], layout) for shape in shapes]
-    record, (request, *_), _ = described(getattr(kl, name), arrays, options)
-    return plan_untuned(record, request._replace(device=device))
+    return plan_for_gpu(getattr(kl, name), *arrays, device=device, **options)
 
 
 RESNET = [(64, 128, 28, 28), (128, 128, 3, 3)]

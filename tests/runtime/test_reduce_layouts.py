@@ -5,10 +5,8 @@ from hypothesis import strategies as st
 
 import kernloom as kl
 from kernloom.runtime.backends import nvrtc
-from kernloom.runtime.binding import plan_untuned
-from kernloom.runtime.device import H100
-from kernloom.runtime.inspection import described
 from tests.numerics import assert_close, assert_same, bf16, small_integers
+from tests.plans import constant, plan_for_gpu
 from tests.runtime.layouts import shapes, views
 from tests.sampling import examples, hosts_in_turn, in_turn, one_host
 
@@ -154,43 +152,37 @@ def test_the_states_of_all_passes_fit_in_shared_memory(write_spec, name, dtype):
     """For sm_80, since sm_90a would let a block declare more than 48 KiB."""
     kernel = getattr(kl.load(write_spec(PASSES, "[f16, f64]")), name)
     for shape in ((64, 4096), (1500, 4096)):
-        plan = plan_for_h100(kernel, np.empty(shape, dtype), 0)
+        plan = plan_for_gpu(kernel, np.empty(shape, dtype), 0)
         assert all(nvrtc.cubin(launch.program, "sm_80").image for launch in plan.launches)
 
 
-def plan_for_h100(kernel, *arguments):
-    record, (request, _, _), _ = described(kernel, arguments, {})
-    return plan_untuned(record, request._replace(device=H100))
-
-
-def constant(name, kernel, shape, dim):
-    launch = plan_for_h100(kernel, np.empty(shape, np.float16), dim).launches[0]
-    return dict(launch.program.config)[f"static constexpr auto {name}"]
+def constant_of(name, kernel, shape, dim):
+    return constant(plan_for_gpu(kernel, np.empty(shape, np.float16), dim), name)
 
 
 def test_only_long_rows_are_peeled():
     shapes = [(2800, 11), (400_000, 11), (4000, 100), (4000, 1001), (3, 20_003)]
-    peeled = [constant("PEEL", kl.sum, shape, 1) == "true" for shape in shapes]
+    peeled = [constant_of("PEEL", kl.sum, shape, 1) == "true" for shape in shapes]
     assert peeled == [False, False, False, True, True]
 
 
 def test_columns_get_wider_vectors_as_they_grow_unless_their_states_are_wide():
     shapes = [(rows, 4096) for rows in (64, 1024, 4096, 16384)]
-    assert [constant("VEC", kl.sum, shape, 0) for shape in shapes] == ["1", "2", "4", "8"]
-    assert [constant("VEC", kl.argmax, shape, 0) for shape in shapes] == ["1", "1", "2", "2"]
+    assert [constant_of("VEC", kl.sum, shape, 0) for shape in shapes] == ["1", "2", "4", "8"]
+    assert [constant_of("VEC", kl.argmax, shape, 0) for shape in shapes] == ["1", "1", "2", "2"]
 
 
 @pytest.mark.parametrize("depth", [608, 1032, 1152, 1376])
 def test_most_lanes_of_a_matrix_vector_product_have_work(depth):
     x, weight = np.empty((1, depth), np.float16), np.empty((18944, depth), np.float16)
-    config = dict(plan_for_h100(kl.linear, x, weight).launches[0].program.config)
-    lanes, unroll = (int(config[f"static constexpr auto {name}"]) for name in ("LANES", "UNROLL"))
+    plan = plan_for_gpu(kl.linear, x, weight)
+    lanes, unroll = (int(constant(plan, name)) for name in ("LANES", "UNROLL"))
     assert 0.75 * lanes * unroll <= depth // 8 <= lanes * unroll
 
 
 def test_a_specs_own_vector_is_not_narrowed(write_spec):
     two = kl.load(write_spec(PASSES.replace("vector: 8", "vector: 2"), "[f16]")).two
-    assert constant("VEC", two, (64, 64), 0) == "2"
+    assert constant_of("VEC", two, (64, 64), 0) == "2"
 
 
 def test_out_may_overlap_the_input(backend):

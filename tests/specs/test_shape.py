@@ -7,9 +7,6 @@ import pytest
 import torch
 
 import kernloom as kl
-from kernloom.runtime.binding import plan_call
-from kernloom.runtime.device import H100
-from kernloom.runtime.inspection import described
 from tests.backends import assert_refused
 from tests.numerics import (
     NUMPY,
@@ -19,6 +16,7 @@ from tests.numerics import (
     bf16,
     small_integers,
 )
+from tests.plans import plan_for_gpu
 from tests.runtime.layouts import LAYOUTS, laid_out
 from tests.sampling import gpu_and, sampled
 
@@ -247,15 +245,10 @@ def test_pad_by_amounts_beyond_32_bits(backend):
     check(backend, kl.pad, np.zeros_like(expected), x, (-(2**32), 2**32 + 2))
 
 
-def launches_on_an_h100(kernel, *args, **kwargs):
-    record, (request, _, _), _ = described(kernel, args, kwargs)
-    return plan_call(record, request._replace(device=H100)).launches
-
-
 @pytest.mark.parametrize("mode", PAD_MODES)
 def test_pad_is_one_launch_of_whole_vectors(mode):
     x = np.empty((2, 6, 7, 19), bf16)
-    (launch,) = launches_on_an_h100(kl.pad, x, (1, 1, 2, 0, 1, 3), mode, 0.5)
+    (launch,) = plan_for_gpu(kl.pad, x, (1, 1, 2, 0, 1, 3), mode, 0.5).launches
     assert ("static constexpr auto VEC", "8") in launch.program.config
 
 
@@ -264,7 +257,8 @@ def test_pad_is_one_launch_of_whole_vectors(mode):
     [(8, 2, 1), (8, 4, 1), (8, 9, 3), (1 << 17, 2, 1), (1 << 17, 3, 2)],
 )
 def test_large_arrays_share_a_launch_only_in_pairs(rows, count, launches):
-    assert len(launches_on_an_h100(kl.concat, [np.empty((rows, 64), bf16)] * count, 1)) == launches
+    plan = plan_for_gpu(kl.concat, [np.empty((rows, 64), bf16)] * count, 1)
+    assert len(plan.launches) == launches
 
 
 @gpu_and("emulator")
