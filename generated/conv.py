@@ -250,6 +250,35 @@ _recipes = {
         scheduler="persistent",
         store="staged",
     ),
+    "strips": _rt.Recipe(
+        pipeline="specialized",
+        loaders=("strips", "strips"),
+        instruction="wgmma",
+        tilings=(
+            _rt.Tiling((256, 128, 64), (8, 1, 1), stages=4),
+            _rt.Tiling((256, 64, 64), (4, 1, 1), stages=4, teams=2),
+            _rt.Tiling((256, 48, 128), (4, 1, 1), stages=4, teams=2),
+            _rt.Tiling((256, 32, 128), (4, 1, 1), stages=4, teams=2),
+            _rt.Tiling((256, 32, 64), (4, 1, 1), stages=4, teams=2),
+            _rt.Tiling((192, 128, 64), (12, 1, 1), stages=5),
+            _rt.Tiling((192, 96, 64), (4, 1, 1), stages=5, teams=2),
+            _rt.Tiling((192, 64, 128), (4, 1, 1), stages=3, teams=2),
+            _rt.Tiling((128, 160, 64), (4, 1, 1), stages=5, cluster=(2, 1), teams=2),
+            _rt.Tiling((128, 128, 128), (4, 1, 1), stages=3, teams=2),
+            _rt.Tiling((128, 128, 64), (4, 1, 1), stages=4, teams=2),
+            _rt.Tiling((128, 96, 128), (4, 1, 1), stages=3, teams=2),
+            _rt.Tiling((128, 96, 64), (4, 1, 1), stages=6, teams=2),
+            _rt.Tiling((128, 80, 128), (4, 1, 1), stages=4, teams=2),
+            _rt.Tiling((128, 64, 128), (4, 1, 1), stages=4, teams=2),
+            _rt.Tiling((128, 64, 64), (4, 1, 1), stages=5, teams=2),
+            _rt.Tiling((128, 32, 128), (8, 1, 1), stages=4),
+            _rt.Tiling((64, 64, 128), (4, 1, 1), stages=5),
+            _rt.Tiling((64, 32, 128), (4, 1, 1), stages=6),
+        ),
+        orders=("row", "row"),
+        scheduler="persistent",
+        store="staged",
+    ),
     "grouped": _rt.Recipe(
         pipeline="grouped",
         loaders=("async", "async"),
@@ -285,7 +314,7 @@ _conv1d_kernel = _rt.Kernel(
         variants=(
             "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage",
             "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized",
-            "ping_pong", "gathering", "grouped", "im2col",
+            "ping_pong", "gathering", "strips", "grouped", "im2col",
         ),
         operations=2,
         settings=("variant", "stride", "padding", "dilation", "groups", "activation", "tf32"),
@@ -319,7 +348,7 @@ def conv1d(
     activation: _rt.Function = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped", "im2col"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "strips", "grouped", "im2col"] | None = None,
 ) -> _rt.Array:
     """activation(conv + bias + residual) over [batch, channels, length], rounded once.
 
@@ -349,7 +378,7 @@ _conv2d_kernel = _rt.Kernel(
         variants=(
             "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage",
             "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized",
-            "ping_pong", "gathering", "grouped", "im2col",
+            "ping_pong", "gathering", "strips", "grouped", "im2col",
         ),
         operations=2,
         settings=("variant", "stride", "padding", "dilation", "groups", "activation", "tf32"),
@@ -384,7 +413,7 @@ def conv2d(
     activation: _rt.Function = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped", "im2col"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "strips", "grouped", "im2col"] | None = None,
 ) -> _rt.Array:
     """activation(conv + bias + residual) over [batch, channels, height, width], rounded once.
 
@@ -414,7 +443,7 @@ _conv3d_kernel = _rt.Kernel(
         variants=(
             "direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage",
             "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized",
-            "ping_pong", "gathering", "grouped", "im2col",
+            "ping_pong", "gathering", "strips", "grouped", "im2col",
         ),
         operations=2,
         settings=("variant", "stride", "padding", "dilation", "groups", "activation", "tf32"),
@@ -448,7 +477,7 @@ def conv3d(
     activation: _rt.Function = None,
     tf32: _rt.Flag = False,
     out: _rt.Array | None = None,
-    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "grouped", "im2col"] | None = None,
+    variant: Literal["direct", "blocked", "unit", "unit_multi_stage", "unit_specialized", "f64_multi_stage", "f64_specialized", "mma", "tma", "multi_stage", "specialized_mma", "specialized", "ping_pong", "gathering", "strips", "grouped", "im2col"] | None = None,
 ) -> _rt.Array:
     """activation(conv + bias + residual) over [batch, channels, depth, height, width], rounded once.
 

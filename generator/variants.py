@@ -28,7 +28,8 @@ def _offered(spec: KernelSpec) -> dict[str, VariantSpec]:
 
 
 def _needs_windows(variant: VariantSpec) -> bool:
-    return pieces.WINDOWS in (variant.loader or ()) or variant.pipeline == pieces.GROUPED
+    has_own_loader = not {pieces.WINDOWS, pieces.STRIPS}.isdisjoint(variant.loader or ())
+    return has_own_loader or variant.pipeline == pieces.GROUPED
 
 
 def _gated_by(flag: str) -> VariantSpec:

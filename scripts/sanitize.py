@@ -39,7 +39,7 @@ TESTS = (
     *(f"tests/specs/test_{name}.py" for name in _FAMILIES.split()),
     *(
         f"tests/runtime/test_{name}_variants.py"
-        for name in ("attention", "contract", "conv", "grouped")
+        for name in ("attention", "contract", "conv", "grouped", "strips")
     ),
     "tests/runtime/test_projections.py",
     "tests/generator/test_attention_specs.py",

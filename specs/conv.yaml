@@ -17,7 +17,7 @@ kernels:
     functions: [activation]
     variants: [unit, unit_multi_stage, unit_specialized, f64_multi_stage, f64_specialized,
                mma, tma, multi_stage, specialized_mma,
-               specialized, ping_pong, gathering, grouped, im2col]
+               specialized, ping_pong, gathering, strips, grouped, im2col]
     cases:
       - {shapes: {x: [8, 384, 3000], weight: [384, 384, 3]}, settings: {stride: 2, padding: 1}}
     body: |

@@ -28,14 +28,13 @@ class Kind(NamedTuple):
     sample: Callable[..., Sample] = ContractionSample
 
 
-_WINDOWS = [name for name in costs.Costs._fields if name.startswith("window_")]
+_PROJECTED = ("window_", "strip_", "patch_")
+_WINDOWS = [name for name in costs.Costs._fields if name.startswith(_PROJECTED)]
 _PATCHES = [name for name in costs.Costs._fields if name.startswith("patch_")]
-_OTHERS = [
-    name for name in costs.Costs._fields if not name.startswith(("window_", "patch_", "cpu_"))
-]
+_OTHERS = [name for name in costs.Costs._fields if not name.startswith((*_PROJECTED, "cpu_"))]
 KINDS = {
     "products": Kind(Shape, shapes.seeded, "cuBLAS", _OTHERS),
-    "convolutions": Kind(Layer, layers.seeded, "cuDNN", [*_WINDOWS, *_PATCHES]),
+    "convolutions": Kind(Layer, layers.seeded, "cuDNN", _WINDOWS),
     "groups": Kind(Layer, layers.seeded_groups, "cuDNN", _PATCHES),
     "attention": Kind(
         Heads,

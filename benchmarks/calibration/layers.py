@@ -82,8 +82,9 @@ def seeded(seed: int) -> list[Layer]:
         side, taps = rng.choice([128, 224, 256, 384, 512]), rng.choice([3, 5, 7, 7])
         return found._replace(side=side, taps=taps, stride=rng.choice([1, 2, 2]))
 
-    def grouped(each: int, groups: int) -> Layer:
-        return layer(*[each * groups] * 2)._replace(groups=groups, stride=rng.choice([1, 1, 2]))
+    def grouped(each: int, groups: int, is_last: bool = True) -> Layer:
+        found, stride = layer(*[each * groups] * 2), rng.choice([1, 1, 2])
+        return found._replace(groups=groups, stride=stride, is_channels_last=is_last)
 
     kinds = [
         (70, layer),
@@ -95,6 +96,7 @@ def seeded(seed: int) -> list[Layer]:
         (5, lambda: grouped(1, rng.choice(_WIDTHS))),
         (10, lambda: layer()._replace(is_channels_last=False)),
         (10, lambda: layer()._replace(precision="tf32")),
+        (10, lambda: grouped(rng.choice([12, 48, 64]), rng.choice([2, 8, 16]), is_last=False)),
     ]
     return drawn(kinds, _is_typical)
 
@@ -114,6 +116,7 @@ def seeded_groups(seed: int) -> list[Layer]:
         (8, lambda: layer((8, 16, 24, 32), (1, 2))),
         (6, lambda: layer((2,), (8, 32, 64))),
         (6, lambda: layer((4, 8, 16), (4, 16, 32), taps=5)),
+        (40, lambda: layer((4, 8, 16, 32), (1, 2, 4, 8, 16, 32))._replace(is_channels_last=False)),
     ]
     return drawn(kinds, _is_typical)
 

@@ -38,10 +38,10 @@ class ContractionSample:
         for variant, recipe in shape.record.recipes.items():
             is_timed = any(variant == name for name, _ in timed)
             for oriented in choice.orientations(problem, recipe) if is_timed else ():
-                places = _places(variant, estimates.Tiled(oriented, recipe), timed)
+                places = _places(variant, estimates.model_of(oriented, recipe), timed)
                 used = {place % len(recipe.tilings) for place in places.values()}
                 if tilings := tuple(recipe.tilings[number] for number in sorted(used)):
-                    model = estimates.Tiled(oriented, recipe._replace(tilings=tilings))
+                    model = estimates.model_of(oriented, recipe._replace(tilings=tilings))
                     self.names += (places := _places(variant, model, timed))
                     self._groups.append((model, list(places.values())))
         self.names += [_DIRECT] * (_DIRECT in timed)

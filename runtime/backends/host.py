@@ -84,6 +84,7 @@ class HostBackend(Backend):
         _, element, sizes, strides, box, swizzle, traversal, _ = tensor_map
         lower, upper, steps = traversal or ((), (), ())
         corner_limit = 1 << 16 // max(len(lower), 1) - 1
+        most_in_box = (256, 1024) if traversal else (256,) * len(box)
         size = element_bytes(tensor_map)
 
         def encode(address: int) -> bytes:
@@ -91,7 +92,7 @@ class HostBackend(Backend):
                 any(offset % 16 for offset in (address, *strides, box[0] * size))
                 or not all(0 <= stride < 1 << 40 for stride in strides)
                 or not all(0 < n <= 1 << 32 for n in sizes)
-                or not all(0 < n <= 256 for n in box)
+                or not all(0 < n <= most for n, most in zip(box, most_in_box, strict=True))
                 or box[0] * size != swizzle
                 or not all(-corner_limit <= n < corner_limit for n in (*lower, *upper))
                 or not all(0 < step <= 8 for step in steps)

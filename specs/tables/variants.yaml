@@ -167,6 +167,27 @@ variants:
     {size: [128, 64, 64], warps: [4, 1], stages: 5},
     {size: [64, 256, 128], warps: [4, 1], stages: 4},
     {size: [64, 128, 128], warps: [4, 1], stages: 3}]}
+  # Only for projected inputs too. A stage has a row of taps, and its depth is that of one.
+  strips: {pipeline: specialized, loader: strips, instruction: wgmma, scheduler: persistent, store: staged, tilings: [
+    {size: [256, 128, 64], warps: [8, 1], stages: 4},
+    {size: [256, 64, 64], warps: [4, 1], stages: 4, teams: 2},
+    {size: [256, 48, 128], warps: [4, 1], stages: 4, teams: 2},
+    {size: [256, 32, 128], warps: [4, 1], stages: 4, teams: 2},
+    {size: [256, 32, 64], warps: [4, 1], stages: 4, teams: 2},
+    {size: [192, 128, 64], warps: [12, 1], stages: 5},
+    {size: [192, 96, 64], warps: [4, 1], stages: 5, teams: 2},
+    {size: [192, 64, 128], warps: [4, 1], stages: 3, teams: 2},
+    {size: [128, 160, 64], warps: [4, 1], stages: 5, cluster: [2, 1], teams: 2},
+    {size: [128, 128, 128], warps: [4, 1], stages: 3, teams: 2},
+    {size: [128, 128, 64], warps: [4, 1], stages: 4, teams: 2},
+    {size: [128, 96, 128], warps: [4, 1], stages: 3, teams: 2},
+    {size: [128, 96, 64], warps: [4, 1], stages: 6, teams: 2},
+    {size: [128, 80, 128], warps: [4, 1], stages: 4, teams: 2},
+    {size: [128, 64, 128], warps: [4, 1], stages: 4, teams: 2},
+    {size: [128, 64, 64], warps: [4, 1], stages: 5, teams: 2},
+    {size: [128, 32, 128], warps: [8, 1], stages: 4},
+    {size: [64, 64, 128], warps: [4, 1], stages: 5},
+    {size: [64, 32, 128], warps: [4, 1], stages: 6}]}
   # Only for projected inputs too. A stage's rows are the pixels of a patch, and its depth their channels.
   grouped: {pipeline: grouped, loader: async, instruction: mma, tilings: [
     {size: [448, 64, 128], warps: [4, 2], stages: 3},

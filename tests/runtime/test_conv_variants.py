@@ -27,7 +27,8 @@ from tests.windows import (
 )
 
 OFFERED = kl.variants(kl.conv2d) if hasattr(kl, "conv2d") else []
-VARIANTS = [name for name in OFFERED if name != "grouped"]  # which has tests of its own
+OWN_TESTS = ("grouped", "strips")
+VARIANTS = [name for name in OFFERED if name not in OWN_TESTS]
 RECIPES = record_of(kl.conv2d).recipes if VARIANTS else {}
 ON_GPU = [name for name in VARIANTS if name != "blocked"]
 COPY_ENGINE = [name for name, recipe in RECIPES.items() if "tma" in recipe.loaders]
@@ -76,7 +77,7 @@ def enabled(*variants):
 def test_the_documented_variants_exist(request):
     if request.config.getoption("--features"):
         pytest.skip("the flags may leave variants out")
-    assert {*LOADERS, *GENERAL, "tma", "specialized_mma", "ping_pong", "grouped"} <= {*OFFERED}
+    assert {*LOADERS, *GENERAL, "tma", "specialized_mma", "ping_pong", *OWN_TESTS} <= {*OFFERED}
     assert kl.variants(kl.conv1d) == OFFERED == kl.variants(kl.conv3d)
 
 

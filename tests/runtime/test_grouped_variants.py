@@ -15,7 +15,7 @@ from tests.numerics import assert_close
 from tests.products import arbitrary, integers, shared_out
 from tests.runtime.test_contract_tilings import assert_runs_at_full_speed, compiled
 from tests.runtime.test_conv_variants import plan
-from tests.sampling import one_in
+from tests.sampling import gpu_and, one_in
 from tests.windows import (
     Layer,
     assert_writes_only_out,
@@ -37,6 +37,7 @@ LAYERS = {
     "24 channels": Layer(72, 72, dilation=(2, 3), padding=((0, 2), (5, 1)), groups=3),
     "more filters, 1d": Layer(40, 80, (150,), (4,), stride=3, dilation=2, groups=5),
     "2 channels, 3d": Layer(24, 24, (4, 5, 6), (2, 1, 3), (1, 2, 1), (1, 0, 2), groups=12),
+    "channels first": Layer(72, 72, stride=(1, 2), groups=18, layout="first"),
     "32 channels": Layer(96, 96, (7, 7), groups=3, batch=(5,)),
     "8 channels": EIGHTS,
     "16 channels": Layer(80, 80, (19, 23), stride=(1, 2), padding=0, groups=5, batch=(1,)),
@@ -44,7 +45,9 @@ LAYERS = {
     "5x5": Layer(48, 48, taps=(5, 5), padding=2, groups=3),
     "strided pointwise": Layer(32, 32, taps=(1, 1), stride=2, padding=0, groups=4),
     "one group": Layer(16, 24),
-    "reversed": EIGHTS._replace(layout="reversed"),
+    "channels first, one group": Layer(16, 24, layout="first"),
+    "channels first, 3d": Layer(48, 24, (4, 5, 6), (2, 1, 3), groups=3, layout="first"),
+    **{layout: EIGHTS._replace(layout=layout) for layout in ("misaligned", "reversed")},
 }
 
 
@@ -65,6 +68,15 @@ def test_no_group_gets_the_nan_of_another(backend, each):
     result = backend.call(kl.conv2d, x, weight, **layer.geometry, **FORCED)
     assert_close(result[:, kind == 2], expected[:, kind == 2])
     assert not np.isfinite(result[:, kind != 2]).any()
+
+
+@gpu_and("emulator")
+def test_channels_that_are_all_one_plane(backend):
+    layer = LAYERS["one group"]
+    x = np.broadcast_to(integers((2, 1, 9, 11), "f16"), layer.shapes[0])
+    weight = layer.arrays("f16")[1]
+    result = backend.call(kl.conv2d, x, weight, padding=1, **FORCED)
+    assert_close(result, convolved(x, weight, padding=1)[0])
 
 
 @pytest.fixture
@@ -138,8 +150,6 @@ def test_a_spec_of_ones_own(backend, write_spec, axes):
     ("layer", "dtype", "reason"),
     [
         (EIGHTS, "f32", "tf32"),
-        (EIGHTS._replace(layout="first"), "f16", "channels-last"),
-        (EIGHTS._replace(layout="misaligned"), "f16", "whole lines"),
         (EIGHTS._replace(taps=(1, 1), padding=0), "f16", "plain product"),
         (EIGHTS._replace(dilation=20, padding=20), "f16", "does not fit in a stage"),
         (Layer(12, 12, groups=3), "f16", "whole lines"),
@@ -181,7 +191,7 @@ def resnext(each, side, stride=1, **options):
     return plan("conv2d", shapes, settings, "f16", **options)
 
 
-@pytest.mark.parametrize("layer", [(4, 56), (8, 56, 2), (16, 14), (32, 14)], ids=str)
+@pytest.mark.parametrize("layer", [(4, 56), (8, 56, 2), (16, 14), (32, 28, 2)], ids=str)
 def test_resnext_gets_it_without_spills_or_copies(layer):
     planned = resnext(*layer)
     assert (planned.variant, planned.workspaces) == ("grouped", ())

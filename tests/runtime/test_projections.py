@@ -89,7 +89,7 @@ def test_causal_conv_runs_on_tensor_cores(examples, monkeypatch):
     monkeypatch.setenv("KERNLOOM_EMULATE", "1")
     x, weight = np.empty((8, 4096, 256), np.float16), np.empty((256, 3, 256), np.float16)
     plan = kl.explain(examples.causal_conv, x, weight, dilation=4)
-    assert plan.variant in ("specialized", "ping_pong")
+    assert plan.variant in ("specialized", "ping_pong", "strips")
     assert plan.workspace_bytes == 0
 
 

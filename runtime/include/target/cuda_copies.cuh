@@ -82,9 +82,10 @@ struct Mbarrier {
     asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address) : "memory");
   }
   // It says only that reads have ended. Releasing at the cluster's scope would cost a third of a product's speed.
-  KL_FN void arrive_in(u32 rank) const {
-    asm volatile("{ .reg .u32 peer; mapa.shared::cluster.u32 peer, %0, %1;\n"
-                 "  mbarrier.arrive.shared::cluster.b64 _, [peer]; }" ::"r"(address), "r"(rank) : "memory");
+  KL_FN void arrive_in(u32 rank, bool is_wanted = true) const {
+    asm volatile("{ .reg .u32 peer; .reg .pred p; setp.ne.b32 p, %2, 0; @p mapa.shared::cluster.u32 peer, %0, %1;\n"
+                 "  @p mbarrier.arrive.shared::cluster.b64 _, [peer]; }"
+                 ::"r"(address), "r"(rank), "r"(u32(is_wanted)) : "memory");
   }
   KL_FN void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");

@@ -182,7 +182,7 @@ struct Mbarrier {
   }
   static void publish_opened() {}
   void arrive() const { state().count(1, 0); }
-  void arrive_in(u32 rank) const { state(peer(rank)).count(1, 0); }
+  void arrive_in(u32 rank, bool is_wanted = true) const { if (is_wanted) state(peer(rank)).count(1, 0); }
   void arrive_expecting(int bytes) const { state().count(1, bytes); }
   void arrive_after_copies() const { state().copiers.push(thread_index()), ++state().changes.round; }
 

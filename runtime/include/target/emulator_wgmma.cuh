@@ -45,7 +45,9 @@ void read_held(f32 (&rows)[2][DEPTH], const Vec<u32, 4>& held) {
   const int g = thread_index() % WARP / 4, t = thread_index() % 4;
   const auto own = bit_cast<Vec<D, DEPTH / 2>>(held);
   auto& table = state_of<TensorCores>().next();
-  for (int i = 0; i < DEPTH / 2; ++i) table.left[g + i / 2 % 2 * 8][i / 4 * 8 + 2 * t + i % 2] = widen(own.at[i]);
+  constexpr int RUN = DEPTH / 8;  // the elements of a word
+  for (int i = 0; i < DEPTH / 2; ++i)
+    table.left[g + i / RUN % 2 * 8][(i / RUN / 2 * 4 + t) * RUN + i % RUN] = operand_value(own.at[i]);
   sync_warp();
   for (int i = 0; i < 2 * DEPTH; ++i) rows[i / DEPTH][i % DEPTH] = f32(table.left[g + i / DEPTH * 8][i % DEPTH]);
 }

@@ -5,7 +5,7 @@
 //       4j + q is sum q, as in mma.cuh, of the j-th eight columns and of the warp's 16 rows. An operand is
 //       ACROSS if its neighbours in memory are not along the depth; only 16-bit ones may be.
 //   multiply_held<Element, RIGHT_ACROSS>(sums, left, right, adds)
-//       The same for 16 bits, with each warp's rows in registers as in mma.cuh. They are read until it is awaited.
+//       The same for floats, with each warp's rows in registers as in mma.cuh. They are read until it is awaited.
 //   begin_products, commit_products, await_products<PENDING>
 //   pin                 keeps reads of the sums after the wait
 #pragma once

@@ -303,8 +303,9 @@ struct TmaWindows {
   using Storage = typename Side::Storage;
   using Sharers = contract::Sharers<Config, Side>;
   static constexpr Delivery DELIVERY = Delivery::tma;
-  static constexpr int ARRIVALS = 1, SIZE = sizeof(typename Side::Element), BYTES = Side::EXTENT * Config::DEPTH * SIZE;
-  static constexpr int WINDOWS = Side::EXTENT / Sharers::COUNT, CHANNELS = Storage::WIDTH / SIZE;
+  static constexpr int ARRIVALS = 1, CHANNELS = Storage::WIDTH / sizeof(typename Side::Element);
+  static constexpr int BOXES = Config::DEPTH / CHANNELS, BYTES = BOXES * Storage::BOX_BYTES;
+  static constexpr int WINDOWS = Side::EXTENT / Sharers::COUNT;
 
   const Arguments<Config>& a;
   typename Config::Unfolding::Corner corner;
@@ -322,7 +323,7 @@ struct TmaWindows {
     if (Config::LOADING_THREADS > 1 && thread_index() % Config::LOADING_THREADS) return;
     barrier.arrive_expecting(BYTES);
     stage += first_window() * Storage::WIDTH;
-    KL_UNROLL for (int box = 0; box < Config::DEPTH / CHANNELS; ++box, deep += CHANNELS) {
+    KL_UNROLL for (int box = 0; box < BOXES; ++box, deep += CHANNELS) {
       const bool is_there = deep < a.extent[DEPTH];
       const auto tap = a.unfolding.tap(is_there ? deep : 0);
       const i32 channel = is_there ? first_channel + tap.channel : a.unfolding.beyond;

@@ -89,6 +89,13 @@ struct Specialized {
     else if (elect_lane()) empty.arrive();
   }
 
+  // If a branch came between products that read registers, ptxas would serialise them.
+  static KL_FN void hand_back_if(bool is_held, Mbarrier empty) {
+    const u32 lane = thread_index() % WARP;
+    sync_warp();
+    empty.arrive_in(lane, is_held & (lane < CLUSTER));
+  }
+
   static KL_FN void compute(const Arguments<Config>& a, Ring ring, u32 warp) {
     const u32 team = TEAMS > 1 ? warp / TEAM_WARPS : 0;
     typename Config::template Instruction<Body> instruction(a, warp % TEAM_WARPS);
@@ -98,6 +105,7 @@ struct Specialized {
 
     KL_ROLLED for (i32 item = first_item() + team * a.workers; item < a.items; item += TEAMS * a.workers) {
       const auto work = a.work(item);
+      if constexpr (Config::TAPS > 1) instruction.locate(a, work.origin[ROW]);
       if constexpr (TEAMS > 1) ring.turn(team).await(turns++ % 2);
       instruction.clear();
       Mbarrier previous{};
@@ -108,7 +116,8 @@ struct Specialized {
         instruction.multiply(ring.stage(), a.depth_from(work, step), [](int) KL_LAMBDA {});
         if constexpr (Config::IS_DEFERRED) {
           instruction.template await<1>();
-          if (step) hand_back(previous);
+          if constexpr (Config::TAPS > 1) hand_back_if(step, previous), instruction.multiply_rest(ring.stage());
+          else if (step) hand_back(previous);
           previous = ring.empty();
         } else {
           if constexpr (Config::FENCES_READS) publish_shared();

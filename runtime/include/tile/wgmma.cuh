@@ -65,7 +65,7 @@ struct Wgmma {
   template <int PENDING> KL_FN void await() { if constexpr (!PROMOTES) await_products<PENDING>(); }
   KL_FN void finish() { if constexpr (!PROMOTES) KL_UNROLL for (Sums& slab : sums) pin(slab); }
 
- private:
+ protected:
   template <int PENDING>
   KL_FN void promote(int burst) {
     Sums &total = sums[burst % SLABS], &partial = partials[burst % PARTIALS];

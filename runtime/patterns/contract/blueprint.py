@@ -6,7 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from kernloom.runtime.errors import TilingError
-from kernloom.runtime.patterns.contract import sides
+from kernloom.runtime.patterns.contract import sides, strips
 from kernloom.runtime.patterns.contract.patches import Patches
 from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
 from kernloom.runtime.patterns.contract.sides import Side
@@ -45,7 +45,7 @@ def stage_depth(problem: Problem, recipe: Recipe, tiling: Tiling) -> int:
         bits = problem.codes.packing.bits if problem.codes else 16
         return tiling.size[2] * 8 // max(bits, 4) * tiling.warps[2]
     size = max(sides.element_of(problem, recipe, side).size for side in (LEFT, RIGHT))
-    return tiling.size[2] // size
+    return tiling.size[2] // size * strips.taps(problem, recipe)
 
 
 def partitioning(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from kernloom.runtime.errors import ArgumentValueError, TilingError
 from kernloom.runtime.patterns.contract import composer, estimates, sides, unfolding
 from kernloom.runtime.patterns.contract.blueprint import Blueprint
-from kernloom.runtime.patterns.contract.pieces import IM2COL, UNALIGNED
+from kernloom.runtime.patterns.contract.pieces import IM2COL, STRIPS, UNALIGNED
 from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
 from kernloom.runtime.plan import Request
 from kernloom.runtime.records import Recipe, Record, Tiling
@@ -147,7 +147,7 @@ def ranked(record: Record, problem: Problem | str, variants: Sequence[str]) -> I
 
 
 def _tiled(problem: Problem, variant: str, recipe: Recipe) -> Iterator[Candidate]:
-    model, seen = estimates.Tiled(problem, recipe), set()
+    model, seen = estimates.model_of(problem, recipe), set()
     times, splits = model.microseconds().ravel(), model.splits.ravel()
     for place in times.argsort(kind="stable"):
         key = recipe.tilings[place % len(recipe.tilings)], int(splits[place])
@@ -168,6 +168,8 @@ def _turned(problem: Problem, recipe: Recipe) -> list[Problem]:
     rows, columns = (each.extent for each in problem.outer)
     if recipe.pipeline == "streaming":
         is_right = problem.is_packed(LEFT) or (rows >= columns and not problem.codes)
+    elif STRIPS in recipe.loaders:
+        is_right = problem.is_unfolded(LEFT)
     elif recipe.pipeline == "ordered":
         is_right = not problem.is_packed(LEFT)
     elif recipe.instruction == "wgmma" or recipe.pipeline == "blocked":  # their columns are finer

@@ -119,33 +119,48 @@ class Costs(NamedTuple):
 
     # Projected inputs: the copy engine, lines, repacking, and `direct`. These are fitted to
     # convolutions, with the others held.
-    window_request: float = 0.000423
-    window_straddle: float = 3.46
-    window_byte: float = 1.32e-05
-    window_line: float = 2.79e-05
-    window_copy: float = 6.12e-05
+    window_request: float = 0.000739
+    window_straddle: float = 1.89
+    window_byte: float = 1.07e-05
+    window_line: float = 2.07e-05
+    window_tile: float = 0.246  # for a tile whose threads gather it
+    window_block: float = 0.0834  # and for a block that has only that one
+    window_copy_launch: float = 1.04
+    window_copy: float = 1.55e-05
     window_term: float = 1.64e-05
     window_strided_term: float = 2.16e-05
     window_wait: float = 0.333
     window_unrolled_wait: float = 0.12  # for a term, if there are so few that none is in a loop
-    window_cache: float = 0.665  # the pixels in use, over L2's size, at which half of the taps miss
-    window_shared: float = 0.108  # a share that is added if a cluster shares its windows
-    window_team: float = 0.0548  # and one if teams take turns
+    window_strided_wait: float = 0.451  # times either wait, if threads lie along a plane
+    window_cache: float = 0.429  # the pixels in use, over L2's size, at which half of the taps miss
+    window_shared: float = 0.105  # a share that is added if a cluster shares its windows
+    window_team: float = 0.0509  # and one if teams take turns
+
+    # The strips loader, fitted to convolutions too.
+    strip_product: float = 0.84  # times a product's cost, since the windows pass through registers
+    strip_read: float = 1.6  # times its reads'
+    strip_conflict: float = 0.23  # a share of those reads that is added if windows share banks
+    strip_step: float = 0.0245  # that a warp takes at least for each instruction's depth
+    strip_narrow: float = 0.35  # a share that is added to loads of half a cache line
+    strip_shallow: float = 0.137  # stands for `shallow`
+    strip_overlapped: float = 0.768  # and for `overlapped`
+    strip_launch: float = 0.0601
 
     # The grouped pipeline, fitted to convolutions too.
-    patch_launch: float = 0.905
-    patch_memory_byte: float = 2.5e-05
-    patch_weight: float = 0.00387  # for each register of a warp that holds them
-    patch_line: float = 0.000285  # that is copied to a stage
-    patch_turn: float = 0.211
-    patch_wait: float = 0.382
+    patch_launch: float = 1.56
+    patch_memory_byte: float = 9.07e-06
+    patch_weight: float = 0.00236  # for each register of a warp that holds them
+    patch_line: float = 0.000251  # that is copied to a stage
+    patch_turn: float = 0.677
+    patch_wait: float = 0.385
     # For a warp's slab of results, for each fragment that it loads, and for each product.
-    patch_slab: float = 0.0167
-    patch_fragment: float = 0.000722
-    patch_product: float = 0.000862
-    patch_lone: float = 8.31  # times as long, for a warp by itself
-    patch_straddle: float = 1.48  # a share that is added if blocks share cache lines
-    patch_sharpness: float = 4.8
+    patch_slab: float = 0.0297
+    patch_fragment: float = 0.0013
+    patch_product: float = 0.000382
+    patch_scatter: float = 0.0285  # and for each run whose filters' results lie apart
+    patch_lone: float = 5.39  # times as long, for a warp by itself
+    patch_straddle: float = 5.49  # a share that is added if blocks share cache lines
+    patch_sharpness: float = 4.78
 
     # A core of a CPU with AVX-512, in f32. The calibration leaves these as they are.
     cpu_term: float = 2.3e-05

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kernloom.runtime.dtypes import BF16, F16
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.layout import ceil_div
-from kernloom.runtime.patterns.contract import patches
+from kernloom.runtime.patterns.contract import patches, unfolding
 from kernloom.runtime.patterns.contract.patches import Patches
 from kernloom.runtime.patterns.contract.pieces import GROUPED_COLUMNS, MAX_RESIDENT
 from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Dimension, Problem, Sweep
@@ -25,6 +25,7 @@ _SPARE_REGISTERS = 42
 
 def fitted(problem: Problem) -> Problem:
     """With the groups as the first batch, and flat weights. Raises a TilingError if it cannot."""
+    problem = problem.with_windows_left()
     found, element = problem.unfolding, problem.factor_dtype(LEFT)
     if not found:
         raise TilingError("it follows windows, and this is a plain product")
@@ -32,8 +33,6 @@ def fitted(problem: Problem) -> Problem:
         raise TilingError("it takes windows of f16 and bf16")
     if problem.codes or any(each.dilation < 1 for each in found.sweeps):
         raise TilingError("it takes no quantized weight, and only taps that rise")
-    if not problem.is_unfolded(LEFT) or found.channel_pitch != 1:
-        raise TilingError("it needs groups of several channels that lie channels-last")
 
     weights, channels, filters = problem.pair[RIGHT], found.channels, problem.outer[RIGHT].extent
     is_whole = channels % LINE == filters % LINE == 0 and filters <= GROUPED_COLUMNS
@@ -43,13 +42,12 @@ def fitted(problem: Problem) -> Problem:
             f"with up to {GROUPED_COLUMNS} filters, not of {channels} and {filters}"
         )
     problem = _with_groups_first(problem)
-    groups, *others = problem.batches
-    pitches = [each.pitch for each in _sweeps(problem)]
-    pitches += (each.strides[found.slot] for each in others)
-    if groups.extent * channels % LINE or not problem.is_aligned(found.slot, pitches, LINE_BYTES):
+    if problem.batches[0].extent * channels % LINE:
         raise TilingError(f"it needs each pixel's channels in whole lines of {LINE_BYTES} bytes")
     if _weight_registers(problem) > _MOST_WEIGHTS:
         raise TilingError("a group's weights do not fit in a warp's registers")
+    if not _has_lined_pixels(problem):
+        problem = unfolding.copied(problem, element, channels, groups=True)
     if not _has_flat_weights(problem) or problem.operands[weights].dtype is not element:
         problem = problem.repacked(RIGHT, element, True)
     return problem.flattened()
@@ -60,7 +58,7 @@ def _with_groups_first(problem: Problem) -> Problem:
     assert problem.unfolding
     columns, (windows, weights) = problem.outer[RIGHT], problem.pair
     wanted = [stride * columns.extent for stride in columns.strides]
-    wanted[windows] = problem.unfolding.channels
+    wanted[windows] = problem.unfolding.channels * (problem.unfolding.channel_pitch or 1)
 
     def carries_on(batch: Dimension) -> bool:
         pairs = enumerate(zip(batch.strides, wanted, strict=True))
@@ -71,6 +69,15 @@ def _with_groups_first(problem: Problem) -> Problem:
     if groups:
         batches.remove(groups)
     return problem._replace(batches=(groups or Dimension(1, tuple(wanted)), *batches))
+
+
+def _has_lined_pixels(problem: Problem) -> bool:
+    """Whether each has its channels side by side, from the start of a line."""
+    found = problem.unfolding
+    assert found
+    pitches = [each.pitch for each in _sweeps(problem)]
+    pitches += (each.strides[found.slot] for each in problem.batches[1:])
+    return found.channel_pitch == 1 and problem.is_aligned(found.slot, pitches, LINE_BYTES)
 
 
 def _has_flat_weights(problem: Problem) -> bool:

@@ -10,7 +10,7 @@ from kernloom.runtime.dtypes import F16
 from kernloom.runtime.layout import round_up
 from kernloom.runtime.patterns.contract import sides, sliding, unfolding
 from kernloom.runtime.patterns.contract.blueprint import COLUMN, ROW, Blueprint, leaf, partitioning
-from kernloom.runtime.patterns.contract.pieces import MAX_RESIDENT, PIPELINES
+from kernloom.runtime.patterns.contract.pieces import MAX_RESIDENT, PIPELINES, STRIPS
 from kernloom.runtime.patterns.contract.problem import Dimension, Problem
 from kernloom.runtime.patterns.map import plan_copy
 from kernloom.runtime.patterns.operands import Geometry, config, constants, slots_of
@@ -92,6 +92,7 @@ def _product(program: Program, blueprint: Blueprint, partials: _Partials) -> Lau
     accesses = _accesses(problem, vector)
     headers = [pipeline.header, *[blueprint.recipe.instruction] * bool(blueprint.pieces)]
     headers += ["unfolding"] * bool(problem.unfolding)
+    headers += [STRIPS] * (STRIPS in blueprint.recipe.loaders)
     definitions = "".join(f'#include "tile/{header}.cuh"\n' for header in headers)
 
     loaders = []

@@ -12,7 +12,8 @@ MAX_RESIDENT = 4  # blocks: more would take registers that a thread can use
 
 # The variant that copies a projected input's windows out, for the others to multiply as a matrix.
 IM2COL, IM2COL_FLAG = "im2col", "loader-im2col"
-WINDOWS = "windows"  # the loader that only kernels with projections have
+WINDOWS, STRIPS = "windows", "strips"  # the loaders that only kernels with projections have
+STRIP_WIDTHS = (64, 128)  # in bytes of a pixel
 GROUPED = "grouped"  # and the pipeline
 GROUPED_COLUMNS = 32  # the most that one of its warps has
 UNALIGNED = "unaligned"  # the loader that needs no copy of odd slices
@@ -74,6 +75,8 @@ LOADERS = {
     "tma": Loader("loader-tma", "tma", "swizzled", "box"),
     # As `async` for a projected input, and as `tma` for the other.
     WINDOWS: Loader("loader-windows", "tma", "swizzled", "box"),
+    # As `tma`, with each pixel once for all the taps of a row.
+    STRIPS: Loader("loader-strips", "tma", "swizzled", "box"),
     "packing": Loader("", "packing", "strided", "slice"),
 }
 
@@ -88,9 +91,15 @@ def check(recipe: Recipe) -> None:
         f"{name} has no {recipe.instruction} instruction",
     )
     _require(
-        recipe.instruction != "wgmma" or set(recipe.loaders) <= {"tma", WINDOWS},
+        recipe.instruction != "wgmma" or set(recipe.loaders) <= {"tma", WINDOWS, STRIPS},
         "wgmma needs the tma loader",
     )
+    if STRIPS in recipe.loaders:
+        _require(set(recipe.loaders) == {STRIPS}, f"the {STRIPS} loader takes both inputs")
+        _require(
+            (recipe.pipeline, recipe.instruction) == ("specialized", "wgmma"),
+            f"the {STRIPS} loader needs the specialized pipeline and wgmma",
+        )
     _require(
         WINDOWS not in recipe.loaders or recipe.pipeline == "specialized",
         f"{name} has no {WINDOWS} loader",
@@ -130,6 +139,9 @@ def _check_tiling(recipe: Recipe, tiling: Tiling, name: str) -> None:
         has_columns = tiling.size[1] == GROUPED_COLUMNS * warps[1]
         _require(has_columns, f"a warp of {name} has {GROUPED_COLUMNS} columns")
         _require(tiling.size[2] <= 512 * warps[0], f"a thread of {name} copies one line of a pixel")
+    if STRIPS in recipe.loaders:
+        _require(tiling.size[2] in STRIP_WIDTHS, "a strip is 64 or 128 bytes deep")
+        _require(tiling.cluster[1] == 1, "blocks cannot share a strip, so a cluster has one column")
     if recipe.pipeline == "blocked":
         rows, columns, _ = tiling.size
         is_whole = rows % 8 == 0 and (columns == 16 or columns % 32 == 0) and warps == (1, 1, 1)

@@ -184,6 +184,9 @@ class Problem(NamedTuple):
             pair=self.pair[::-1], outer=self.outer[::-1], is_swapped=not self.is_swapped
         )
 
+    def with_windows_left(self) -> Problem:
+        return self.swapped() if self.is_unfolded(RIGHT) else self
+
     def repacked(
         self, side: int, dtype: DType, along_depth: bool, depths: Shape | None = None
     ) -> Problem:

@@ -9,8 +9,15 @@ from typing import NamedTuple
 from kernloom.runtime.dtypes import F32, UNSIGNED, DType
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.layout import ceil_div, round_up
-from kernloom.runtime.patterns.contract import groups, unfolding
-from kernloom.runtime.patterns.contract.pieces import GROUPED, LOADERS, UNALIGNED, WINDOWS, Loader
+from kernloom.runtime.patterns.contract import groups, strips, unfolding
+from kernloom.runtime.patterns.contract.pieces import (
+    GROUPED,
+    LOADERS,
+    STRIPS,
+    UNALIGNED,
+    WINDOWS,
+    Loader,
+)
 from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Problem
 from kernloom.runtime.plan import MAP_COORDINATE_LIMIT, MAP_STRIDE_LIMIT, TensorMap
 from kernloom.runtime.records import Recipe, Tiling
@@ -123,6 +130,8 @@ def unfolded(problem: Problem, recipe: Recipe) -> Problem:
     """With any projected input as the recipe's loader takes it. Raises if it cannot."""
     if recipe.pipeline == GROUPED:
         return groups.fitted(problem)
+    if STRIPS in recipe.loaders:
+        return strips.fitted(problem)
     if not problem.unfolding:
         if WINDOWS in recipe.loaders:
             raise TilingError("it gathers windows, and this is a plain product")
@@ -223,25 +232,7 @@ def in_stage(
     storage, name = _storage(problem, recipe, tiling, side, depth), NAMES[side]
     plain = Side(element, storage, LINE_BYTES // element.size, is_whole=True)
     if loader.delivery == "tma":
-        # The blocks along the other side's axis share this one's stage.
-        sharers, boxes = tiling.cluster[1 - side], storage.length // storage.swizzle
-        parts = max(sharers // gcd(sharers, boxes), ceil_div(storage.slices, _MAX_BOX))
-        parts = sharers if problem.is_unfolded(side) else parts
-        if boxes * parts % sharers or storage.slices % (parts * max(8, 128 // storage.swizzle)):
-            raise TilingError(f"the copy engine cannot cut {storage.slices} slices into {parts}")
-        box = (storage.swizzle // element.size, storage.slices // parts)
-        is_rounded = element is F32 and recipe.instruction == "wgmma"
-        if not problem.is_unfolded(side):
-            code = f"Tma<Config, {name}, {maps}, {parts}>"
-            return plain._replace(
-                loader=code, tensor_map=_map_strides(problem, side, box, is_rounded)
-            )
-        if box[1] > _MAX_BOX:
-            raise TilingError(f"the copy engine takes up to {_MAX_BOX} windows at once")
-        code = f"TmaWindows<Config, {name}, {maps}>"
-        return plain._replace(
-            loader=code, tensor_map=unfolding.tensor_map(problem, box, is_rounded)
-        )
+        return _in_boxes(problem, recipe, tiling, side, plain, maps)
 
     sizes = (storage.length, threads, 1 if storage.swizzle else storage.slices)
     is_regular = loader.share in _REGULAR_SHARES and all(n.bit_count() == 1 for n in sizes)
@@ -262,6 +253,37 @@ def in_stage(
     registers = ceil_div(elements // line, threads) * held
     code = f"Sync<Config, {name}, {share}>"
     return Side(element, storage, line, is_whole, code, None, registers, is_regular, corners)
+
+
+def _in_boxes(
+    problem: Problem, recipe: Recipe, tiling: Tiling, side: int, plain: Side, maps: int
+) -> Side:
+    """With a loader that asks the copy engine."""
+    element, storage, is_unfolded = plain.element, plain.storage, problem.is_unfolded(side)
+    # The blocks along the other side's axis share this one's stage.
+    sharers, boxes = tiling.cluster[1 - side], storage.length // storage.swizzle
+    parts = max(sharers // gcd(sharers, boxes), ceil_div(storage.slices, _MAX_BOX))
+    parts = sharers if is_unfolded else parts
+    if boxes * parts % sharers or storage.slices % (parts * max(8, 128 // storage.swizzle)):
+        raise TilingError(f"the copy engine cannot cut {storage.slices} slices into {parts}")
+    box = (storage.swizzle // element.size, storage.slices // parts)
+    is_rounded = element is F32 and recipe.instruction == "wgmma"
+    has_strips, found = STRIPS in recipe.loaders, None
+    code = f"TmaWindows<Config, {NAMES[side]}, {maps}>"
+    if not is_unfolded:
+        code = f"Tma<Config, {NAMES[side]}, {maps}, {parts}>"
+        found = _map_strides(problem, side, box, is_rounded)
+        storage = strips.of_weights(problem, storage) if has_strips else storage
+    elif has_strips:
+        storage, found = strips.of_windows(problem, tiling, is_rounded)
+    elif box[1] > _MAX_BOX:
+        raise TilingError(f"the copy engine takes up to {_MAX_BOX} windows at once")
+    else:
+        found = unfolding.tensor_map(problem, box, is_rounded)
+    if has_strips:
+        copies = 1 if is_unfolded else strips.taps(problem, recipe)
+        code = f"ByRowsOfTaps<Config, contract::{code}, {copies}>"
+    return plain._replace(storage=storage, loader=code, tensor_map=found)
 
 
 def _fetched_line(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernloom.runtime.errors import TilingError
 from kernloom.runtime.layout import round_up
-from kernloom.runtime.patterns.contract import sides
+from kernloom.runtime.patterns.contract import sides, strips
 from kernloom.runtime.patterns.contract.blueprint import (
     COLUMN,
     DEPTH,
@@ -16,7 +16,7 @@ from kernloom.runtime.patterns.contract.blueprint import (
     leaf,
     partitioning,
 )
-from kernloom.runtime.patterns.contract.pieces import LOADING_WARPS
+from kernloom.runtime.patterns.contract.pieces import LOADING_WARPS, STRIPS
 from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT, Dimension, Problem
 from kernloom.runtime.plan import TensorMap
 from kernloom.runtime.records import Recipe, Tiling
@@ -34,6 +34,7 @@ SPARE_REGISTERS = {
     Instruction.WGMMA: 36,
 }
 MAX_SUMS = 192  # that leave a thread its spare registers
+_MOST_WITH_WINDOWS = 168  # the same with a strip's windows, whose addresses take more
 _DIRECT_STORE = ("DirectStore<Config, Body>", 0, None)
 _TMA_REGISTERS = 24  # of a warp that only asks for boxes
 _CORNER_REGISTERS = 16  # if those are of windows
@@ -75,6 +76,11 @@ def _arithmetic(problem: Problem, recipe: Recipe, tiling: Tiling) -> _Arithmetic
         partials = promotes(problem) * (1 + (block.registers + columns <= MAX_SUMS))
         code = f"Wgmma<Config, Body, {rows // 16}, {columns}, {partials}>"
         spare += partials * columns // 2
+        if STRIPS in recipe.loaders:
+            held = rows // 4  # for the windows of a step
+            running = 1 + (block.registers + 4 * held <= _MOST_WITH_WINDOWS)
+            code = f"WgmmaOfStrips<Config, Body, {rows // 16}, {columns}, {running}>"
+            spare += (running + 2) * held
     return _Arithmetic(levels, code, run, block.registers + spare)
 
 
@@ -91,6 +97,8 @@ def promotes(problem: Problem) -> bool:
 def compose(problem: Problem, recipe: Recipe, tiling: Tiling, depth: int, steps: int) -> Blueprint:
     device, arithmetic = problem.device, _arithmetic(problem, recipe, tiling)
     cut = partitioning(problem, tiling, depth, steps, *arithmetic.levels)
+    taps = strips.taps(problem, recipe)
+    depth //= taps  # which each have a box of their own
     is_specialized, warps = recipe.pipeline == "specialized", cut.takers("planes") * tiling.teams
     loading = (LOADING_WARPS if is_specialized else warps) * device.warp
     if is_specialized and set(sides.deliveries(problem, recipe)) == {"tma"}:
@@ -135,6 +143,7 @@ def compose(problem: Problem, recipe: Recipe, tiling: Tiling, depth: int, steps:
         )
         members |= {
             "TEAMS": tiling.teams,
+            "TAPS": taps,
             "IS_PUBLISHED_LATE": recipe.instruction == "wgmma" and loading > 1,
             "IS_DEFERRED": recipe.instruction == "wgmma" and not promotes(problem),
         }

@@ -39,7 +39,7 @@ def fitted(problem: Problem, dtype: DType, other: DType, delivery: str) -> Probl
     is_narrow = {"tma": found.channels * dtype.size < min(_BOX_COSTS), "async": channels < line}
     if is_narrow.get(delivery) and first.taps > 1 and first.dilation == 1:
         # A window's row becomes one tap, so that a box or a line takes several pixels at once.
-        problem = _joined(_copied(problem, dtype, channels, pads_first=True))
+        problem = _joined(copied(problem, dtype, channels, pads_first=True))
         joined = channels * first.taps
         span = _span(joined, dtype) if delivery == "tma" else round_up(joined, line)
         depths = (channels, span // channels, *taps[1:])
@@ -47,7 +47,7 @@ def fitted(problem: Problem, dtype: DType, other: DType, delivery: str) -> Probl
         padded = round_up(found.channels, line)
         span = _span(found.channels, dtype) if delivery == "tma" else padded
         if not _is_loadable(problem, dtype, delivery, span):
-            problem = _copied(problem, dtype, padded)
+            problem = copied(problem, dtype, padded)
         depths = (span, *taps)
 
     side = problem.pair.index(found.slot)
@@ -131,8 +131,13 @@ def _steps(rank: int, *moves: tuple[int, int]) -> Shape:
     return tuple(dict(moves).get(d, 0) for d in range(rank))
 
 
-def _copied(problem: Problem, dtype: DType, channels: int, pads_first: bool = False) -> Problem:
-    """Dense, with the channels innermost. The first sweep may get its zeros written out."""
+def copied(
+    problem: Problem, dtype: DType, channels: int, pads_first: bool = False, groups: bool = False
+) -> Problem:
+    """Dense, with the channels innermost. The first sweep may get its zeros written out.
+
+    With `groups`, the first batch lies next to the channels, and so within each pixel.
+    """
     found = problem.unfolding
     assert found
     slot, sweeps = found.slot, list(found.sweeps)
@@ -150,7 +155,8 @@ def _copied(problem: Problem, dtype: DType, channels: int, pads_first: bool = Fa
         sweeps[0] = first._replace(start=0)
 
     source = _batched(problem, extents, strides)
-    target = dense_view(dtype, source.shape, range(rank))
+    inner = (0, len(extents) + 1) if groups else ()
+    target = dense_view(dtype, source.shape, (*inner, *(d for d in range(rank) if d not in inner)))
     sweeps = [
         each._replace(size=extents[d], pitch=target.strides[d]) for d, each in enumerate(sweeps, 1)
     ]
