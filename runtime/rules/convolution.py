@@ -8,13 +8,16 @@ from typing import Any, Literal
 
 from kernloom.runtime.checks import integer
 from kernloom.runtime.errors import ArgumentValueError
-from kernloom.runtime.layout import merge
+from kernloom.runtime.layout import Shape, merge
 from kernloom.runtime.patterns.contract.projections import per_direction
 from kernloom.runtime.rules import Rule, rule
 from kernloom.runtime.rules.composition import Call
-from kernloom.runtime.rules.images import Sliding, order_like
+from kernloom.runtime.rules.images import Sliding, channels_last, order_like
 from kernloom.runtime.rules.products import Function, broadcast_residual
 from kernloom.runtime.rules.windows import Given, Window, expect_rank, expect_shape
+
+# Where joined images were quicker, on 530 channels-first layers on an H100.
+_SMALL_PLANE, _WEIGHTS_TO_A_PIXEL = 256, 1 << 20
 
 
 def _convolution(count: int) -> Rule:
@@ -40,24 +43,31 @@ def _convolution(count: int) -> Rule:
         channels = x.rank - count - 1
         groups = _checked_groups(groups, x.shape[channels], weight)
         shape = (*x.shape[:channels], weight.shape[0], *sliding.outputs("weight"))
-        order = order_like(x, count)
+        order, dtype = order_like(x, count), call.result_dtype()
+        # Tiles take the pixels as one dimension, which a cropped array's are not.
+        fits, inner = _has_even_pixels, order
+        if joins := _joins_images(call, weight, shape):
+            fits, inner = _has_even_images, channels_last(x.rank, count)
 
         def grouped(array: Window, dim: int = channels) -> Window:
             return array.split(dim, groups, array.shape[dim] // groups)
 
-        given: dict[str, Any] = {"x": grouped(x), "weight": grouped(weight, 0), **sliding.geometry}
+        def fitted(array: Window) -> Window:
+            if not fits(count, array):
+                call.copy(array, array := call.temporary(array.dtype, array.shape, inner))
+            return array
+
+        # The tiles copy any other windows for themselves.
+        is_plain = joins and _is_pointwise(weight)
+        given: dict[str, Any] = {"x": grouped(fitted(x) if is_plain else x), **sliding.geometry}
+        given["weight"] = grouped(weight, 0)
         if isinstance(bias, Window):
             expect_shape("bias", bias, weight.shape[:1], ())
             given["bias"] = grouped(bias, 0) if bias.rank else bias
-        result = target = call.result(call.result_dtype(), shape, order=order)
-        # Tiles take the pixels as one dimension, which a cropped array's are not.
-        if not _has_even_pixels(count, result):
-            target = call.temporary(result.dtype, shape, order)
         if isinstance(residual, Window):
-            residual = broadcast_residual(residual, shape)
-            if not _has_even_pixels(count, residual):
-                call.copy(residual, residual := call.temporary(residual.dtype, shape, order))
-            given["residual"] = grouped(residual)
+            given["residual"] = grouped(fitted(broadcast_residual(residual, shape)))
+        result = call.result(dtype, shape, order=order)
+        target = result if fits(count, result) else call.temporary(result.dtype, shape, inner)
         call.run(grouped(target), **given)
         if target is not result:
             call.copy(target, result)
@@ -86,6 +96,30 @@ def _checked_groups(groups: int, channels: int, weight: Window) -> int:
 def _has_even_pixels(count: int, array: Window) -> bool:
     spatial = range(array.rank - 1, array.rank - count - 1, -1)
     return len(merge(array.shape, [array.strides], spatial).extents) == 1
+
+
+def _has_even_images(count: int, array: Window) -> bool:
+    """Whether the pixels go on from one image to the next, as they do channels-last."""
+    others = [d for d in reversed(range(array.rank)) if d != array.rank - count - 1]
+    return len(merge(array.shape, [array.strides], others).extents) == 1
+
+
+def _joins_images(call: Call, weight: Window, shape: Shape) -> bool:
+    """Whether a tile should take several images, even if that takes a copy of the result.
+
+    Otherwise each image of a channels-first result has tiles of its own, which read every weight.
+    """
+    count = weight.rank - 2
+    images, pixels = prod(shape[: -count - 1]), prod(shape[-count:])
+    has_tiles = weight.shape[1] > 1 and not call.device.is_fast_cpu
+    is_small = images > 1 and 0 < pixels <= _SMALL_PLANE
+    copies = 1 + _is_pointwise(weight)
+    least_weights = _WEIGHTS_TO_A_PIXEL * pixels * copies
+    return has_tiles and is_small and images * weight.view.size >= least_weights
+
+
+def _is_pointwise(weight: Window) -> bool:
+    return prod(weight.shape[2:]) == 1
 
 
 @rule()

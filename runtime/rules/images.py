@@ -101,4 +101,10 @@ def order_like(x: Window, count: int) -> list[int] | None:
     others = [abs(x.strides[d]) for d in range(channels + 1, x.rank) if x.shape[d] > 1]
     if not (others and 0 < pitch <= min(others)):
         return None
-    return [channels, *(d for d in reversed(range(x.rank)) if d != channels)]
+    return channels_last(x.rank, count)
+
+
+def channels_last(rank: int, count: int) -> list[int]:
+    """The dimensions, innermost first, with `count` of them after the channels."""
+    channels = rank - count - 1
+    return [channels, *(d for d in reversed(range(rank)) if d != channels)]

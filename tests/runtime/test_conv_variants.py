@@ -10,6 +10,7 @@ from kernloom.runtime.device import H100, like_h100
 from kernloom.runtime.inspection import record_of
 from kernloom.runtime.patterns.contract import choice
 from kernloom.runtime.records import Tiling
+from kernloom.runtime.rules import convolution
 from tests.backends import Gpu, assert_refused, count_changes
 from tests.numerics import NUMPY, assert_close
 from tests.plans import plan_for_gpu
@@ -294,6 +295,32 @@ def test_tiles_follow_a_small_plane_rather_than_a_longer_batch():
 def test_a_batch_that_is_longer_than_its_planes(backend):
     layer = Layer(24, 40, (3, 6), (1, 1), padding=0, batch=(21,), layout="first")
     check_conv(backend, layer, "f16", variant="specialized")
+
+
+@pytest.mark.parametrize(("side", "taps"), [(2, 3), (4, 3), (3, 1)])
+def test_many_tiny_planes_share_their_tiles(side, taps):
+    shapes = [(128, 512, side, side), (512, 512, taps, taps)]
+    planned = plan("conv2d", shapes, {"padding": taps // 2}, layout="first")
+    assert 128 * 512 * side * side * 2 in planned.workspaces
+    assert planned.results[0].strides == (512 * side * side, side * side, side, 1)
+
+
+@shared_out(
+    "taps, layout", list(product([1, 3], ["first", "last"])), emulator=[(1, "first"), (3, "first")]
+)
+def test_joined_images_get_their_epilogue(backend, monkeypatch, taps, layout):
+    """The residual is the same for every image, and `out` is cropped."""
+    monkeypatch.setattr(convolution, "_WEIGHTS_TO_A_PIXEL", 1)
+    layer = Layer(24, 40, (3, 2), (taps, taps), padding=taps // 2, batch=(7,), layout=layout)
+    x, weight = layer.arrays("f16")
+    bias, residual = integers(40, "f16", 2), integers((40, 3, 2), "f16", 3)
+    expected = convolved(x, weight, bias, residual, **layer.geometry)[0]
+    *arrays, residual = map(backend.put, (x, weight, bias, residual))
+    options = {**layer.geometry, "residual": residual}
+    assert_close(backend.get(kl.conv2d(*arrays, **options)), expected)
+    assert_writes_only_out(
+        backend, lambda out: kl.conv2d(*arrays, **options, out=out), expected, x.dtype, layout
+    )
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_120"])

@@ -61,7 +61,8 @@ class Costs(NamedTuple):
     direct_element: float = 0.000309
     scattered_element: float = 0.000202
     turned_element: float = 6.23e-05
-    unaligned_element: float = 8.21e-05
+    unaligned_element: float = 6.04e-05
+    unaligned_run: float = 0.0013  # for each row of a warp's chunk
     # Shares that are added.
     own_loads: float = 0.606  # to arithmetic, if the same warps load
     lone_mma: float = 0.0521  # if a warp has no other to hide its waits behind

@@ -229,7 +229,8 @@ class Staged(Tiled):
             width = np.gcd((columns / self.tilings.warps[1] * size).astype(int), CACHE_LINE)
             boxed = size * (costs.staged_byte + costs.staged_request / width)
             is_aligned = problem.outer[RIGHT].extent * size % 16 == 0
-            cost = np.where(may_stage, boxed if is_aligned else costs.unaligned_element, cost)
+            by_lanes = costs.unaligned_element + size * costs.unaligned_run / width
+            cost = np.where(may_stage, boxed if is_aligned else by_lanes, cost)
         inside = np.minimum(self.tilings.size[:2], self.extents).prod(0)
         operations = 1 + problem.operations * (self.splits == 1)
         return inside * cost + rows * columns * operations * costs.operation
