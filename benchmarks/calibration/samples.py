@@ -51,7 +51,7 @@ class ContractionSample:
         """A row for each set of costs."""
         parts = []
         for model, places in self._groups:
-            model.costs = costs
+            model.use(costs)
             parts.append(model.microseconds().reshape(np.size(costs.launch), -1)[:, places])
         if _DIRECT in self.names:
             parts.append(estimates.direct(self._problem, costs)[:, 0])

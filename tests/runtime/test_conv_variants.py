@@ -297,6 +297,15 @@ def test_a_batch_that_is_longer_than_its_planes(backend):
     check_conv(backend, layer, "f16", variant="specialized")
 
 
+@pytest.mark.parametrize(("filters", "groups"), [(8, 1), (32, 4)])
+def test_the_cpu_packs_a_channels_first_layer_of_few_filters(monkeypatch, filters, groups):
+    """`direct` takes several times as long."""
+    monkeypatch.delenv("KERNLOOM_EMULATE", raising=False)
+    shapes = [(8, 256, 56, 56), (filters, 256 // groups, 3, 3)]
+    arrays = [unwritten(shape, np.float32, "first") for shape in shapes]
+    assert kl.explain(kl.conv2d, *arrays, padding=1, groups=groups).variant == "blocked"
+
+
 @pytest.mark.parametrize(("side", "taps"), [(2, 3), (4, 3), (3, 1)])
 def test_many_tiny_planes_share_their_tiles(side, taps):
     shapes = [(128, 512, side, side), (512, 512, taps, taps)]

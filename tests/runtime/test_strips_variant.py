@@ -124,6 +124,7 @@ def test_a_split_may_begin_within_a_tap(backend, channels):
         (Layer(16, 40), "f16", "more than 16 channels"),
         (PLAIN._replace(padding=(0, 130)), "f16", "copy engine"),
         (Layer(64, 40, (9, 80), (1, 70)), "f16", "shared memory|pixels at once"),
+        (Layer(32, 64, (40, 100), (1, 60), padding=0), "f16", "shared memory"),
         (PLAIN, "f32", "tf32"),
     ],
     ids=str,
@@ -149,4 +150,10 @@ def test_no_tiling_spills_or_serialises(only, number):
     filters = TILINGS[number].size[1]
     shapes = [(64, 128, 56, 56), (filters, 128, 3, 3), (filters,)]
     settings = {"padding": 1, "activation": "relu", **FORCED}
+    assert_runs_at_full_speed(plan("conv2d", shapes, settings))
+
+
+def test_a_long_row_of_taps_does_not_spill():
+    shapes = [(8, 96, 112, 112), (64, 96, 7, 7), (64,)]
+    settings = {"padding": 3, "activation": "relu", **FORCED}
     assert_runs_at_full_speed(plan("conv2d", shapes, settings))

@@ -105,7 +105,7 @@ struct Specialized {
 
     KL_ROLLED for (i32 item = first_item() + team * a.workers; item < a.items; item += TEAMS * a.workers) {
       const auto work = a.work(item);
-      if constexpr (Config::TAPS > 1) instruction.locate(a, work.origin[ROW]);
+      if constexpr (Config::HAS_STRIPS) instruction.locate(a, work.origin[ROW]);
       if constexpr (TEAMS > 1) ring.turn(team).await(turns++ % 2);
       instruction.clear();
       Mbarrier previous{};
@@ -116,7 +116,7 @@ struct Specialized {
         instruction.multiply(ring.stage(), a.depth_from(work, step), [](int) KL_LAMBDA {});
         if constexpr (Config::IS_DEFERRED) {
           instruction.template await<1>();
-          if constexpr (Config::TAPS > 1) hand_back_if(step, previous), instruction.multiply_rest(ring.stage());
+          if constexpr (Config::HAS_STRIPS) hand_back_if(step, previous), instruction.multiply_rest(ring.stage());
           else if (step) hand_back(previous);
           previous = ring.empty();
         } else {

@@ -30,9 +30,9 @@ struct ByRowsOfTaps : Loader {
   KL_FN void prefetch(i32) const {}
 };
 
-// A descriptor cannot step over the padding between two rows, so the windows pass through a ring of registers. A warp
-// cannot issue products far ahead of the tensor cores, so it asks for each step's windows before the last step's products.
-// So many steps may still be RUNNING then.
+// A descriptor cannot step over the padding between two rows, so the windows pass through registers. A warp cannot issue
+// products far ahead of the tensor cores. So it loads the next step's windows before it issues this step's products,
+// while those of up to RUNNING earlier steps still hold their registers.
 template <class Config, class Body, int SLABS, int COLUMNS, int RUNNING>
 struct WgmmaOfStrips : Wgmma<Config, Body, SLABS, COLUMNS, 0> {
   using Base = Wgmma<Config, Body, SLABS, COLUMNS, 0>;
@@ -66,7 +66,7 @@ struct WgmmaOfStrips : Wgmma<Config, Body, SLABS, COLUMNS, 0> {
  private:
   KL_FN void load(Stage<Config> stage, int step) {
     KL_UNROLL for (int slab = 0; slab < SLABS; ++slab) {
-      const Address pixel = stage.left + swizzle<PIXEL_BYTES>(windows[slab] + step / PER_TAP * tap_bytes);
+      const Address pixel = swizzle<PIXEL_BYTES>(stage.left + windows[slab] + step / PER_TAP * tap_bytes);
       fragments[step][slab] = load_matrices<false>(pixel ^ step % PER_TAP * 2 * LINE_BYTES);
     }
   }

@@ -46,11 +46,14 @@ def share_of(layout: Layout, device: Device, weight: int) -> Share:
     load = results_per_thread(layout, device)
     wanted = load * ((6 if is_large else 3) if overlaps else 2)
     fills_long_runs = is_large and not lanes_slide and wanted >= 128
-    if (load < 4 and layout.taps > 1) or (overlaps and not fills_long_runs):
+    has_weights, lanes_move = _has_weights(layout), any(p.steps[LANE] for p in layout.positions)
+    # Channels share their pixel's positions, which is worth fewer threads too.
+    shares_positions = _resamples(layout) and not lanes_move
+    is_few = load < (1 if shares_positions else 4) and layout.taps > 1
+    if is_few or (overlaps and not fills_long_runs):
         vector = gcd(vector, 2 if load < 1 / 4 else 4)
 
     run = 8 if vector * size <= 4 or layout.extents[DOWN] > 4 else 4
-    has_weights, lanes_move = _has_weights(layout), any(p.steps[LANE] for p in layout.positions)
     if _resamples_singly(layout):  # places share their lanes' positions and weights
         wanted = min(max(power_of_two_below(int(2 * load)), 2), 8)
         is_narrow = wanted < 4 or any(p.steps[LANE] >= 4 * p.divisor for p in layout.positions)
@@ -59,6 +62,12 @@ def share_of(layout: Layout, device: Device, weight: int) -> Share:
         is_pixel = layout.extents[LANE] == _COLOURS and not lanes_move
         if is_pixel and load * layout.taps >= 12 and _COLOURS * layout.patch <= most_terms:
             vector, wanted = _COLOURS, _COLOURS * (1 if load < 4 else 2)
+    elif _resamples(layout) and lanes_move:  # places share them here too, and lanes do not
+        is_spread = any(3 * p.steps[LANE] > p.divisor for p in layout.positions)
+        if layout.taps > 4:
+            vector, wanted = gcd(vector, 2), 2 * wanted
+        elif is_spread and load >= 16:
+            vector = gcd(vector, 4)
     elif shrinks and not has_weights:  # one window's loads fill the queue
         run = min(VECTOR_BYTES // (vector * size), 4)
     elif has_weights and not (shrinks or is_large or lanes_move):
@@ -80,13 +89,16 @@ def resident(layout: Layout, threads: int, device: Device) -> int:
     return launch_bound(threads, device) if layout.taps > 1 else 0
 
 
-def _resamples_singly(layout: Layout) -> bool:
-    """Whether neighbouring threads neither load vectors of taps nor share many of them."""
+def _resamples(layout: Layout) -> bool:
     if layout.has_fixed_windows or not 1 < layout.taps <= UNROLLED_TAPS or _has_weights(layout):
         return False
+    return all(each.boundary is Boundary.CLAMP for each in layout.positions)
+
+
+def _resamples_singly(layout: Layout) -> bool:
+    """Whether neighbouring threads neither load vectors of taps nor share many of them."""
     is_sparse = any(each.steps[LANE] > each.divisor for each in layout.positions)
-    is_clamped = all(each.boundary is Boundary.CLAMP for each in layout.positions)
-    return is_clamped and (is_sparse or layout.extents[LANE] % 2 == 1)
+    return _resamples(layout) and (is_sparse or layout.extents[LANE] % 2 == 1)
 
 
 def _has_weights(layout: Layout) -> bool:

@@ -144,6 +144,7 @@ def compose(problem: Problem, recipe: Recipe, tiling: Tiling, depth: int, steps:
         members |= {
             "TEAMS": tiling.teams,
             "TAPS": taps,
+            "HAS_STRIPS": STRIPS in recipe.loaders,
             "IS_PUBLISHED_LATE": recipe.instruction == "wgmma" and loading > 1,
             "IS_DEFERRED": recipe.instruction == "wgmma" and not promotes(problem),
         }

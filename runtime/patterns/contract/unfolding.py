@@ -155,7 +155,8 @@ def copied(
         sweeps[0] = first._replace(start=0)
 
     source = _batched(problem, extents, strides)
-    inner = (0, len(extents) + 1) if groups else ()
+    first_batch = rank - len(problem.batches)
+    inner = (0, first_batch) if groups else ()
     target = dense_view(dtype, source.shape, (*inner, *(d for d in range(rank) if d not in inner)))
     sweeps = [
         each._replace(size=extents[d], pitch=target.strides[d]) for d, each in enumerate(sweeps, 1)

@@ -12,6 +12,11 @@ from kernloom.runtime.patterns.contract.problem import LEFT, RIGHT
 class Blocked(Tiled):
     may_split = False
 
+    def microseconds(self) -> Array:
+        """Its copies have a cost of their own, and none of a GPU's."""
+        copies = sum(each.target.size for each in self.problem.repacks)
+        return self._product() + copies * self.costs.cpu_copy / CORES
+
     def _product(self) -> Array:
         costs, depth = self.costs, self.problem.depth
         rows, columns = np.minimum(self.tilings.size[:2], self.extents)
@@ -21,5 +26,4 @@ class Blocked(Tiled):
         left = costs.cpu_copy if self.problem.lies_along_depth(LEFT) else costs.cpu_turned_row
         right = costs.cpu_turned_column if self.problem.lies_along_depth(RIGHT) else costs.cpu_copy
         tile = depth * (terms * costs.cpu_term + rows * left + columns * right)
-        copies = sum(each.target.size for each in self.problem.repacks) * costs.cpu_copy / CORES
-        return np.ceil(self.items / CORES) * (tile + costs.cpu_tile) + copies
+        return np.ceil(self.items / CORES) * (tile + costs.cpu_tile)

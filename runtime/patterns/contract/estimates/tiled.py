@@ -37,8 +37,8 @@ class Tiled(ABC):
 
     may_split = True
 
-    def __init__(self, problem: Problem, recipe: Recipe, costs: Costs = FITTED) -> None:
-        self.problem, self.recipe, self.costs = problem, recipe, costs
+    def __init__(self, problem: Problem, recipe: Recipe) -> None:
+        self.problem, self.recipe, self.costs = problem, recipe, self._adapted(FITTED)
         self.tilings = tilings = _as_arrays(recipe.tilings)
         self.count, self.warps = problem.device.multiprocessors, tilings.warps.prod(0)
         self.cluster = tilings.cluster.prod(0)
@@ -60,6 +60,13 @@ class Tiled(ABC):
         self.splits = np.ceil(steps / self.steps)  # so that none is left without work
         self.items = tiles * self.splits
         self.turns = np.ceil(self.items / usable)  # of the busiest multiprocessor
+
+    def use(self, costs: Costs) -> None:
+        """Others than the fitted ones."""
+        self.costs = self._adapted(costs)
+
+    def _adapted(self, costs: Costs) -> Costs:
+        return costs
 
     def microseconds(self) -> Array:
         problem, recipe, costs = self.problem, self.recipe, self.costs

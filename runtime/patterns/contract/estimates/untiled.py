@@ -39,6 +39,9 @@ def _slid(problem: Problem, costs: Costs) -> Array:
     assert dtype and problem.unfolding
     moved = input_bytes(problem, LEFT) + input_bytes(problem, RIGHT) + results * dtype.size
     term = costs.window_strided_term if problem.is_unfolded(RIGHT) else costs.window_term
+    if problem.unfolding.channels > 1:
+        skips = problem.unfolding.sweeps[0].stride > 1  # so that a thread's windows share less
+        term = term * (1 + costs.window_channels + skips * costs.window_skips)
     busy = results * terms * term * problem.state.size / 4
     # A window that takes a loop is loaded a whole line of taps at a time.
     lines = [each.taps for each in problem.unfolding.sweeps if each.taps <= UNROLLED_TAPS]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from copy import copy
 from math import gcd
 
 import numpy as np
 
 from kernloom.runtime.device import CACHE_LINE
 from kernloom.runtime.patterns.contract import strips
-from kernloom.runtime.patterns.contract.costs import FITTED, Costs
+from kernloom.runtime.patterns.contract.costs import Costs
 from kernloom.runtime.patterns.contract.estimates.bounds import Array, slowest
 from kernloom.runtime.patterns.contract.estimates.staged import Staged
 from kernloom.runtime.patterns.contract.pieces import WINDOWS
@@ -23,11 +22,11 @@ _STEP_BYTES, _STEP_SHARPNESS = 32, 4  # of an instruction's depth
 
 
 class Windows(Staged):
-    def __init__(self, problem: Problem, recipe: Recipe, costs: Costs = FITTED) -> None:
+    def __init__(self, problem: Problem, recipe: Recipe) -> None:
         assert problem.unfolding
         self.found, self.side = problem.unfolding, problem.pair.index(problem.unfolding.slot)
         self.taps = strips.taps(problem, recipe)
-        super().__init__(problem, recipe, costs)
+        super().__init__(problem, recipe)
 
     def _byte(self, side: int, delivery: str) -> Array:
         costs = self.costs
@@ -67,17 +66,20 @@ class Windows(Staged):
 
 class Strips(Windows):
     def _product(self) -> Array:
-        """Its long stages, and windows that pass through registers, change some of the costs."""
-        own, plain = copy(self), self.costs
+        span = self.found.span * self.problem.dtype(LEFT).size
+        microseconds = super()._product() + self.costs.strip_launch
+        return np.where(span % self.tilings.size[2], np.inf, microseconds)
+
+    def _adapted(self, costs: Costs) -> Costs:
+        """Its stages are long, and its windows pass through registers."""
         conflicts = gcd(self.found.sweeps[0].stride, _BANKS) - 1
-        own.costs = plain._replace(
-            wgmma=plain.wgmma * plain.strip_product,
-            wgmma_byte=plain.wgmma_byte * (plain.strip_read + conflicts * plain.strip_conflict),
-            shallow=plain.strip_shallow,
-            overlapped=plain.strip_overlapped,
+        return costs._replace(
+            wgmma=costs.wgmma * costs.strip_product,
+            wgmma_byte=costs.wgmma_byte * (costs.strip_read + conflicts * costs.strip_conflict),
+            shallow=costs.strip_shallow,
+            overlapped=costs.strip_overlapped,
             window_team=0,
         )
-        return Windows._product(own) + plain.strip_launch
 
     def _slices(self, side: int) -> Array:
         size = self.tilings.size[side]
