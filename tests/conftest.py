@@ -105,3 +105,17 @@ def write_spec(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def only_tiling(monkeypatch):
+    """Leaves `conv2d` one variant with tiles, and that one tiling."""
+    kernel = vars(kl.conv2d)["_kernel"]
+
+    def keep(variant, tiling):
+        recipes = {variant: kernel.record.recipes[variant]._replace(tilings=(tiling,))}
+        monkeypatch.setattr(kernel, "record", kernel.record._replace(recipes=recipes))
+        kernel.forget_calls()
+
+    yield keep
+    kernel.forget_calls()

@@ -196,20 +196,6 @@ def test_a_split_depth_gets_its_epilogue_once(backend, variant):
     assert_close(backend.call(kl.conv2d, *arrays, **options), convolved(*arrays, padding=2)[0])
 
 
-@pytest.fixture
-def only(monkeypatch):
-    """Leaves `specialized` one of its tilings."""
-    kernel = vars(kl.conv2d)["_kernel"]
-
-    def keep(tiling):
-        recipes = {"specialized": RECIPES["specialized"]._replace(tilings=(tiling,))}
-        monkeypatch.setattr(kernel, "record", kernel.record._replace(recipes=recipes))
-        kernel.forget_calls()
-
-    yield keep
-    kernel.forget_calls()
-
-
 TILINGS = RECIPES["specialized"].tilings if "specialized" in RECIPES else ()
 CLUSTERS = {tiling.cluster: n for n, tiling in enumerate(TILINGS) if tiling.cluster != (1, 1)}
 
@@ -219,19 +205,19 @@ CLUSTERS = {tiling.cluster: n for n, tiling in enumerate(TILINGS) if tiling.clus
     list(product(range(len(TILINGS)), ["last", "first"])),
     emulator=list(zip(CLUSTERS.values(), cycle(["first", "last"]))),
 )
-def test_every_tiling(backend, only, number, layout):
+def test_every_tiling(backend, only_tiling, number, layout):
     """Tiles start within rows and within images, and the last one of either side is ragged."""
-    only(TILINGS[number])
+    only_tiling("specialized", TILINGS[number])
     filters = TILINGS[number].size[layout == "last"] + 8
     layer = Layer(64, filters, (12, 22), (2, 3), padding=((1, 0), (1, 1)), layout=layout)
     check_conv(backend, layer, "bf16", variant="specialized")
 
 
 @shared_out("cluster", [(1, 4), (2, 4), (3, 2)], emulator=[(1, 4), (3, 2)])
-def test_a_stage_may_arrive_in_dozens_of_boxes(backend, only, monkeypatch, cluster):
+def test_a_stage_may_arrive_in_dozens_of_boxes(backend, only_tiling, monkeypatch, cluster):
     """Each block of a cluster sends its windows of each of eight taps."""
     monkeypatch.setattr(choice, "_turned", lambda problem, _: [problem])
-    only(Tiling((64, 48, 256), (4, 1, 1), 4, cluster, 1))
+    only_tiling("specialized", Tiling((64, 48, 256), (4, 1, 1), 4, cluster, 1))
     layer = Layer(16, 200, (6, 11), (3, 3), padding=1)
     check_conv(backend, layer, "bf16", variant="specialized")
 

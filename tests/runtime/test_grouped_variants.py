@@ -79,29 +79,16 @@ def test_channels_that_are_all_one_plane(backend):
     assert_close(result, convolved(x, weight, padding=1)[0])
 
 
-@pytest.fixture
-def only(monkeypatch):
-    """Leaves one tiling, and two blocks to share the patches, so that each goes round its ring."""
-    kernel = vars(kl.conv2d)["_kernel"]
-
-    def keep(tiling):
-        recipes = {"grouped": RECIPE._replace(tilings=(tiling,))}
-        monkeypatch.setattr(kernel, "record", kernel.record._replace(recipes=recipes))
-        cut = patches.cut
-        monkeypatch.setattr(patches, "cut", lambda *given: cut(*given[:-1], 2))
-        kernel.forget_calls()
-
-    yield keep
-    kernel.forget_calls()
-
-
 @shared_out(
     "number, each",
     list(product(range(len(TILINGS)), [8, 24])),
     emulator=[(4, 8), (5, 24)] if TILINGS else [],
 )
-def test_every_tiling(backend, only, number, each):
-    only(TILINGS[number])
+def test_every_tiling(backend, only_tiling, monkeypatch, number, each):
+    """Two blocks share the patches, so that each goes round its ring."""
+    cut = patches.cut
+    monkeypatch.setattr(patches, "cut", lambda *given: cut(*given[:-1], 2))
+    only_tiling("grouped", TILINGS[number])
     layer = Layer(
         3 * each, 3 * each, (37, 41), groups=3, batch=(3 if backend.name == "gpu" else 1,)
     )

@@ -1,7 +1,7 @@
 // The copy engine takes about five cycles for each window of each tap, longer than the tensor cores need for 128
-// filters. But along a row, neighbouring windows read the same pixels. So a stage holds a strip: the rows of pixels under
-// a tile's windows, end to end and with their padding, each pixel once. It serves all the Config::TAPS of a row, and has
-// a box of weights for each. Config::DEPTH counts its channels. patterns/contract/strips.py works out the numbers.
+// filters. But along a row, neighbouring windows read the same pixels. So a stage holds a strip: the rows of pixels
+// under a tile's windows, end to end and with their padding. It serves all the Config::TAPS of a row, and has a box of
+// weights for each. Config::DEPTH counts its channels. patterns/contract/strips.py works out the numbers.
 #pragma once
 #include "tile/wgmma.cuh"
 
@@ -30,9 +30,9 @@ struct ByRowsOfTaps : Loader {
   KL_FN void prefetch(i32) const {}
 };
 
-// A descriptor cannot step over the padding between two rows, so the windows pass through registers. A warp cannot issue
-// products far ahead of the tensor cores. So it loads the next step's windows before it issues this step's products,
-// while those of up to RUNNING earlier steps still hold their registers.
+// A descriptor cannot step over the padding between two rows, so the windows pass through registers. A warp cannot
+// issue products far ahead of the tensor cores. So it loads the next step's windows before it issues this step's
+// products, while those of up to RUNNING earlier steps still hold their registers.
 template <class Config, class Body, int SLABS, int COLUMNS, int RUNNING>
 struct WgmmaOfStrips : Wgmma<Config, Body, SLABS, COLUMNS, 0> {
   using Base = Wgmma<Config, Body, SLABS, COLUMNS, 0>;

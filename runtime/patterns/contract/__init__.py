@@ -3,7 +3,7 @@
 axes       lines the inputs up along their named axes, and their `projections` of `expressions`
 roles      sorts the axes into a `problem`, which can repack an input that a loader refuses
 unfolding  reads a projected input as a matrix of its windows
-strips     has the taps of a row of those share its pixels
+strips     lets the taps of a window's row share their pixels
 groups     shares out groups of a few channels, whose windows are read from `patches` instead
 choice     picks a variant and a tiling, by `estimates` that add up `costs`
 composer   makes a `blueprint` of that from the `pieces`, most of them `staged`, with two `sides`

@@ -140,9 +140,9 @@ class Costs(NamedTuple):
     window_team: float = 0.0509  # and one if teams take turns
 
     # The strips loader, fitted to convolutions too.
-    strip_product: float = 0.84  # times a product's cost, since the windows pass through registers
-    strip_read: float = 1.6  # times its reads'
-    strip_conflict: float = 0.23  # a share of those reads that is added if windows share banks
+    strip_product: float = 0.84  # times `wgmma`
+    strip_read: float = 1.6  # times `wgmma_byte`
+    strip_conflict: float = 0.23  # and that much more if a stride puts two windows in a bank
     strip_step: float = 0.0245  # that a warp takes at least for each instruction's depth
     strip_narrow: float = 0.35  # a share that is added to loads of half a cache line
     strip_shallow: float = 0.137  # stands for `shallow`

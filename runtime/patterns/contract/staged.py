@@ -98,7 +98,7 @@ def compose(problem: Problem, recipe: Recipe, tiling: Tiling, depth: int, steps:
     device, arithmetic = problem.device, _arithmetic(problem, recipe, tiling)
     cut = partitioning(problem, tiling, depth, steps, *arithmetic.levels)
     taps = strips.taps(problem, recipe)
-    depth //= taps  # which each have a box of their own
+    depth //= taps  # a loader's box is of one tap
     is_specialized, warps = recipe.pipeline == "specialized", cut.takers("planes") * tiling.teams
     loading = (LOADING_WARPS if is_specialized else warps) * device.warp
     if is_specialized and set(sides.deliveries(problem, recipe)) == {"tma"}:
