@@ -1,5 +1,7 @@
 """How scripts/sanitize.py orders its tests, and when it fails."""
 
+from pathlib import Path
+
 import numpy as np
 
 import kernloom as kl
@@ -47,3 +49,8 @@ def test_calls_are_noted_but_count_as_launches_only_on_a_gpu(monkeypatch):
     vars(kl.add)["_kernel"].forget_calls()
     assert notes["work"] >= 3 * x.nbytes
     assert not notes["launched"]
+
+
+def test_it_names_files_that_exist():
+    root = Path(sanitize.__file__).parents[1]
+    assert [name for name in sanitize.TESTS if not (root / name).is_file()] == []
