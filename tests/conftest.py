@@ -109,13 +109,15 @@ def write_spec(tmp_path):
 
 @pytest.fixture
 def only_tiling(monkeypatch):
-    """Leaves `conv2d` one variant with tiles, and that one tiling."""
-    kernel = vars(kl.conv2d)["_kernel"]
+    """Leaves a kernel one variant with tiles, and that one tiling."""
+    changed = []
 
-    def keep(variant, tiling):
+    def keep(function, variant, tiling):
+        changed.append(kernel := vars(function)["_kernel"])
         recipes = {variant: kernel.record.recipes[variant]._replace(tilings=(tiling,))}
         monkeypatch.setattr(kernel, "record", kernel.record._replace(recipes=recipes))
         kernel.forget_calls()
 
     yield keep
-    kernel.forget_calls()
+    for kernel in changed:
+        kernel.forget_calls()

@@ -45,15 +45,19 @@ def _convolution(count: int) -> Rule:
         shape = (*x.shape[:channels], weight.shape[0], *sliding.outputs("weight"))
         order, dtype = order_like(x, count), call.result_dtype()
         # Tiles take the pixels as one dimension, which a cropped array's are not.
-        fits, inner = _has_even_pixels, order
+        rows, inner = list(range(x.rank - 1, channels, -1)), order
         if joins := _joins_images(call, weight, shape):
-            fits, inner = _has_even_images, channels_last(x.rank, count)
+            inner = channels_last(x.rank, count)
+            rows = inner[1:]
+
+        def fits(array: Window) -> bool:
+            return len(merge(array.shape, [array.strides], rows).extents) == 1
 
         def grouped(array: Window, dim: int = channels) -> Window:
             return array.split(dim, groups, array.shape[dim] // groups)
 
         def fitted(array: Window) -> Window:
-            if not fits(count, array):
+            if not fits(array):
                 call.copy(array, array := call.temporary(array.dtype, array.shape, inner))
             return array
 
@@ -67,7 +71,7 @@ def _convolution(count: int) -> Rule:
         if isinstance(residual, Window):
             given["residual"] = grouped(fitted(broadcast_residual(residual, shape)))
         result = call.result(dtype, shape, order=order)
-        target = result if fits(count, result) else call.temporary(result.dtype, shape, inner)
+        target = result if fits(result) else call.temporary(result.dtype, shape, inner)
         call.run(grouped(target), **given)
         if target is not result:
             call.copy(target, result)
@@ -91,17 +95,6 @@ def _checked_groups(groups: int, channels: int, weight: Window) -> int:
             f"but x has {channels}"
         )
     return groups
-
-
-def _has_even_pixels(count: int, array: Window) -> bool:
-    spatial = range(array.rank - 1, array.rank - count - 1, -1)
-    return len(merge(array.shape, [array.strides], spatial).extents) == 1
-
-
-def _has_even_images(count: int, array: Window) -> bool:
-    """Whether the pixels go on from one image to the next, as they do channels-last."""
-    others = [d for d in reversed(range(array.rank)) if d != array.rank - count - 1]
-    return len(merge(array.shape, [array.strides], others).extents) == 1
 
 
 def _joins_images(call: Call, weight: Window, shape: Shape) -> bool:

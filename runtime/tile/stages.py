@@ -10,6 +10,7 @@ from kernloom.runtime.errors import TilingError
 from kernloom.runtime.layout import round_up
 
 LINE_BYTES = 16  # what a thread moves at once
+BANKS = 8  # of shared memory, in lines
 WIDEST_SWIZZLE = 128
 _ALIGNMENT = 8 * WIDEST_SWIZZLE  # after which every swizzle repeats
 _BARRIER_BYTES = 8

@@ -46,19 +46,15 @@ TILINGS = [
 
 
 @pytest.fixture
-def only(monkeypatch):
+def only(only_tiling):
     """Leaves a variant of linear one of its tilings."""
-    kernel = vars(kl.linear)["_kernel"]
 
     def keep(variant, number):
         tiling = RECIPES[variant].tilings[number]
-        recipes = {variant: RECIPES[variant]._replace(tilings=(tiling,))}
-        monkeypatch.setattr(kernel, "record", kernel.record._replace(recipes=recipes))
-        kernel.forget_calls()
+        only_tiling(kl.linear, variant, tiling)
         return tiling
 
-    yield keep
-    kernel.forget_calls()
+    return keep
 
 
 @shared_out("variant, number", TILINGS, emulator=TILINGS[5::12])

@@ -207,7 +207,7 @@ CLUSTERS = {tiling.cluster: n for n, tiling in enumerate(TILINGS) if tiling.clus
 )
 def test_every_tiling(backend, only_tiling, number, layout):
     """Tiles start within rows and within images, and the last one of either side is ragged."""
-    only_tiling("specialized", TILINGS[number])
+    only_tiling(kl.conv2d, "specialized", TILINGS[number])
     filters = TILINGS[number].size[layout == "last"] + 8
     layer = Layer(64, filters, (12, 22), (2, 3), padding=((1, 0), (1, 1)), layout=layout)
     check_conv(backend, layer, "bf16", variant="specialized")
@@ -217,7 +217,7 @@ def test_every_tiling(backend, only_tiling, number, layout):
 def test_a_stage_may_arrive_in_dozens_of_boxes(backend, only_tiling, monkeypatch, cluster):
     """Each block of a cluster sends its windows of each of eight taps."""
     monkeypatch.setattr(choice, "_turned", lambda problem, _: [problem])
-    only_tiling("specialized", Tiling((64, 48, 256), (4, 1, 1), 4, cluster, 1))
+    only_tiling(kl.conv2d, "specialized", Tiling((64, 48, 256), (4, 1, 1), 4, cluster, 1))
     layer = Layer(16, 200, (6, 11), (3, 3), padding=1)
     check_conv(backend, layer, "bf16", variant="specialized")
 

@@ -88,7 +88,7 @@ def test_every_tiling(backend, only_tiling, monkeypatch, number, each):
     """Two blocks share the patches, so that each goes round its ring."""
     cut = patches.cut
     monkeypatch.setattr(patches, "cut", lambda *given: cut(*given[:-1], 2))
-    only_tiling("grouped", TILINGS[number])
+    only_tiling(kl.conv2d, "grouped", TILINGS[number])
     layer = Layer(
         3 * each, 3 * each, (37, 41), groups=3, batch=(3 if backend.name == "gpu" else 1,)
     )

@@ -65,7 +65,7 @@ def test_tf32(backend, name):
 )
 def test_every_tiling(backend, only_tiling, number, layout):
     """Tiles start within rows and within images. On a GPU, each team takes several of them."""
-    only_tiling("strips", TILINGS[number])
+    only_tiling(kl.conv2d, "strips", TILINGS[number])
     filters, batch = TILINGS[number].size[1] + 8, 150 if backend.name == "gpu" else 1
     layer = Layer(128, filters, (16, 31), (2, 3), 1, ((1, 0), (1, 1)), batch=(batch,))
     check_conv(backend, layer._replace(layout=layout), "bf16", **FORCED)
@@ -132,7 +132,7 @@ def test_the_same_bits_every_time(channels):
 
 @pytest.mark.parametrize("number", one_in(3, range(len(TILINGS))))
 def test_no_tiling_spills_or_serialises(only_tiling, number):
-    only_tiling("strips", TILINGS[number])
+    only_tiling(kl.conv2d, "strips", TILINGS[number])
     filters = TILINGS[number].size[1]
     shapes = [(64, 128, 56, 56), (filters, 128, 3, 3), (filters,)]
     settings = {"padding": 1, "activation": "relu", **FORCED}

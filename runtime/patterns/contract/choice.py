@@ -169,7 +169,7 @@ def _turned(problem: Problem, recipe: Recipe) -> list[Problem]:
     if recipe.pipeline == "streaming":
         is_right = problem.is_packed(LEFT) or (rows >= columns and not problem.codes)
     elif STRIPS in recipe.loaders:
-        is_right = problem.is_unfolded(LEFT)
+        return [problem.with_windows_left()]
     elif recipe.pipeline == "ordered":
         is_right = not problem.is_packed(LEFT)
     elif recipe.instruction == "wgmma" or recipe.pipeline == "blocked":  # their columns are finer

@@ -14,10 +14,9 @@ from kernloom.runtime.errors import TilingError
 from kernloom.runtime.layout import Dimensions, Shape, ceil_div, round_up
 from kernloom.runtime.patterns.contract.problem import Sweep
 from kernloom.runtime.patterns.operands import Geometry
-from kernloom.runtime.tile.stages import LINE_BYTES
+from kernloom.runtime.tile.stages import BANKS, LINE_BYTES
 
 SLAB = 16  # the results that a warp multiplies at once
-_BANKS = 8  # of shared memory, in lines
 # What a result and a turn take, beside the copying of a pixel.
 _RESULT_WEIGHT, _TURN_WEIGHT = 2, 64
 
@@ -29,7 +28,7 @@ def _laid_out(sweep: Sweep, results: Any, pitch: Any, bank: Any) -> tuple[Any, A
     windows in turn lie in different banks, even where they go on to the next row.
     """
     pixels = (results - 1) * sweep.stride + (sweep.taps - 1) * sweep.dilation + 1
-    gap = (bank - sweep.stride * pitch) % _BANKS
+    gap = (bank - sweep.stride * pitch) % BANKS
     return pixels, gap, pixels * pitch + (pixels - 1) // sweep.stride * gap
 
 

@@ -13,9 +13,9 @@ MAX_RESIDENT = 4  # blocks: more would take registers that a thread can use
 # The variant that copies a projected input's windows out, for the others to multiply as a matrix.
 IM2COL, IM2COL_FLAG = "im2col", "loader-im2col"
 WINDOWS, STRIPS = "windows", "strips"  # the loaders that only kernels with projections have
-STRIP_WIDTHS = (64, 128)  # in bytes of a pixel
 GROUPED = "grouped"  # and the pipeline
 GROUPED_COLUMNS = 32  # the most that one of its warps has
+STRIP_WIDTHS = (64, 128)  # in bytes of a pixel
 UNALIGNED = "unaligned"  # the loader that needs no copy of odd slices
 
 

@@ -268,7 +268,7 @@ def _in_boxes(
         raise TilingError(f"the copy engine cannot cut {storage.slices} slices into {parts}")
     box = (storage.swizzle // element.size, storage.slices // parts)
     is_rounded = element is F32 and recipe.instruction == "wgmma"
-    has_strips, found = STRIPS in recipe.loaders, None
+    has_strips = STRIPS in recipe.loaders
     code = f"TmaWindows<Config, {NAMES[side]}, {maps}>"
     if not is_unfolded:
         code = f"Tma<Config, {NAMES[side]}, {maps}, {parts}>"

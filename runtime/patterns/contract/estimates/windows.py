@@ -14,11 +14,11 @@ from kernloom.runtime.patterns.contract.estimates.staged import Staged
 from kernloom.runtime.patterns.contract.pieces import WINDOWS
 from kernloom.runtime.patterns.contract.problem import LEFT, Problem
 from kernloom.runtime.records import Recipe
-from kernloom.runtime.tile.stages import WIDEST_SWIZZLE
+from kernloom.runtime.tile.instructions import DEPTH_BYTES
+from kernloom.runtime.tile.stages import BANKS, WIDEST_SWIZZLE
 
 _CACHE_SHARPNESS = 4  # how suddenly misses set in, as data outgrows L2
-_BANKS = 8  # of shared memory, in lines
-_STEP_BYTES, _STEP_SHARPNESS = 32, 4  # of an instruction's depth
+_STEP_SHARPNESS = 4  # between a strip's products and their least waits
 
 
 class Windows(Staged):
@@ -72,7 +72,7 @@ class Strips(Windows):
 
     def _adapted(self, costs: Costs) -> Costs:
         """Its stages are long, and its windows pass through registers."""
-        conflicts = gcd(self.found.sweeps[0].stride, _BANKS) - 1
+        conflicts = gcd(self.found.sweeps[0].stride, BANKS) - 1
         return costs._replace(
             wgmma=costs.wgmma * costs.strip_product,
             wgmma_byte=costs.wgmma_byte * (costs.strip_read + conflicts * costs.strip_conflict),
@@ -86,7 +86,7 @@ class Strips(Windows):
         return strips.pixels(self.problem, size) / self.taps if side == LEFT else size
 
     def _least_stage(self, products: Array) -> Array:
-        waits = self.depth * self.problem.dtype(LEFT).size / _STEP_BYTES * self.costs.strip_step
+        waits = self.depth * self.problem.dtype(LEFT).size / DEPTH_BYTES * self.costs.strip_step
         return slowest(products, waits, sharpness=_STEP_SHARPNESS)
 
     def _boxed_byte(self, side: int) -> Array:
